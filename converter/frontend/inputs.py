@@ -1,0 +1,87 @@
+"""Gives a model's inputs their shapes, from what the file declares and what the user asks for."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from converter.dims import Shape, Size, symbol
+from converter.errors import InvalidParameterError, suggestion
+from converter.frontend.options import ImportOptions, SizeRequest
+from converter.graph.builder import GraphBuilder
+from converter.graph.ir import Value
+
+
+class DeclaredInput(NamedTuple):
+    dtype: np.dtype | None
+    shape: Sequence[int | str | None] | None
+    """Each dimension is a size, a name, or None for neither. The whole is None where the rank is unknown."""
+
+
+def add_inputs(builder: GraphBuilder, declared: Mapping[str, DeclaredInput], options: ImportOptions) -> dict[str, Value]:
+    """The value of each declared input: a constant if it is frozen, else a new input of the graph."""
+    for flag, names in (("--input-shape", options.input_shapes), ("--freeze", options.frozen)):
+        for name in names:
+            if name not in declared:
+                raise InvalidParameterError(f"{flag}: the model has no input {name!r}. {suggestion(name, declared)}")
+    requests = {**options.input_shapes, **{name: array.shape for name, array in options.frozen.items()}}
+    named: dict[str, SizeRequest] = {}
+    for name, request in requests.items():
+        _require_fit(name, declared[name], request)
+        for size, wanted in zip(declared[name].shape or (), request, strict=False):
+            if isinstance(size, str) and wanted is not None:
+                named.setdefault(size, wanted)
+
+    values = {}
+    for name, (dtype, shape) in declared.items():
+        if name in options.frozen:
+            values[name] = _frozen(name, dtype, options.frozen[name])
+        else:
+            values[name] = builder.input(name, dtype, _shape(name, shape, requests.get(name), named))
+    return values
+
+
+def _frozen(name: str, dtype: np.dtype | None, array: np.ndarray) -> Value:
+    if dtype is not None and not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise InvalidParameterError(f"--freeze: input {name!r} is {dtype}, but --inputs gives {array.dtype}")
+    return Value.of(array if dtype is None else array.astype(dtype), name)
+
+
+def _require_fit(name: str, declared: DeclaredInput, request: Sequence[SizeRequest]) -> None:
+    if declared.shape is None:
+        return
+    shown = f"[{', '.join('?' if size is None else str(size) for size in declared.shape)}]"
+    if len(request) != len(declared.shape):
+        raise InvalidParameterError(
+            f"input {name!r} has {len(declared.shape)} dimensions, {shown}, but was given {len(request)}. "
+            "Give one size for each, or -1 to leave it open."
+        )
+    for axis, (size, wanted) in enumerate(zip(declared.shape, request, strict=True)):
+        if isinstance(size, int) and wanted not in (None, size):
+            raise InvalidParameterError(
+                f"input {name!r} is {shown}: the model fixes dimension {axis} at {size}. Give {size} or -1 there."
+            )
+
+
+def _shape(
+    name: str,
+    declared: Sequence[int | str | None] | None,
+    request: Sequence[SizeRequest] | None,
+    named: Mapping[str, SizeRequest],
+) -> Shape | None:
+    if declared is None:
+        if request is None:
+            return None
+        declared = [None] * len(request)
+
+    def size(axis: int, given: int | str | None) -> Size:
+        if isinstance(given, int):
+            return given
+        shared = named.get(given) if given else None
+        wanted = shared if request is None or request[axis] is None else request[axis]
+        if isinstance(wanted, int):
+            return wanted
+        # A dimension that is asked to differ from its namesakes is a dimension of its own.
+        return symbol(given if given and wanted == shared else f"{name}.{axis}", *(wanted or ()))
+
+    return tuple(size(axis, given) for axis, given in enumerate(declared))

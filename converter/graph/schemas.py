@@ -1,0 +1,72 @@
+"""What ONNX's schemas say about an op, in the form that the graph uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, defs, helper, numpy_helper
+
+NEWEST_OPSET = defs.onnx_opset_version()
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+@dataclass(frozen=True)
+class Schema:
+    onnx: defs.OpSchema
+    defaults: Mapping[str, Any]
+    attribute_types: Mapping[str, int]
+    input_types: tuple[str, ...]
+    """The type parameter of each input. The last one also covers any further, variadic inputs."""
+    required_inputs: tuple[int, ...]
+    required_attrs: tuple[str, ...]
+
+    def input_type(self, port: int) -> str:
+        return self.input_types[min(port, len(self.input_types) - 1)]
+
+
+@cache
+def schema_of(op_type: str, domain: str = "", opset: int = NEWEST_OPSET) -> Schema | None:
+    if not defs.has(op_type, opset, domain):
+        return None
+    schema = defs.get_schema(op_type, opset, domain)
+    attributes = schema.attributes
+    optional = defs.OpSchema.FormalParameterOption.Optional
+    return Schema(
+        schema,
+        {name: attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type},
+        {name: int(a.type) for name, a in attributes.items()},
+        tuple(formal.type_str for formal in schema.inputs),
+        tuple(port for port, formal in enumerate(schema.inputs) if formal.option != optional),
+        tuple(name for name, a in attributes.items() if a.required),
+    )
+
+
+def attribute_value(attribute: AttributeProto) -> Any:
+    """Numbers, strings, tuples of them, or an array. Graphs and types stay protobuf messages."""
+    value = helper.get_attribute_value(attribute)
+    match attribute.type:
+        case AttributeProto.STRING:
+            return value.decode(errors="surrogateescape")
+        case AttributeProto.STRINGS:
+            return tuple(item.decode(errors="surrogateescape") for item in value)
+        case AttributeProto.TENSOR:
+            return numpy_helper.to_array(value)
+    return tuple(value) if isinstance(value, list) else value
+
+
+@cache
+def numpy_type(onnx_type: int) -> np.dtype:
+    """Raises KeyError for a number that is no element type."""
+    return helper.tensor_dtype_to_np_dtype(onnx_type)
+
+
+@cache
+def onnx_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def is_float(dtype: np.dtype | None) -> bool:
+    """Also true for the float types of ml-dtypes, which NumPy does not count as floating."""
+    return dtype is not None and "float" in dtype.name

@@ -1,0 +1,1 @@
+"""The built-in fusion passes, one per file."""
