@@ -1,0 +1,20 @@
+"""The built-in fused ops. Each function here is the one definition of the composite `hlir.<its name>`."""
+
+from converter.fused.activations import gelu, hard_swish, log_softmax, mish, silu, softmax
+from converter.fused.norms import group_norm, l2_norm, layer_norm, rms_norm
+from converter.fused.transformer import attention, rotary_embedding
+
+__all__ = [
+    "attention",
+    "gelu",
+    "group_norm",
+    "hard_swish",
+    "l2_norm",
+    "layer_norm",
+    "log_softmax",
+    "mish",
+    "rms_norm",
+    "rotary_embedding",
+    "silu",
+    "softmax",
+]

@@ -1,0 +1,55 @@
+"""Activations and softmax."""
+
+import math
+
+from converter.fused.operands import cast_like, checked_axes, require_choice, widened
+from converter.graph import Value, fused_op, op
+
+
+@fused_op
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    """x times the normal distribution function of x, exact ("none") or by its "tanh" or "sigmoid" approximation."""
+    require_choice("approximate", approximate, ("none", "tanh", "sigmoid"))
+    wide = widened(x)
+    if approximate == "sigmoid":
+        gate = op.Sigmoid(wide * 1.702)
+    elif approximate == "tanh":
+        gate = (op.Tanh((wide + wide * wide * wide * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+    else:
+        gate = (op.Erf(wide * math.sqrt(0.5)) + 1) * 0.5
+    return cast_like(wide * gate, x)
+
+
+@fused_op
+def silu(x: Value) -> Value:
+    wide = widened(x)
+    return cast_like(wide * op.Sigmoid(wide), x)
+
+
+@fused_op
+def mish(x: Value) -> Value:
+    wide = widened(x)
+    return cast_like(wide * op.Tanh(op.Softplus(wide)), x)
+
+
+@fused_op
+def hard_swish(x: Value) -> Value:
+    wide = widened(x)
+    return cast_like(wide * op.Clip(wide * (1 / 6) + 0.5, 0, 1), x)
+
+
+@fused_op
+def softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
+    exponentials = op.Exp(_shifted(x, axes))
+    return cast_like(exponentials / op.ReduceSum(exponentials, list(axes)), x)
+
+
+@fused_op
+def log_softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
+    shifted = _shifted(x, axes)
+    return cast_like(shifted - op.Log(op.ReduceSum(op.Exp(shifted), list(axes))), x)
+
+
+def _shifted(x: Value, axes: tuple[int, ...]) -> Value:
+    wide = widened(x)
+    return wide - op.ReduceMax(wide, checked_axes(x, axes))

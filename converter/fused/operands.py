@@ -1,0 +1,41 @@
+"""What the definitions share: the type that they compute in, and the checks of their arguments."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from converter.dims import Shape, Size
+from converter.errors import InvalidParameterError
+from converter.graph import Value, is_float, op
+
+
+def widened(x: Value) -> Value:
+    """`x` in the type that fused ops compute in: its own, but no narrower than float32."""
+    if x.dtype is None or not is_float(x.dtype):
+        raise InvalidParameterError(f"expected a floating-point tensor, found {x.type_text}")
+    return op.Cast(x, to=np.float32) if x.dtype.itemsize < 4 else x
+
+
+def cast_like(x: Value, like: Value) -> Value:
+    return x if x.dtype == like.dtype else op.Cast(x, to=like.dtype)
+
+
+def reshaped(x: Value, shape: Sequence[Size]) -> Value:
+    return op.Reshape(x, list(shape), allowzero=1)
+
+
+def shape_of(x: Value) -> Shape:
+    if x.shape is None:
+        raise InvalidParameterError(f"the rank of {x.name} is unknown")
+    return x.shape
+
+
+def checked_axes(x: Value, axes: Sequence[int]) -> list[int]:
+    if not axes or not all(0 <= axis < len(shape_of(x)) for axis in axes):
+        raise InvalidParameterError(f"axes must be non-negative axes of {x.type_text}, not {axes}")
+    return list(axes)
+
+
+def require_choice(name: str, given: str, choices: Collection[str]) -> None:
+    if given not in choices:
+        raise InvalidParameterError(f"{name} must be one of {', '.join(map(repr, choices))}, not {given!r}")

@@ -1,0 +1,94 @@
+"""Attention and rotary embedding."""
+
+import math
+
+from converter import dims
+from converter.errors import InvalidParameterError
+from converter.fused.operands import cast_like, reshaped, shape_of, widened
+from converter.graph import Value, constant, fused_op, op
+
+
+@fused_op
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    scale: float,
+    causal: bool = False,
+    softcap: float = 0.0,
+    mask_value: float = -math.inf,
+    zero_masked_rows: bool = False,
+    bias_after_mask: bool = False,
+) -> Value:
+    """softmax(scores) @ value, on operands of the shape [batch, heads, sequence, width].
+
+    The scores are scale * query @ keyᵀ, then softcap * tanh(scores / softcap) unless `softcap` is 0, then plus `bias`,
+    then `mask_value` wherever `mask` is false or, if `causal`, the key's index exceeds the query's. `bias_after_mask`
+    swaps the last two steps. A row of scores that is all -inf has NaN weights, which `zero_masked_rows` sets to 0.
+    With fewer key and value heads than query heads, each serves a run of adjacent query heads.
+    """
+    if not query.rank == key.rank == value.rank == 4:
+        found = ", ".join(operand.type_text for operand in (query, key, value))
+        raise InvalidParameterError(f"query, key and value must be [batch, heads, sequence, width], not {found}")
+    wide = widened(query)
+    scores = _grouped_product(wide, op.Transpose(cast_like(key, wide), perm=[0, 1, 3, 2]))
+    scores = op.Tanh(scores * (scale / softcap)) * softcap if softcap else scores * scale
+
+    if causal:
+        rows, columns = (op.Range(constant(0), constant(size), constant(1)) for size in shape_of(scores)[2:])
+        earlier = op.Unsqueeze(rows, [1]) >= columns
+        mask = earlier if mask is None else mask & earlier
+    if bias is not None and not bias_after_mask:
+        scores = scores + cast_like(bias, scores)
+    if mask is not None:
+        scores = op.Where(mask, scores, mask_value)
+    if bias is not None and bias_after_mask:
+        scores = scores + cast_like(bias, scores)
+
+    weights = op.Softmax(scores, axis=3)
+    if zero_masked_rows:
+        weights = op.Where(op.IsNaN(weights), 0, weights)
+    return cast_like(_grouped_product(weights, cast_like(value, wide)), query)
+
+
+def _grouped_product(left: Value, right: Value) -> Value:
+    """Stacks the rows of the heads that share a matrix, so that keys and values are never repeated in memory."""
+    (batch, heads, rows, inner), (_, groups, _, columns) = shape_of(left), shape_of(right)
+    if heads == groups or 1 in (heads, groups) or not dims.is_static([heads, groups]):
+        return left @ right
+    if heads % groups:
+        raise InvalidParameterError(f"{heads} query heads do not make {groups} equal groups")
+    stacked = reshaped(left, [batch, groups, heads // groups * rows, inner]) @ right
+    return reshaped(stacked, [shape_of(stacked)[0], heads, rows, columns])
+
+
+@fused_op
+def rotary_embedding(x: Value, cos: Value, sin: Value, *, interleaved: bool, width: int) -> Value:
+    """Turns each pair (a, b) among the first `width` elements of the last axis into (a cos - b sin, b cos + a sin).
+
+    Pairs are neighbours if `interleaved`, else `width / 2` apart. The tables broadcast against `x`, and their last axis
+    has one entry for each pair, or one for each rotated element.
+    """
+    *outer, full = shape_of(x)
+    if width < 2 or width % 2 or (dims.is_static([full]) and width > dims.bounds(full)[1]):
+        raise InvalidParameterError(f"width must be even and at most that of {x.type_text}, not {width}")
+
+    def pairs(tensor: Value) -> tuple[Value, Value]:
+        spans = ((0, width, 2), (1, width, 2)) if interleaved else ((0, width // 2, 1), (width // 2, width, 1))
+        first, second = (op.Slice(tensor, [start], [end], [-1], [step]) for start, end, step in spans)
+        return first, second
+
+    wide = widened(x)
+    tables = (cast_like(table, wide) for table in (cos, sin))
+    (cos_a, cos_b), (sin_a, sin_b) = (pairs(t) if shape_of(t)[-1] == width else (t, t) for t in tables)
+    a, b = pairs(wide)
+    parts = [a * cos_a - b * sin_a, b * cos_b + a * sin_b]
+    if interleaved:
+        woven = op.Concat(*(op.Unsqueeze(part, [len(outer) + 1]) for part in parts), axis=-1)
+        parts = [reshaped(woven, [*shape_of(woven)[:-2], width])]
+    if width != full:
+        parts.append(op.Slice(wide, [width], [full], [-1]))
+    return cast_like(op.Concat(*parts, axis=-1) if len(parts) > 1 else parts[0], x)
