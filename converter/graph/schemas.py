@@ -19,11 +19,17 @@ class Schema:
     attribute_types: Mapping[str, int]
     input_types: tuple[str, ...]
     """The type parameter of each input. The last one also covers any further, variadic inputs."""
+    output_types: tuple[str, ...]
+    homogeneous: bool
+    """Whether inputs that share a type parameter have one type."""
     required_inputs: tuple[int, ...]
     required_attrs: tuple[str, ...]
 
     def input_type(self, port: int) -> str:
         return self.input_types[min(port, len(self.input_types) - 1)]
+
+    def output_type(self, port: int) -> str:
+        return self.output_types[min(port, len(self.output_types) - 1)]
 
 
 @cache
@@ -38,6 +44,8 @@ def schema_of(op_type: str, domain: str = "", opset: int = NEWEST_OPSET) -> Sche
         {name: attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type},
         {name: int(a.type) for name, a in attributes.items()},
         tuple(formal.type_str for formal in schema.inputs),
+        tuple(formal.type_str for formal in schema.outputs),
+        all(formal.is_homogeneous for formal in schema.inputs),
         tuple(port for port, formal in enumerate(schema.inputs) if formal.option != optional),
         tuple(name for name, a in attributes.items() if a.required),
     )
@@ -54,6 +62,25 @@ def attribute_value(attribute: AttributeProto) -> Any:
         case AttributeProto.TENSOR:
             return numpy_helper.to_array(value)
     return tuple(value) if isinstance(value, list) else value
+
+
+def onnx_attributes(attrs: Mapping[str, Any], schema: Schema | None) -> list[AttributeProto]:
+    """Defaults are left out, so that the node is also valid in opsets that lack the attribute."""
+    made = []
+    for name, value in attrs.items():
+        if schema and name in schema.defaults and schema.defaults[name] == value:
+            continue
+        kind: Any = schema.attribute_types.get(name) if schema else None
+        if isinstance(value, np.ndarray):
+            value = numpy_helper.from_array(value)
+        elif isinstance(value, str):
+            value = value.encode(errors="surrogateescape")
+        elif kind == AttributeProto.FLOAT:
+            value = float(value)
+        elif kind is None and value == ():
+            kind = AttributeProto.INTS
+        made.append(helper.make_attribute(name, value, attr_type=kind))
+    return made
 
 
 @cache

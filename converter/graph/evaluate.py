@@ -1,0 +1,52 @@
+"""Runs a small graph on onnxruntime, with optimisation off."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from converter.errors import InternalError
+from converter.graph.ir import Graph
+from converter.graph.to_onnx import Serialiser
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+
+class EvaluationError(InternalError):
+    """onnxruntime lacks a kernel for the graph, or rejects it or its inputs."""
+
+
+def open_session(model: bytes | Path, *, threads: int = 0) -> "InferenceSession":
+    """A quiet session that rewrites nothing: onnxruntime's own fusions change the results of some models."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+class Evaluator:
+    """A graph that is loaded once and run many times. It raises EvaluationError."""
+
+    def __init__(self, graph: Graph) -> None:
+        model = Serialiser().model(graph)
+        self._names = [info.name for info in model.graph.input]
+        try:
+            self._session = open_session(model.SerializeToString(), threads=1)
+        except Exception as error:  # onnxruntime's exceptions have no base class of their own
+            raise EvaluationError(str(error)) from None
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+        try:
+            return self._session.run(None, dict(zip(self._names, map(np.asarray, inputs), strict=True)))
+        except Exception as error:
+            raise EvaluationError(str(error)) from None
+
+
+def evaluate(graph: Graph, inputs: Sequence[np.ndarray]) -> list[Any]:
+    """The outputs of a graph, given one array for each of its inputs."""
+    return Evaluator(graph)(inputs)

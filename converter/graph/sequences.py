@@ -1,0 +1,184 @@
+"""Sequences and optionals whose members are known while the graph is built.
+
+The node that makes one stays, with the members in `items` of its output. A node that reads one gives plain tensors
+in its place, so that the maker dies unless the container itself is an output of the model.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onnx import TypeProto, helper
+
+from converter import dims
+from converter.errors import InvalidProgramError
+from converter.graph.ir import Node, Value, active_builder
+from converter.graph.schemas import onnx_type
+
+_MOST_UNROLLED_ITERATIONS = 1024
+
+Items = tuple[Value, ...]
+
+
+def resolve(node: Node) -> list[Value] | None:
+    """The results of a node that reads a known container. For a node that makes one, sets `items` and gives None."""
+    if maker := _MAKERS.get(node.op_type):
+        node.output.items = maker(node)
+        node.output.container = node.output.container or _container_type(node)
+        return None
+    reader = _READERS.get(node.op_type)
+    result = reader(node) if reader else None
+    return result and [result]
+
+
+def map_items(body: Callable[..., Sequence[Value]], inputs: Sequence[Value]) -> list[Value] | None:
+    """ONNX's SequenceMap, or None unless each sequence has known members."""
+    if not inputs[0].items or any(value.container and value.items is None for value in inputs):
+        return None
+    count = len(inputs[0].items)
+    if any(value.items is not None and len(value.items) != count for value in inputs):
+        raise InvalidProgramError("its sequences differ in length")
+    rows = [body(*(value.items[i] if value.items else value for value in inputs)) for i in range(count)]
+    return [_emit("SequenceConstruct", *column) for column in zip(*rows, strict=True)]
+
+
+def unroll(
+    count: Value | None, condition: Value | None, initial: Sequence[Value], body: Callable[..., Sequence[Value]]
+) -> list[Value] | None:
+    """The results of a Loop that carries a known sequence, as straight code. None where its course is not known."""
+    limit = _MOST_UNROLLED_ITERATIONS + 1 if count is None else count.scalar
+    if limit is None or all(value.items is None for value in initial):
+        return None
+    builder = active_builder.get()
+    going, carried, rows = condition or builder.literal(True), list(initial), []
+    for iteration in range(limit):
+        if going.scalar is None or iteration == _MOST_UNROLLED_ITERATIONS:
+            return None
+        if not going.scalar:
+            break
+        going, *results = body(builder.literal(iteration), going, *carried)
+        carried = results[: len(initial)]
+        rows.append(results[len(initial) :])
+    if not rows:
+        return None
+    return [*carried, *(_stack(column, 0) for column in zip(*rows, strict=True))]
+
+
+def _emit(op_type: str, *inputs: Any, **attrs: Any) -> Value:
+    return active_builder.get().emit(op_type, inputs, attrs)[0]
+
+
+def _stack(items: Sequence[Value], axis: int) -> Value:
+    return _emit("Concat", *(_emit("Unsqueeze", item, [axis]) for item in items), axis=axis)
+
+
+def _type_of(value: Value) -> TypeProto:
+    return value.container or helper.make_tensor_type_proto(0 if value.dtype is None else onnx_type(value.dtype), None)
+
+
+def _container_type(node: Node) -> TypeProto:
+    match node.op_type:
+        case "Optional":
+            return helper.make_optional_type_proto(_type_of(node.operands[0]) if node.inputs else node.attrs["type"])
+        case "SequenceEmpty":
+            return helper.make_sequence_type_proto(helper.make_tensor_type_proto(node.attrs.get("dtype", 1), None))
+        case "SequenceInsert" | "SequenceErase":
+            return _type_of(node.operands[0])
+    return helper.make_sequence_type_proto(_type_of(node.operands[0]))
+
+
+def _position(node: Node, port: int, items: Items, *, inserting: bool = False) -> int | None:
+    """Non-negative; the end by default; None where it is known only at run time."""
+    given, last = node.input(port), len(items) - (not inserting)
+    position = last if given is None else given.scalar
+    if position is None:
+        return None
+    if not -len(items) <= position <= last:
+        raise InvalidProgramError(f"position {position} is outside its sequence of {len(items)} tensors")
+    return position + len(items) if position < 0 else position
+
+
+def _inserted(node: Node) -> Items | None:
+    items = node.operands[0].items
+    if items is None or (at := _position(node, 2, items, inserting=True)) is None:
+        return None
+    return (*items[:at], node.operands[1], *items[at:])
+
+
+def _erased(node: Node) -> Items | None:
+    items = node.operands[0].items
+    if items is None or (at := _position(node, 1, items)) is None:
+        return None
+    return items[:at] + items[at + 1 :]
+
+
+def _split(node: Node) -> Items | None:
+    x, split, axis = node.operands[0], node.input(1), node.attrs["axis"]
+    sizes = [1] if split is None else split.elements
+    if x.shape is None or sizes is None:
+        return None
+    if split is None or split.rank == 0:
+        length, step = x.shape[axis], sizes[0]
+        if not dims.is_static((length, step)):
+            return None
+        if step < 1:
+            raise InvalidProgramError(f"it cannot split into pieces of size {step}")
+        sizes = [dims.minimum(step, length - start) for start in range(0, length, step)]  # type: ignore[arg-type]
+    pieces = active_builder.get().emit("Split", [x, sizes], {"axis": axis}, outputs=len(sizes)) if sizes else []
+    if split is None and not node.attrs["keepdims"]:
+        return tuple(_emit("Squeeze", piece, [axis]) for piece in pieces)
+    return tuple(pieces)
+
+
+def _member(node: Node) -> Value | None:
+    sequence, position = node.operands
+    if (items := sequence.items) is None:
+        return None
+    if (at := _position(node, 1, items)) is not None:
+        return items[at]
+    if not items or items[0].shape is None or any(item.shape != items[0].shape for item in items):
+        return None
+    return _emit("Gather", _stack(items, 0), _emit("Reshape", position, []))
+
+
+def _length(node: Node) -> Value | None:
+    items = node.operands[0].items
+    return None if items is None else active_builder.get().literal(len(items))
+
+
+def _joined(node: Node) -> Value | None:
+    items, axis = node.operands[0].items, node.attrs["axis"]
+    if not items:
+        return None
+    return _stack(items, axis) if node.attrs["new_axis"] else _emit("Concat", *items, axis=axis)
+
+
+def _content(value: Value) -> Items | None:
+    """A tensor or a sequence counts as an optional that holds it."""
+    if value.container is not None and value.container.HasField("optional_type"):
+        return value.items
+    return None if value.container is None and value.dtype is None else (value,)
+
+
+def _has_element(node: Node) -> Value | None:
+    content = _content(node.operands[0]) if node.inputs else ()
+    return None if content is None else active_builder.get().literal(bool(content))
+
+
+def _element(node: Node) -> Value | None:
+    return next(iter(_content(node.operands[0]) or ()), None)
+
+
+_MAKERS: dict[str, Callable[[Node], Items | None]] = {
+    **dict.fromkeys(("SequenceConstruct", "SequenceEmpty", "Optional"), lambda node: tuple(node.operands)),
+    "SequenceInsert": _inserted,
+    "SequenceErase": _erased,
+    "SplitToSequence": _split,
+}
+_READERS: dict[str, Callable[[Node], Value | None]] = {
+    "SequenceAt": _member,
+    "SequenceLength": _length,
+    "ConcatFromSequence": _joined,
+    "OptionalHasElement": _has_element,
+    "OptionalGetElement": _element,
+}
+OPS = frozenset((*_MAKERS, *_READERS))

@@ -1,0 +1,76 @@
+"""Shapes of elementwise ops, reductions and products."""
+
+from converter import dims
+from converter.dims import Shape, Size
+from converter.graph.ir import Value
+from converter.graph.shapes.rules import axes_of, axis_of, fresh_size, same_size, shape_of, shape_rule, sizes_in
+
+
+@shape_rule(
+    "Abs Cast Ceil Clip Cos CumSum Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity InstanceNormalization "
+    "IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round ScatterND Sigmoid Sign Sin Softplus Sqrt Tanh Trilu"
+)
+def unchanged(x: Value, *others: Value | None) -> Shape:
+    return shape_of(x)
+
+
+@shape_rule("Softmax LogSoftmax Hardmax")
+def along_axis(x: Value, *, axis: int) -> Shape:
+    axis_of(axis, len(shape_of(x)))
+    return shape_of(x)
+
+
+@shape_rule(
+    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min "
+    "Mod Mul Or Pow Sub Sum Where Xor"
+)
+def broadcasting(*operands: Value) -> Shape:
+    return dims.broadcast_shapes(*map(shape_of, operands))
+
+
+@shape_rule(
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
+)
+def reduction(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int) -> list[Shape | None]:
+    shape = shape_of(x)
+    reduced = [] if axes is None or axes.shape == (0,) else axes_of(axes, len(shape))
+    if reduced is None:
+        return [tuple(size if size == 1 else fresh_size() for size in shape) if keepdims else None]
+    if not reduced and not noop_with_empty_axes:
+        reduced = list(range(len(shape)))
+    return [tuple(1 if i in reduced else size for i, size in enumerate(shape) if keepdims or i not in reduced)]
+
+
+@shape_rule("MatMul MatMulInteger")
+def matmul(a: Value, b: Value, *zero_points: Value | None) -> Shape:
+    left, right = shape_of(a), shape_of(b)
+    if not left or not right:
+        raise ValueError("it cannot multiply scalars")
+    same_size(left[-1], right[-2:][0])
+    return (*dims.broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+
+
+@shape_rule("Einsum")
+def einsum(*operands: Value, equation: str) -> Shape:
+    terms, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
+    sizes: dict[str, Shape] = {}
+    for term, operand in zip(terms.split(","), operands, strict=True):
+        shape = list(shape_of(operand))
+        spare = len(shape) - len(term) + 1
+        if spare < 0 or ("." not in term and spare != 1):
+            raise ValueError(f"{term!r} does not fit {len(shape)} dimensions")
+        for label in term:
+            taken = tuple(shape.pop(0) for _ in range(spare if label == "." else 1))
+            sizes[label] = dims.broadcast_shapes(sizes.get(label, ()), taken)
+    if not arrow:
+        result = "." + "".join(sorted(label for label in sizes if label != "." and terms.count(label) == 1))
+    if unknown := set(result) - set(sizes) - {"."}:
+        raise ValueError(f"no input has the label {unknown.pop()!r}")
+    return tuple(size for label in result for size in sizes.get(label, ()))
+
+
+@shape_rule("TopK")
+def top_k(x: Value, k: Value, *, axis: int) -> Shape:
+    shape: list[Size] = list(shape_of(x))
+    shape[axis_of(axis, len(shape))] = (sizes_in(k) or [fresh_size()])[0]
+    return tuple(shape)

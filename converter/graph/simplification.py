@@ -1,0 +1,163 @@
+"""Rules that replace a node, as it is added, by something that gives the very same numbers."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from converter import dims
+from converter.graph.ir import Node, Value, active_builder
+from converter.graph.schemas import is_float, onnx_type
+
+Rule: TypeAlias = Callable[[Node], Value | list[Value] | None]
+
+_rules: dict[str, Rule] = {}
+
+
+def simplifies(op_types: str) -> Callable[[Rule], Rule]:
+    """A rule gets a typed node that is not in the graph yet. It returns what stands for its outputs, or None."""
+
+    def register(rule: Rule) -> Rule:
+        _rules.update(dict.fromkeys(op_types.split(), rule))
+        return rule
+
+    return register
+
+
+def simplify(node: Node) -> list[Value] | None:
+    found = _rules[node.op_type](node) if node.op_type in _rules else None
+    return [found] if isinstance(found, Value) else found
+
+
+def _emit(op_type: str, *inputs: object, **attrs: object) -> Value:
+    return active_builder.get().emit(op_type, inputs, attrs)[0]
+
+
+def _keeps_shape(node: Node, x: Value) -> bool:
+    return x.shape is not None and x.shape == node.output.shape
+
+
+def _made_by(value: Value, op_type: str) -> Node | None:
+    return value.producer if value.producer and (value.producer.domain, value.producer.op_type) == ("", op_type) else None
+
+
+@simplifies("Identity")
+def identity(node: Node) -> Value:
+    return node.operands[0]
+
+
+@simplifies("Dropout")
+def dropout(node: Node) -> list[Value] | None:
+    x, ratio, training = node.operands[0], node.input(1), node.input(2)
+    if training is not None and training.scalar is not False and not (ratio and ratio.scalar == 0):
+        return None
+    return [x, *(_emit("Expand", True, _emit("Shape", x)) for _ in node.outputs[1:])]
+
+
+@simplifies("Cast")
+def cast(node: Node) -> Value | None:
+    x = node.operands[0]
+    return x if x.dtype is not None and x.dtype == node.output.dtype else None
+
+
+@simplifies("CastLike")
+def cast_like(node: Node) -> Value | None:
+    x, like = node.operands
+    return None if like.dtype is None else _emit("Cast", x, to=onnx_type(like.dtype), **node.attrs)
+
+
+@simplifies("Shape")
+def shape(node: Node) -> Value | None:
+    known = node.operands[0].shape
+    return None if known is None else active_builder.get().sizes(known[node.attrs["start"] : node.attrs.get("end")])
+
+
+@simplifies("Size")
+def size(node: Node) -> Value | None:
+    known = node.operands[0].shape
+    return None if known is None else active_builder.get().sizes(dims.product(known))
+
+
+@simplifies("Expand Tile Flatten Squeeze")
+def same_shape(node: Node) -> Value | None:
+    return node.operands[0] if _keeps_shape(node, node.operands[0]) else None
+
+
+@simplifies("Reshape")
+def reshape(node: Node) -> Value | None:
+    x, target = node.operands
+    if _keeps_shape(node, x):
+        return x
+    earlier = _made_by(x, "Reshape")
+    if earlier and target.is_constant and 0 not in (target.elements or ()):
+        return _emit("Reshape", earlier.inputs[0], target, **node.attrs)
+    return None
+
+
+@simplifies("Transpose")
+def transpose(node: Node) -> Value | None:
+    x = node.operands[0]
+    if x.rank is None:
+        return None
+    perm = node.attrs.setdefault("perm", tuple(reversed(range(x.rank))))
+    if perm == tuple(range(x.rank)):
+        return x
+    if (earlier := _made_by(x, "Transpose")) and "perm" in earlier.attrs:
+        return _emit("Transpose", earlier.inputs[0], perm=[earlier.attrs["perm"][axis] for axis in perm])
+    return None
+
+
+@simplifies("Slice")
+def slice_(node: Node) -> Value | None:
+    x, steps = node.operands[0], node.input(4)
+    forward = steps is None or (steps.is_constant and all(step > 0 for step in steps.elements or ()))
+    return x if forward and _keeps_shape(node, x) else None
+
+
+@simplifies("Pad")
+def pad(node: Node) -> Value | None:
+    x, pads = node.operands[:2]
+    return x if pads.is_constant and not any(pads.elements or ()) else None
+
+
+@simplifies("Concat")
+def concat(node: Node) -> Value | None:
+    parts = [part for part in node.operands if 0 not in (part.shape or ())] or node.operands
+    if len(parts) == 1:
+        return parts[0]
+    return _emit("Concat", *parts, **node.attrs) if len(parts) < len(node.inputs) else None
+
+
+@simplifies("Split")
+def split(node: Node) -> Value | None:
+    return node.operands[0] if len(node.outputs) == 1 else None
+
+
+@simplifies("Sum Mean Max Min")
+def variadic(node: Node) -> Value | None:
+    if node.op_type == "Sum" and len(node.inputs) == 2:
+        return _emit("Add", *node.inputs)
+    return node.operands[0] if len(node.inputs) == 1 else None
+
+
+@simplifies("Add Sub Mul Div Pow")
+def neutral_operand(node: Node) -> Value | None:
+    left, right = node.operands
+    neutral = 0 if node.op_type in ("Add", "Sub") else 1
+    if neutral == 0 and is_float(left.dtype):
+        # Adding zero changes the sign of a negative zero.
+        return None
+    for x, other in [(left, right), (right, left)][: 2 if node.op_type in ("Add", "Mul") else 1]:
+        if other.scalar == neutral and _keeps_shape(node, x):
+            return x
+    return None
+
+
+@simplifies("Where")
+def where(node: Node) -> Value | None:
+    condition, if_true, if_false = node.operands
+    if condition.data is None or condition.data.size > 64:
+        return None
+    taken = np.unique(condition.data.array())
+    chosen = None if len(taken) != 1 else if_true if taken[0] else if_false
+    return chosen if chosen and _keeps_shape(node, chosen) else None
