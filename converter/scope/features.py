@@ -1,0 +1,126 @@
+"""Cheap tests of a scope that do not depend on the order of its nodes."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from converter.errors import InvalidParameterError
+from converter.scope.tree import Scope
+
+ScopeAttrValue: TypeAlias = int | float | str | bool
+
+
+@dataclass(frozen=True)
+class Match:
+    """Whether a scope has a feature, which is also its truth value, and if not, why."""
+
+    matched: bool
+    expected: str = ""
+    found: str = ""
+
+    def __bool__(self) -> bool:
+        return self.matched
+
+
+class ScopeBaseFeature(ABC):
+    """Subclass it for a test of your own."""
+
+    @abstractmethod
+    def match(self, scope: Scope) -> Match | bool:
+        """A `Match` lets `convert-model explain` say what was expected and found."""
+
+
+class NodeOpTypeFeature(ScopeBaseFeature):
+    """The scope holds, recursively, so many nodes of an op type, or of several together.
+
+    With `step` 0 the count equals `num` (-1 means absent) or lies in the range `num`. Otherwise the type is present and
+    `count % step == num`. With `source`, the nodes of the model file are counted, by their own (TensorFlow) op types.
+    """
+
+    def __init__(self, op_type: str | Iterable[str], num: int | range, step: int = 0, *, source: bool = False) -> None:
+        self.op_types = op_types(op_type)
+        self.num, self.step, self.source = num, step, source
+        if step and (isinstance(num, range) or not 0 <= num < step):
+            raise InvalidParameterError(f"with step {step}, num is a remainder from 0 to {step - 1}, not {num}")
+        if isinstance(num, range):
+            self._allowed, wanted = num, f"{num[0]} to {num[-1]}" if num and num.step == 1 else str(num)
+        elif step:
+            self._allowed = range(num or step, 1 << 62, step)
+            wanted = f"{', '.join(map(str, self._allowed[:3]))}, ..."
+        elif num < -1:
+            raise InvalidParameterError(f"num is a count, or -1 for an absent op, not {num}")
+        else:
+            self._allowed, wanted = range(max(num, 0), max(num, 0) + 1), str(num) if num > 0 else "no"
+        self._expected = f"{wanted} {' or '.join(self.op_types)}"
+
+    def match(self, scope: Scope) -> Match:
+        if self.source:
+            origins = {id(origin): origin for node in scope._members() for origin in [node.source or node]}
+            count = sum(origin.op_type in self.op_types for origin in origins.values())
+        else:
+            count = sum(scope.op_counts[op_type] for op_type in self.op_types)
+        return Match(count in self._allowed, self._expected, str(count))
+
+
+class NodeAttrFeature(ScopeBaseFeature):
+    """A direct node of this op type has this attribute value. With `source`, as the model file had them."""
+
+    def __init__(self, op_type: str, attr: str, value: ScopeAttrValue | Iterable[int], *, source: bool = False) -> None:
+        self.op_type, self.attr, self.source = op_type, attr, source
+        self.value = tuple(value) if isinstance(value, list) else value
+
+    def match(self, scope: Scope) -> Match:
+        origins = [(self.source and node.source) or node for node in scope.direct_nodes]
+        found = [origin.attrs.get(self.attr) for origin in origins if origin.op_type == self.op_type]
+        return Match(
+            any(map(self._equals, found)),
+            f"a direct {self.op_type} with {self.attr} = {self.value!r}",
+            ", ".join(dict.fromkeys(map(repr, found))) or f"no direct {self.op_type}",
+        )
+
+    def _equals(self, found: object) -> bool:
+        if isinstance(found, float) and isinstance(self.value, int | float):
+            # Model files hold float attributes in single precision.
+            return math.isclose(found, self.value, rel_tol=2**-23)
+        if isinstance(found, list):
+            found = tuple(found)
+        return isinstance(found, int | str | tuple) and found == self.value
+
+
+class ScopeFeature(ScopeBaseFeature):
+    """All of three tests, each switched off by an empty string.
+
+    `num` descendants carry `sub_type`; `last_name` equals `suffix`; some descendant's `last_name` contains the mask.
+    """
+
+    def __init__(self, sub_type: str = "", num: int | range = 1, suffix: str = "", sub_scope_mask: str = "") -> None:
+        self.sub_type, self.num, self.suffix, self.sub_scope_mask = sub_type, num, suffix, sub_scope_mask
+
+    def match(self, scope: Scope) -> Match:
+        if self.suffix and scope.last_name != self.suffix:
+            return Match(False, f"last name {self.suffix!r}", repr(scope.last_name))
+        inner = scope.all_sub_scopes if self.sub_type or self.sub_scope_mask else []
+        count = sum(other.sub_type == self.sub_type for other in inner)
+        if self.sub_type and count not in (self.num if isinstance(self.num, range) else [max(self.num, 0)]):
+            return Match(False, f"{self.num} sub-scopes of sub-type {self.sub_type!r}", str(count))
+        if self.sub_scope_mask and not any(self.sub_scope_mask in other.last_name for other in inner):
+            names = list(dict.fromkeys(other.last_name for other in inner))
+            return Match(False, f"a sub-scope with {self.sub_scope_mask!r} in its name", ", ".join(names[:8]) or "none")
+        return Match(True)
+
+
+class RecoveredFeature(ScopeBaseFeature):
+    """A recovery rule of the pass (the one of this name, if given) found exactly this scope's nodes."""
+
+    def __init__(self, rule: str = "") -> None:
+        self.rule = rule
+
+    def match(self, scope: Scope) -> Match:
+        matched = self.rule in scope.recovered_by if self.rule else bool(scope.recovered_by)
+        return Match(matched, f"a scope recovered by {self.rule or 'the pass'}", "another scope")
+
+
+def op_types(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
