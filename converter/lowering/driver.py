@@ -1,0 +1,87 @@
+"""Lowers a whole model, after refusing at once whatever HLIR cannot hold."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from converter import hlir
+from converter.errors import InvalidParameterError, UnsupportedDataTypeError, UnsupportedOpError
+from converter.graph.data import Data
+from converter.graph.ir import Graph, Model, Node, Value
+from converter.hlir import Builder, Type
+from converter.lowering.emitter import Emitter
+from converter.lowering.registry import CustomLowerings, Lowering, built_in
+from converter.lowering.weights import Weights
+
+_WAYS_OUT = "Use --emit onnx, or cut the model with --in-nodes or --out-nodes"
+
+
+class Lowered(NamedTuple):
+    builder: Builder
+    weights: dict[str, Data]
+    """By the keys that the module's arguments name. Nothing has read them yet."""
+
+
+def can_lower(node: Node, custom: CustomLowerings | None = None) -> bool:
+    """Whether its op has a lowering. That may still refuse the node's attributes or operands."""
+    if node.is_fused or node.is_sizes or (node.domain, node.op_type) in (custom or {}):
+        return True
+    return not node.domain and node.op_type in built_in()
+
+
+def lower(model: Model, custom: CustomLowerings | None = None) -> Lowered:
+    _require_support(model, custom)
+    lowerings = {("", op_type): lowering for op_type, lowering in built_in().items()}
+    lowerings |= {key: Lowering(function) for key, function in (custom or {}).items()}
+    weights = Weights()
+    with Builder(model.name or "model") as builder:
+        inputs = [builder.input(value.name, _input_type(value)) for value in model.graph.inputs]
+        results = Emitter(lowerings, weights).inline(model.graph, inputs)
+        for name, result in dict(zip(model.output_names, results, strict=True)).items():
+            builder.output(name, result)
+    return Lowered(builder, {key: weights.data[key] for key in builder.weight_keys})
+
+
+def _input_type(value: Value) -> Type:
+    if value.dtype is None:
+        raise UnsupportedDataTypeError(f"input {value.name!r} declares no element type. {_WAYS_OUT}.")
+    if value.shape is None:
+        raise InvalidParameterError(
+            f'input {value.name!r} declares no rank. Give its shape, as in --input-shape "{value.name}:1,-1".'
+        )
+    return Type.tensor(value.shape, value.dtype)
+
+
+def _nodes(graph: Graph, seen: set[Graph]) -> Iterator[Node]:
+    for node in graph.walk():
+        yield node
+        if node.body is not None and node.body not in seen:
+            seen.add(node.body)
+            yield from _nodes(node.body, seen)
+
+
+def _require_support(model: Model, custom: CustomLowerings | None) -> None:
+    missing: dict[str, list[Node]] = {}
+    values = dict.fromkeys([*model.graph.inputs, *model.graph.outputs])
+    for node in _nodes(model.graph, set()):
+        values.update(dict.fromkeys(node.operands))
+        if not can_lower(node, custom):
+            missing.setdefault(f"{node.domain}.{node.op_type}".lstrip("."), []).append(node)
+    names = dict(zip(model.graph.outputs, model.output_names, strict=True))
+    faults = [f"{names.get(value, value.name)!r} is {fault}" for value in values if (fault := _type_fault(value))]
+    held = f"HLIR cannot hold every value of this model: {faults[0]}" if faults else ""
+    if missing:
+        lines = [f"  {name}: {len(nodes)}, such as {nodes[0].name!r}" for name, nodes in sorted(missing.items())]
+        is_custom = any(nodes[0].domain for nodes in missing.values())
+        advice = f"{_WAYS_OUT}{', or load a lowering with --plugin' if is_custom else ''}."
+        raise UnsupportedOpError("\n".join(filter(None, ["these ops are not supported:", *lines, held, advice])))
+    if faults:
+        raise UnsupportedDataTypeError(f"{held}. {_WAYS_OUT}.")
+
+
+def _type_fault(value: Value) -> str | None:
+    if value.container is not None:
+        return f"of {str(value.container.WhichOneof('value')).replace('_', ' ')}"
+    try:
+        return "a tensor of strings" if value.dtype is not None and hlir.kind_of(value.dtype) == "string" else None
+    except UnsupportedDataTypeError:
+        return f"a tensor of {value.dtype}"

@@ -1,0 +1,144 @@
+"""Lowers the nodes of one graph, and keeps the graph's values and symbols tied to the builder's."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from converter import dims, hlir
+from converter.dims import Dim, Shape, Size
+from converter.errors import InternalError, InvalidParameterError, UnsupportedOpError, context
+from converter.graph.ir import Graph, Node, Value
+from converter.hlir import Function, Op, Type
+from converter.lowering.registry import Lowering
+from converter.lowering.weights import Weights, is_weight
+
+
+@dataclass
+class Emitter:
+    """What a lowering gets for the keyword `emitter`: access to the values and sizes in scope, and to subgraphs."""
+
+    _lowerings: Mapping[tuple[str, str], Lowering]
+    _weights: Weights | None
+    """None in a decomposition, which cannot read the arguments of `main`."""
+    _decompositions: dict[tuple[object, ...], Function] = field(default_factory=dict)
+    _ops: ChainMap[Value, Op | None] = field(default_factory=ChainMap)
+    _sizes: dict[Dim, Size] = field(default_factory=dict)
+    _location: str | None = None
+
+    def op(self, value: Value) -> Op:
+        """The Op for a constant, or for a value that is lowered already."""
+        if value in self._ops:
+            if (op := self._ops[value]) is None:
+                raise UnsupportedOpError(f"the optional output {value.name!r} of {value.producer} is not supported")
+            return op
+        if value.data is None:
+            raise InternalError(f"{value} is read before it is made")
+        if self._weights is not None and is_weight(value.data):
+            return self._weights.argument(value.name, value.data)
+        return hlir.constant(value.data.array())
+
+    def size(self, size: Size) -> Size | None:
+        """A size of the graph in the builder's symbols; None if no value so far tells it."""
+        if not isinstance(size, Dim):
+            return size
+        if size not in self._sizes:
+            known = {symbol.name: self._sizes.get(dims.from_atom(symbol)) for symbol in dims.symbols(size)}
+            if None in known.values():
+                return None
+            self._sizes[size] = dims.substitute(size, known)  # type: ignore[arg-type]
+        return self._sizes[size]
+
+    def shape(self, value: Value) -> Shape | None:
+        """The shape that the graph inferred for a value, if `size` knows all of it."""
+        sizes = [self.size(size) for size in value.shape or ()]
+        return None if value.shape is None or None in sizes else tuple(size for size in sizes if size is not None)
+
+    def inline(self, graph: Graph, arguments: Sequence[Op] = (), *, location: str | None = None) -> list[Op]:
+        """Lowers a graph where ops are being added, and returns its outputs. It may read the values in scope.
+
+        `location`, if given, stands for the names of all its nodes.
+        """
+        inner = replace(
+            self, _ops=self._ops.new_child(), _sizes=dict(self._sizes), _location=location or self._location
+        )
+        for value, op in zip(graph.inputs, arguments, strict=True):
+            inner._bind(value, op)
+        builder = hlir.active_builder()
+        for node in graph.nodes:
+            with builder.location(inner._location or _location(node)), context(f"{node.op_type} {node.name!r}"):
+                for value, result in zip(node.outputs, inner._lower(node), strict=True):
+                    inner._bind(value, result)
+        return [inner.op(value) for value in graph.outputs]
+
+    def _lower(self, node: Node) -> Sequence[Op | None]:
+        if node.body is not None:
+            return self._composite(node, node.body)
+        if node.is_sizes:
+            return [self._shape_arithmetic(node)]
+        if (node.domain, node.op_type) not in self._lowerings:
+            raise UnsupportedOpError("this op has no lowering")
+        return self._lowerings[node.domain, node.op_type].apply(node, self)
+
+    def _bind(self, value: Value, op: Op | None) -> None:
+        """Checks the graph's type against the builder's. Each then learns the sizes that only the other knows."""
+        if op is not None:
+            if (value.dtype is not None and value.dtype != op.dtype) or value.rank not in (None, op.rank):
+                raise _mismatch(value, op)
+            if value.shape is not None and (value.shape != op.shape or op.type.is_dynamic):
+                for size, own in zip(value.shape, op.shape, strict=True):
+                    if isinstance(size, Dim) and self.size(size) is None:
+                        self._sizes[size] = own
+                try:
+                    op = hlir.assume_shape(op, self.shape(value) or ())
+                except InvalidParameterError:
+                    raise _mismatch(value, op) from None
+        self._ops[value] = op
+
+    def _shape_arithmetic(self, node: Node) -> Op:
+        for carrier, (axis, size) in zip(node.operands, node.attrs["sources"], strict=True):
+            if self.size(size) is None:
+                self._sizes[size] = self.op(carrier).shape[axis]
+        return hlir.from_sizes(np.frompyfunc(self.size, 1, 1)(node.output.sizes), node.output.dtype)
+
+    def _composite(self, node: Node, body: Graph) -> list[Op]:
+        # The matched nodes of a grouped op may read weights, which must then be passed in.
+        lifted = [] if node.definition is not None else _weights_in(body)
+        operands = [self.op(value) for value in (*node.operands, *lifted)]
+        key = (body, *(op.type.text for op in operands))
+        if key not in self._decompositions:
+            whole = Graph([*body.inputs, *lifted], body.nodes, body.outputs)
+            inner = Emitter(self._lowerings, None, self._decompositions)
+            # Dimensions that are equal here need not be at the next use, unless the body says so.
+            types = [
+                Type.tensor(
+                    [f"{port}.{axis}" if isinstance(s, Dim) else s for axis, s in enumerate(op.shape)], op.dtype
+                )
+                for port, op in enumerate(operands)
+            ]
+            trace = hlir.active_builder().trace
+            self._decompositions[key] = trace(node.op_type, types, lambda *arguments: inner.inline(whole, arguments))
+        attributes = dict(node.attrs)
+        if lifted and "operands" in attributes:
+            attributes["operands"] = (*attributes["operands"], *(f"weight_{index}" for index in range(len(lifted))))
+        return hlir.composite(f"{node.domain}.{node.op_type}", self._decompositions[key], operands, attributes)
+
+
+def _weights_in(body: Graph) -> list[Value]:
+    read = list(body.outputs)
+    for node in body.walk():
+        read += [*node.operands, *(value for graph in node.subgraphs for value in graph.outputs)]
+        if node.body is not None and node.definition is None:
+            read += _weights_in(node.body)
+    return [value for value in dict.fromkeys(read) if value.data is not None and is_weight(value.data)]
+
+
+def _location(node: Node) -> str:
+    return (node.source.name if node.source and not node.is_fused else "") or node.name
+
+
+def _mismatch(value: Value, op: Op) -> InternalError:
+    return InternalError(f"{value.name!r} should be {value.type_text}, but was lowered to {op.type}")

@@ -1,0 +1,88 @@
+"""MatMul, Gemm and Einsum."""
+
+from collections import Counter
+from functools import reduce
+
+from converter import dims, hlir
+from converter.errors import InvalidProgramError
+from converter.hlir import DotDimensionNumbers, Op
+from converter.lowering.arithmetic import floating
+from converter.lowering.registry import lowers
+
+Term = tuple[Op, str]
+"""A tensor, and a label for each of its axes."""
+
+
+@lowers("MatMul", widen=True)
+def matmul(a: Op, b: Op) -> Op:
+    return a @ b
+
+
+@lowers("Gemm", widen=True)
+def gemm(a: Op, b: Op, c: Op | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Op:
+    def scaled(x: Op, factor: float) -> Op:
+        x = x if alpha.is_integer() and beta.is_integer() else floating(x)
+        return x if factor == 1 else x * factor
+
+    product = scaled(hlir.dot_general(a, b, DotDimensionNumbers([0 if transA else 1], [1 if transB else 0])), alpha)
+    return product if c is None or beta == 0 else product + scaled(c, beta)
+
+
+@lowers("Einsum", widen=True)
+def einsum(*operands: Op, equation: str) -> Op:
+    labels, wanted = _parse(equation, [op.rank for op in operands])
+    terms = [reduce(_diagonal, set(own), (op, own)) for op, own in zip(operands, labels, strict=True)]
+    term = terms[0]
+    for index in range(1, len(terms)):
+        term = _contract(term, terms[index], wanted + "".join(own for _, own in terms[index + 1 :]))
+    result, own = _sum_out(term, wanted)
+    return result.transpose([own.index(label) for label in wanted])
+
+
+def _parse(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+    """The labels of each operand and of the result, with each ellipsis spelled out in labels of its own."""
+    left, arrow, right = "".join(equation.split()).partition("->")
+    given = left.split(",")
+    extras = [rank - len(term.replace("...", "")) for term, rank in zip(given, ranks, strict=False)]
+    spare = "".join(chr(0x100 + index) for index in range(max(extras)))
+    labels = [term.replace("...", spare[len(spare) - extra :]) for term, extra in zip(given, extras, strict=False)]
+    counts = Counter("".join(labels))
+    once = sorted(label for label, count in counts.items() if count == 1 and label not in spare)
+    wanted = right.replace("...", spare) if arrow else spare + "".join(once)
+    fits = len(given) == len(ranks) and list(map(len, labels)) == ranks and "." not in counts
+    if not fits or not set(wanted) <= set(counts) or len(set(wanted)) < len(wanted):
+        raise InvalidProgramError(f"the equation {equation!r} does not fit operands of the ranks {ranks}")
+    return labels, wanted
+
+
+def _diagonal(term: Term, label: str) -> Term:
+    x, own = term
+    while own.count(label) > 1:
+        first, last = own.index(label), own.rindex(label)
+        on_diagonal = hlir.equal(hlir.iota(x.shape, first), hlir.iota(x.shape, last))
+        x, own = hlir.reduce_sum(hlir.select(on_diagonal, x, 0), last), own[:last] + own[last + 1 :]
+    return x, own
+
+
+def _sum_out(term: Term, kept: str) -> Term:
+    x, own = term
+    summed = [axis for axis, label in enumerate(own) if label not in kept]
+    return hlir.reduce_sum(x, summed), "".join(label for label in own if label in kept)
+
+
+def _contract(first: Term, second: Term, needed: str) -> Term:
+    (x, left), (y, right) = _sum_out(first, needed + second[1]), _sum_out(second, needed + first[1])
+    shared = [label for label in left if label in right]
+    try:
+        sizes = {label: dims.broadcast(x.shape[left.index(label)], y.shape[right.index(label)]) for label in shared}
+    except ValueError as error:
+        raise InvalidProgramError(str(error)) from None
+    x, y = (
+        hlir.broadcast_to(op, [sizes.get(label, size) for label, size in zip(own, op.shape, strict=True)])
+        for op, own in ((x, left), (y, right))
+    )
+    batch, summed = [label for label in shared if label in needed], [label for label in shared if label not in needed]
+    numbers = DotDimensionNumbers(
+        *([own.index(a) for a in group] for group in (summed, batch) for own in (left, right))
+    )
+    return hlir.dot_general(x, y, numbers), "".join([*batch, *(a for a in left + right if a not in shared)])
