@@ -1,0 +1,44 @@
+"""Compiles HLIR and executes it: `Executor(Program.from_folder(folder).compile()).run(inputs)`.
+
+Importing this package loads neither JAX nor IREE; the first use of one of its classes does.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from converter.runtime.compiled import CompiledProgram, RecompiledWarning
+    from converter.runtime.executor import Executor
+    from converter.runtime.options import CompileOptions
+    from converter.runtime.program import Program
+    from converter.runtime.signature import TensorInfo
+    from converter.runtime.stream import Stream
+    from converter.runtime.tensor import Tensor
+
+__all__ = [
+    "CompileOptions",
+    "CompiledProgram",
+    "Executor",
+    "Program",
+    "RecompiledWarning",
+    "Stream",
+    "Tensor",
+    "TensorInfo",
+]
+
+_HOMES = {
+    "CompileOptions": "options",
+    "CompiledProgram": "compiled",
+    "Executor": "executor",
+    "Program": "program",
+    "RecompiledWarning": "compiled",
+    "Stream": "stream",
+    "Tensor": "tensor",
+    "TensorInfo": "signature",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

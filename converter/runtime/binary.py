@@ -1,0 +1,85 @@
+"""The file that holds a compiled program: a safetensors container, so that nothing in it is unpickled."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from converter.errors import InvalidProgramError
+from converter.runtime.stored import StoredTensors
+
+_FORMAT = "scopefuse-binary"
+_VERSION = 1
+
+
+class Binary(NamedTuple):
+    hlir: str
+    weights: Mapping[str, np.ndarray]
+    code: dict[str, bytes]
+    options: dict[str, str | int | None]
+    toolchain: dict[str, str]
+
+
+def pack(binary: Binary) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The tensors and the metadata of the container."""
+    tensors = {"hlir": np.frombuffer(binary.hlir.encode(), np.uint8)}
+    tensors |= {f"code/{name}": np.frombuffer(code, np.uint8) for name, code in binary.code.items()}
+    tensors |= {f"weight/{name}": _storable(weight) for name, weight in binary.weights.items()}
+    metadata = {
+        "format": _FORMAT,
+        "version": str(_VERSION),
+        "options": json.dumps(binary.options),
+        "toolchain": json.dumps(binary.toolchain),
+    }
+    return tensors, metadata | {"checksum": _checksum(tensors, metadata)}
+
+
+def read_binary(path: Path) -> Binary:
+    stored = StoredTensors(path, "a binary made by `convert-model compile`")
+    metadata = dict(stored.metadata)
+    if metadata.get("format") != _FORMAT:
+        raise InvalidProgramError(f"{path} holds tensors, but is not a binary made by `convert-model compile`.")
+    if metadata.get("version") != str(_VERSION):
+        raise InvalidProgramError(
+            f"{path} has format version {metadata.get('version')!r}, and this ScopeFuse reads {_VERSION}. Upgrade it."
+        )
+    if metadata.pop("checksum", None) != _checksum(stored, metadata):
+        raise InvalidProgramError(f"{path} is damaged: its checksum does not match. Copy or compile it again.")
+    code = {name: content.tobytes() for name, content in _Section(stored, "code/").items()}
+    options, toolchain = json.loads(metadata["options"]), json.loads(metadata["toolchain"])
+    return Binary(stored["hlir"].tobytes().decode(), _Section(stored, "weight/"), code, options, toolchain)
+
+
+class _Section(Mapping[str, np.ndarray]):
+    def __init__(self, tensors: Mapping[str, np.ndarray], prefix: str) -> None:
+        self._tensors = tensors
+        self._names = {name.removeprefix(prefix): name for name in tensors if name.startswith(prefix)}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._tensors[self._names[name]]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _storable(weight: np.ndarray) -> np.ndarray:
+    weight = np.asarray(weight, order="C")
+    return weight if weight.dtype.isbuiltin == 1 else weight.view(f"u{weight.itemsize}")
+
+
+def _checksum(tensors: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> str:
+    digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
+    for name in sorted(tensors):
+        tensor = tensors[name]
+        digest.update(json.dumps([name, tensor.dtype.name, tensor.shape]).encode())
+        digest.update(tensor.ravel().data)
+    return digest.hexdigest()

@@ -1,0 +1,167 @@
+"""A program compiled for one target, and its binary."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import threading
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from converter.errors import InvalidParameterError, InvalidProgramError, StorageError
+from converter.runtime.binary import Binary, pack, read_binary
+from converter.runtime.disk_cache import DiskCache
+from converter.runtime.files import replacing
+from converter.runtime.kernels import DeviceMachine, Kernels
+from converter.runtime.options import CompileOptions
+from converter.runtime.pipeline import plan_program
+from converter.runtime.plan import Values
+from converter.runtime.rehearsal import Visitor, rehearse
+from converter.runtime.signature import ByNameOrIndex, TensorInfo, by_index, fits
+from converter.runtime.specialise import Shape
+from converter.runtime.targets import arch_for_this_host, make_target
+
+
+class RecompiledWarning(UserWarning):
+    """A binary's code does not suit this machine, so its HLIR is compiled again."""
+
+
+class CompiledProgram:
+    """Made by `Program.compile` or `CompiledProgram.load`, and run by an `Executor`. Safe from several threads."""
+
+    def __init__(self, hlir: str, weights: Mapping[str, np.ndarray], options: CompileOptions) -> None:
+        self.hlir = hlir
+        self.options = options
+        self._target = make_target(options)
+        self._signature, self._plan = plan_program(hlir, options.hlir)
+        if missing := [info.name for info in self._signature.weights.values() if info.name not in weights]:
+            raise InvalidProgramError(f"The weights lack {missing[0]!r}. They must come from the same conversion.")
+        self._weights = weights
+        self._stored_code: dict[str, bytes] = {}
+        disk = (
+            DiskCache(Path(options.cache).expanduser(), json.dumps(self._target.toolchain)) if options.cache else None
+        )
+        self._kernels = Kernels(self._target, self._stored_code, disk)
+        self._resident: dict[int, Values] = {}
+        self._loading = threading.Lock()
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._signature.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._signature.outputs
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether an input has a size that is not fixed."""
+        return any(None in info.shape for info in self.inputs)
+
+    @property
+    def compilations(self) -> int:
+        """How often this object has called the compiler."""
+        return self._kernels.compilations
+
+    def specialise(self, shapes: ByNameOrIndex[Sequence[int]]) -> bool:
+        """Compiles for these input shapes now; static inputs may be left out.
+
+        Returns False if some of the program had to wait for data, and so for its first execution.
+        """
+        return self._rehearse(shapes, lambda *call: self._kernels.get(*call, 0))[1]
+
+    @property
+    def binary(self) -> bytes:
+        """What `save` writes: the HLIR, the weights, and the code for every shape compiled so far."""
+        return safetensors.numpy.save(*self._packed())
+
+    @property
+    def size(self) -> int:
+        """The size of the binary in bytes."""
+        return len(self.binary)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the binary, whole or not at all."""
+        tensors, metadata = self._packed()
+        with replacing(Path(path)) as draft:
+            # The library would make the file readable by its owner alone.
+            draft.touch()
+            mode = draft.stat().st_mode
+            try:
+                safetensors.numpy.save_file(tensors, draft, metadata)
+            except safetensors.SafetensorError as error:
+                raise StorageError(f"Cannot write {path}: {error}.") from None
+            draft.chmod(mode)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *options: str | CompileOptions, **keywords: Any) -> CompiledProgram:
+        """Reads a binary, with options that override its own. It holds native code: load only what you trust."""
+        binary = read_binary(Path(path))
+        saved = CompileOptions().updated(**binary.options)
+        chosen = saved.updated(arch=arch_for_this_host(saved.arch)).updated(*options, **keywords)
+        compiled = cls(binary.hlir, binary.weights, chosen)
+        ours, theirs = compiled._target.toolchain, binary.toolchain
+        if other := next((key for key in ours if ours[key] != theirs.get(key)), None):
+            notice = f"{path} was built for {other} {theirs.get(other)}, not {ours[other]}: compiling it again."
+            warnings.warn(notice, RecompiledWarning, stacklevel=2)
+        else:
+            compiled._stored_code.update(binary.code)
+        return compiled
+
+    def _packed(self) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+        weights = {info.name: self._weight(info) for info in self._signature.weights.values()}
+        options = {"arch": self.options.arch, "resource": self.options.resource, "hlir": self.options.hlir}
+        return pack(Binary(self.hlir, weights, self._kernels.code(), options, self._target.toolchain))
+
+    def _weight(self, info: TensorInfo) -> np.ndarray:
+        weight = np.asarray(self._weights[info.name])
+        if info.dtype.isbuiltin != 1 and weight.dtype == f"u{info.dtype.itemsize}":
+            weight = weight.view(info.dtype)
+        if weight.dtype != info.dtype or not fits(weight.shape, info):
+            raise InvalidProgramError(
+                f"The weight {info.name!r} is {weight.dtype}{list(weight.shape)}, but the module takes {info}."
+            )
+        return weight
+
+    def _on_device(self, device: int) -> Values:
+        """The weights as the stages read them. They are put on each device once."""
+        with self._loading:
+            if device not in self._resident:
+                infos = self._signature.weights.values()
+                weights = [self._target.upload(self._weight(info), device) for info in infos]
+                prepared = self._plan.setup.call(weights, {}, DeviceMachine(self._kernels, device))
+                self._resident[device] = dict(zip(self._plan.setup.results, prepared, strict=True))
+            return self._resident[device]
+
+    def _execute(self, buffers: Sequence[Any], device: int) -> list[Any]:
+        return self._plan.main.call(buffers, dict(self._on_device(device)), DeviceMachine(self._kernels, device))
+
+    def _rehearse(
+        self, shapes: ByNameOrIndex[Sequence[int]], visit: Visitor | None = None
+    ) -> tuple[list[tuple[int | None, ...]], bool]:
+        static = {index: info.shape for index, info in enumerate(self.inputs) if None not in info.shape}
+        given = [_sizes(each) for each in self._signature.in_order(static | by_index(shapes, self.inputs, "input"))]
+        named = self._signature.named_sizes(given)
+        weights = [
+            self._weight(info).shape if None in info.shape else _sizes(info.shape)
+            for info in self._signature.weights.values()
+        ]
+        found, complete = rehearse(self._plan, weights, given, visit)
+        declared = [
+            tuple(named.get(name) if name else size for size, name in zip(info.shape, info.dims, strict=True))
+            for info in self.outputs
+        ]
+        return [known if known is not None else rest for known, rest in zip(found, declared, strict=True)], complete
+
+
+def _sizes(shape: Any) -> Shape:
+    try:
+        return tuple(map(operator.index, shape))
+    except TypeError:
+        raise InvalidParameterError(f"A shape is a sequence of integers, not {shape!r}.") from None

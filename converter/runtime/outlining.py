@@ -1,0 +1,41 @@
+"""Copies some ops of a function into a module of their own."""
+
+from collections.abc import Sequence
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import func
+
+from converter.runtime import mlir
+from converter.runtime.dataflow import Dataflow, Node, Slot
+from converter.runtime.plan import Stage
+
+
+def outline(
+    flow: Dataflow, nodes: Sequence[Node], operands: Sequence[Slot], numbers: Sequence[Slot], results: Sequence[Slot]
+) -> Stage:
+    """The stage of `nodes`, which read nothing but each other, `operands` and `numbers`."""
+    arguments = [*operands, *numbers]
+    module = ir.Module.create()
+    with ir.InsertionPoint(module.body):
+        function = func.FuncOp("main", ([flow.types[s] for s in arguments], [flow.types[s] for s in results]))
+    block = function.add_entry_block()
+    copies: dict[Slot, ir.Value] = dict(zip(arguments, block.arguments, strict=True))
+    with ir.InsertionPoint(block):
+        for node in nodes:
+            copy = node.operation.clone().operation
+            for index, slot in enumerate(node.operands):
+                copy.operands[index] = copies[slot]
+            for inner in mlir.nested_operations(copy) if node.regions else ():
+                for index, value in enumerate(list(inner.operands)):
+                    if value in flow.slots:
+                        inner.operands[index] = copies[flow.slots[value]]
+            copies.update(zip(node.results, copy.results, strict=True))
+        func.ReturnOp([copies[slot] for slot in results])
+    return Stage(
+        mlir.bytecode(module),
+        tuple(operands),
+        tuple(numbers),
+        tuple(results),
+        tuple(mlir.dtype_of(flow.types[slot]) for slot in results),
+        dynamic=any(node.dynamic for node in nodes),
+    )

@@ -1,0 +1,113 @@
+"""A program as the steps that execute it: compiled stages, and the branches and loops that the host takes between them.
+
+Steps pass values through numbered slots. A program without data-dependent sizes is a single stage.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from converter.errors import InvalidParameterError
+
+Slots = tuple[int, ...]
+Values = dict[int, Any]
+
+
+class IllShapedError(InvalidParameterError):
+    """A stage cannot be given static shapes for its operands."""
+
+
+class Machine(Protocol):
+    """What steps run on."""
+
+    def call(self, stage: Stage, operands: Sequence[Any], numbers: Sequence[np.ndarray]) -> Sequence[Any]: ...
+
+    def read(self, value: Any) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A module whose shapes all follow from the shapes of `operands` and the values of `numbers`.
+
+    Its function takes the operands and then the numbers.
+    """
+
+    module: bytes
+    operands: Slots
+    numbers: Slots
+    results: Slots
+    result_types: tuple[np.dtype, ...]
+    dynamic: bool
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.module).hexdigest()
+
+    def run(self, values: Values, machine: Machine) -> None:
+        numbers = [machine.read(values[slot]) for slot in self.numbers]
+        results = machine.call(self, [values[slot] for slot in self.operands], numbers)
+        values.update(zip(self.results, results, strict=True))
+
+
+@dataclass(frozen=True)
+class Block:
+    arguments: Slots
+    steps: tuple[Stage | Branch | Loop, ...]
+    results: Slots
+
+    def call(self, arguments: Sequence[Any], values: Values, machine: Machine) -> list[Any]:
+        values.update(zip(self.arguments, arguments, strict=True))
+        for step in self.steps:
+            step.run(values, machine)
+        return [values[slot] for slot in self.results]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """An `if` or `case`. Only the block that is taken is specialised, so the others may be ill-shaped."""
+
+    selector: int
+    blocks: tuple[Block, ...]
+    results: Slots
+
+    def run(self, values: Values, machine: Machine) -> None:
+        selector = machine.read(values[self.selector])
+        index = int(not selector) if selector.dtype == np.bool_ else int(selector)
+        block = self.blocks[index if 0 <= index < len(self.blocks) else -1]
+        values.update(zip(self.results, block.call((), values, machine), strict=True))
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A `while`: compiled whole if all iterations have the same shapes, else driven one iteration at a time."""
+
+    whole: Stage | None
+    initial: Slots
+    condition: Block
+    body: Block
+    results: Slots
+
+    def run(self, values: Values, machine: Machine) -> None:
+        if self.whole is not None:
+            try:
+                return self.whole.run(values, machine)
+            except IllShapedError:
+                pass
+        carried = [values[slot] for slot in self.initial]
+        while machine.read(self.condition.call(carried, values, machine)[0]):
+            carried = self.body.call(carried, values, machine)
+        return values.update(zip(self.results, carried, strict=True))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`setup` takes the weights, once, and gives what `main` reads of them. `main` takes the inputs."""
+
+    setup: Block
+    main: Block

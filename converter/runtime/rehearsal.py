@@ -1,0 +1,45 @@
+"""Follows a plan with shapes alone, as far as it goes without data."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from converter.runtime.plan import Plan, Stage, Values
+from converter.runtime.specialise import Inferred, Shape, results_of, specialise
+
+Visitor = Callable[[Stage, Sequence[Shape], Sequence[np.ndarray]], object]
+
+
+class _NeedsDataError(Exception):
+    pass
+
+
+class _ShapeMachine:
+    def __init__(self, visit: Visitor | None) -> None:
+        self._visit = visit
+
+    def call(self, stage: Stage, operands: Sequence[Inferred], numbers: Sequence[np.ndarray]) -> list[Inferred]:
+        shapes = [operand.shape for operand in operands]
+        if self._visit:
+            self._visit(stage, shapes, numbers)
+        return results_of(specialise(stage, shapes, numbers))
+
+    def read(self, value: Inferred) -> np.ndarray:
+        if value.numbers is None:
+            raise _NeedsDataError
+        return value.numbers
+
+
+def rehearse(
+    plan: Plan, weights: Sequence[Shape], inputs: Sequence[Shape], visit: Visitor | None = None
+) -> tuple[list[Shape | None], bool]:
+    """The shape of each output, or None; and whether every step was reached. `visit` sees each stage on the way."""
+    machine = _ShapeMachine(visit)
+    values: Values = {}
+    complete = True
+    try:
+        plan.setup.call([Inferred(shape) for shape in weights], values, machine)
+        plan.main.call([Inferred(shape) for shape in inputs], values, machine)
+    except _NeedsDataError:
+        complete = False
+    return [values[slot].shape if slot in values else None for slot in plan.main.results], complete

@@ -1,0 +1,126 @@
+"""What a program takes and gives, and the checks of inputs against it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxlib.mlir import ir
+
+from converter.errors import InvalidParameterError, InvalidProgramError, context, suggestion
+from converter.runtime import mlir
+
+T = TypeVar("T")
+ByNameOrIndex = Mapping[Any, T] | Sequence[T]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int | None, ...]
+    """None stands for a dynamic size."""
+    dims: tuple[str | None, ...]
+    """The names of the dynamic sizes. Sizes of one name must be equal."""
+    bounds: tuple[tuple[int, int | None], ...]
+    """The least and the greatest size on each axis."""
+
+    def __str__(self) -> str:
+        sizes = (name or "?" if size is None else str(size) for size, name in zip(self.shape, self.dims, strict=True))
+        return f"{self.dtype}[{', '.join(sizes)}]"
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    weights: dict[int, TensorInfo]
+    """By position among the arguments."""
+
+    @staticmethod
+    def of(function: ir.Operation) -> Signature:
+        kind = ir.FunctionType(function.attributes["function_type"].value)
+        inputs: list[TensorInfo] = []
+        weights = {}
+        for position, (tensor, tags) in enumerate(_tagged(function, "arg_attrs", kind.inputs)):
+            if "hlir.weight" in tags:
+                weights[position] = _describe(tensor, tags, "hlir.weight", "")
+            else:
+                inputs.append(_describe(tensor, tags, "hlir.name", f"input{len(inputs)}"))
+        results = enumerate(_tagged(function, "res_attrs", kind.results))
+        outputs = tuple(_describe(tensor, tags, "hlir.name", f"output{index}") for index, (tensor, tags) in results)
+        if len({info.name for info in inputs}) < len(inputs):
+            raise InvalidProgramError("Two inputs of @main have the same hlir.name.")
+        return Signature(tuple(inputs), outputs, weights)
+
+    def in_order(self, given: ByNameOrIndex[T]) -> list[T]:
+        """One item for each input."""
+        found = by_index(given, self.inputs, "input")
+        if missing := [f"{info.name!r} ({info})" for index, info in enumerate(self.inputs) if index not in found]:
+            raise InvalidParameterError(f"Missing input: {', '.join(missing)}.")
+        return [found[index] for index in range(len(found))]
+
+    def named_sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """The size of each named dimension. Refuses shapes that the inputs do not allow."""
+        seen: dict[str, tuple[int, str]] = {}
+        for info, shape in zip(self.inputs, shapes, strict=True):
+            problem = f"Input {info.name!r} has shape {list(shape)}, but"
+            if not fits(shape, info):
+                raise InvalidParameterError(f"{problem} the model takes {info}.")
+            for axis, (size, name, (least, most)) in enumerate(zip(shape, info.dims, info.bounds, strict=True)):
+                if size < least or (most is not None and size > most):
+                    allowed = f"at least {least}" if most is None else f"from {least} to {most}"
+                    raise InvalidParameterError(
+                        f"{problem} axis {axis}{f' ({name})' if name else ''} must be {allowed}."
+                    )
+                if name and (first := seen.setdefault(name, (size, info.name)))[0] != size:
+                    raise InvalidParameterError(
+                        f"{problem} its axis {axis} is the dimension {name!r}, which is {first[0]} in {first[1]!r}."
+                    )
+        return {name: size for name, (size, _) in seen.items()}
+
+
+def fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
+    return len(shape) == len(info.shape) and all(b in (None, a) for a, b in zip(shape, info.shape, strict=True))
+
+
+def by_index(given: ByNameOrIndex[T], infos: Sequence[TensorInfo], role: str) -> dict[int, T]:
+    if not isinstance(given, Mapping | list | tuple):
+        raise InvalidParameterError(f"Give the {role}s as a dict or a list, not as {type(given).__name__}.")
+    positions = {info.name: index for index, info in enumerate(infos)}
+    found: dict[int, T] = {}
+    for key, item in given.items() if isinstance(given, Mapping) else enumerate(given):
+        if isinstance(key, int) and not 0 <= key < len(infos):
+            raise InvalidParameterError(f"There is no {role} {key}: the model has {len(infos)}, counted from 0.")
+        if not isinstance(key, int) and key not in positions:
+            raise InvalidParameterError(f"The model has no {role} {key!r}. {suggestion(str(key), positions)}")
+        if (index := key if isinstance(key, int) else positions[key]) in found:
+            raise InvalidParameterError(f"The {role} {infos[index].name!r} is given twice, by name and by index.")
+        found[index] = item
+    return found
+
+
+def _tagged(function: ir.Operation, key: str, types: Sequence[ir.Type]) -> list[tuple[ir.Type, Any]]:
+    tags = list(function.attributes[key]) if key in function.attributes else [{}] * len(types)
+    return list(zip(types, tags, strict=True))
+
+
+def _describe(tensor: ir.Type, tags: Any, key: str, default_name: str) -> TensorInfo:
+    try:
+        name = ir.StringAttr(tags[key]).value if key in tags else default_name
+        with context(repr(name)):
+            dtype, shape = mlir.dtype_of(tensor), mlir.shape_of(tensor)
+        rank = len(shape)
+        names = [ir.StringAttr(each).value for each in tags["hlir.dims"]] if "hlir.dims" in tags else ["?"] * rank
+        least = list(ir.DenseI64ArrayAttr(tags["hlir.min_shape"])) if "hlir.min_shape" in tags else [0] * rank
+        most = list(ir.DenseI64ArrayAttr(tags["hlir.max_shape"])) if "hlir.max_shape" in tags else [-1] * rank
+        axes = list(zip(shape, names, least, most, strict=True))
+    except (TypeError, ValueError):
+        raise InvalidProgramError(f"The attributes {tags} of @main do not describe a {tensor}.") from None
+    dims = tuple(dim if size is None and dim not in ("", "?") else None for size, dim, _, _ in axes)
+    bounds = tuple((low, high if high >= 0 else None) if size is None else (size, size) for size, _, low, high in axes)
+    return TensorInfo(name, dtype, shape, dims, bounds)

@@ -1,0 +1,97 @@
+"""Gives a stage static shapes, which XLA and IREE need."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jax.errors import JaxRuntimeError
+from jax.extend.mlir import refine_polymorphic_shapes
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from converter.errors import UnsupportedOpError
+from converter.runtime import mlir
+from converter.runtime.plan import IllShapedError, Stage
+
+Shape = tuple[int, ...]
+
+
+class Inferred(NamedTuple):
+    """A value of a program that has not run. `numbers` are its elements, if it holds sizes that are known."""
+
+    shape: Shape
+    numbers: np.ndarray | None = None
+
+
+def specialise(stage: Stage, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]) -> bytes:
+    """The static module for operands of these shapes. It takes the operands alone."""
+    if not stage.dynamic:
+        return stage.module
+    with mlir.parsed(stage.module) as module:
+        _bind(mlir.main_function(module), shapes, numbers)
+        bound = mlir.bytecode(module)
+    try:
+        return refine_polymorphic_shapes(bound, enable_shape_assertions=True, validate_static_shapes=True)
+    except JaxRuntimeError as error:
+        cause = re.sub(r'^.*?error: (loc\((".*?")\):)?', lambda m: f"at {m[2]}:" if m[2] else "", str(error), count=1)
+        cause = cause.partition("\n")[0].strip()
+        if "Module has dynamic shapes" in str(error):
+            raise UnsupportedOpError(f"A shape cannot be derived from the inputs: {cause}") from None
+        raise IllShapedError(f"The model cannot run on these inputs: {cause}") from None
+
+
+def results_of(static_module: bytes) -> list[Inferred]:
+    def inferred(value: ir.Value) -> Inferred:
+        shape = tuple(value.type.shape)
+        if len(shape) <= 1 and (elements := mlir.integers(value)) is not None:
+            return Inferred(shape, np.array(elements).astype(mlir.dtype_of(value.type)).reshape(shape))
+        return Inferred(shape)
+
+    with mlir.parsed(static_module) as module:
+        operations = mlir.body(mlir.main_function(module)).operations
+        return [inferred(value) for value in operations[len(operations) - 1].operands]
+
+
+def guard_divisions(function: ir.Operation) -> None:
+    """Keeps zero out of integer divisors, with XLA's results (x / 0 = -1, x % 0 = x).
+
+    Shape refinement evaluates such ops on the host, where a zero would kill the process.
+    """
+    for operation in mlir.nested_operations(function):
+        if operation.name not in ("stablehlo.divide", "stablehlo.remainder"):
+            continue
+        (dividend, divisor), result = operation.operands, operation.result
+        kind = result.type
+        if not isinstance(kind.element_type, ir.IntegerType) or not kind.has_static_shape or divisor.type != kind:
+            continue
+        if all(mlir.integers(divisor) or [0]):
+            continue
+        with ir.InsertionPoint(operation), operation.location:
+            all_ones = np.array(-1).astype(mlir.dtype_of(kind))
+            by_zero = stablehlo.compare(divisor, _filled(0, kind), stablehlo.ComparisonDirectionAttr.get("EQ"))
+            operation.operands[1] = stablehlo.select(by_zero, _filled(1, kind), divisor)
+            guarded = operation.clone()
+            instead = _filled(int(all_ones), kind) if operation.name == "stablehlo.divide" else dividend
+            result.replace_all_uses_with(stablehlo.select(by_zero, instead, guarded.result))
+        operation.erase()
+
+
+def _filled(number: int, tensor: ir.RankedTensorType) -> ir.Value:
+    element = ir.Attribute.parse(f"{number} : {tensor.element_type}")
+    return stablehlo.constant(ir.DenseElementsAttr.get_splat(tensor, element))
+
+
+def _bind(function: ir.Operation, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]) -> None:
+    block = mlir.body(function)
+    for argument, shape in zip(block.arguments, shapes, strict=False):
+        if isinstance(argument.type, ir.RankedTensorType):
+            argument.set_type(ir.RankedTensorType.get(shape, argument.type.element_type))
+    with ir.InsertionPoint.at_block_begin(block):
+        for elements in numbers:
+            argument = block.arguments[len(shapes)]
+            tensor = ir.RankedTensorType.get(elements.shape, argument.type.element_type)
+            argument.replace_all_uses_with(mlir.constant(elements, tensor))
+            block.erase_argument(len(shapes))
+    results = ir.FunctionType(function.attributes["function_type"].value).results
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))

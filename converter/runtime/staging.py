@@ -1,0 +1,153 @@
+"""Cuts a function into stages, wherever a shape depends on the values of a tensor.
+
+Each op belongs to the earliest stage in which its shapes can be known, and runs once. Only ops that are cheaper to
+repeat than to store (constants, broadcasts, arithmetic on sizes) are copied into each stage that reads them.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from jaxlib.mlir import ir
+
+from converter.runtime.dataflow import Dataflow, Node, Region, Slot, walk
+from converter.runtime.outlining import outline
+from converter.runtime.plan import Block, Branch, Loop, Plan, Stage
+
+_CONTROL_FLOW = {"stablehlo.if", "stablehlo.case", "stablehlo.while"}
+_CHEAP = {
+    "stablehlo.constant",
+    "stablehlo.iota",
+    "stablehlo.dynamic_iota",
+    "stablehlo.broadcast_in_dim",
+    "stablehlo.dynamic_broadcast_in_dim",
+}
+_KNOWN_WITHOUT_DATA = {"stablehlo.constant", "stablehlo.get_dimension_size"}
+
+Reads = dict[Slot, None]
+
+
+def make_plan(function: ir.Operation, weights: Collection[int], *, prepare_weights: bool) -> Plan:
+    """The plan of a function without calls. `weights` are the positions of the arguments that never change."""
+    flow = Dataflow(function)
+    fixed = tuple(slot for position, slot in enumerate(flow.body.arguments) if position in weights)
+    inputs = [slot for position, slot in enumerate(flow.body.arguments) if position not in weights]
+    cutter = _Cutter(flow)
+    if prepare_weights:
+        cutter.hoist(fixed)
+    main, reads = cutter.block(Region(inputs, flow.body.nodes, flow.body.results))
+    prepared = [slot for slot in reads if slot in flow.producers]
+    steps = (cutter.stage(prepared, cutter.hoisted),) if prepared else ()
+    return Plan(Block(fixed, steps, tuple(reads)), main)
+
+
+class _Cutter:
+    def __init__(self, flow: Dataflow) -> None:
+        self.flow = flow
+        self.numbers = flow.needed_as_numbers(flow.body.nodes)
+        self.hoisted: set[Node] = set()
+
+    def hoist(self, weights: Iterable[Slot]) -> None:
+        """Marks the ops that read only weights and constants, and whose results are no larger than those."""
+        stored = {slot: self.flow.layouts[slot].elements or 0 for slot in weights}
+        for node in walk(self.flow.body.nodes):
+            if node.dynamic or node.regions or node.name == "stablehlo.custom_call":
+                continue
+            if all(slot in stored for slot in node.reads):
+                given = sum(stored[slot] for slot in node.reads)
+                made = sum(self.flow.layouts[slot].elements or 0 for slot in node.results)
+                if self._repeated(node):
+                    stored.update(dict.fromkeys(node.results, given))
+                elif 0 < made <= given:
+                    stored.update(dict.fromkeys(node.results, made))
+                    self.hoisted.add(node)
+
+    def block(self, region: Region) -> tuple[Block, Reads]:
+        """The steps of a region, and the values that they read from outside it."""
+        nodes = [node for node in region.nodes if node not in self.hoisted]
+        levels = self._levels(nodes)
+        by_level = defaultdict(list)
+        for node in nodes:
+            by_level[levels[node]].append(node)
+        # Backwards, so that each stage is told which of its values are read later.
+        steps: list[Stage | Branch | Loop] = []
+        wanted: Reads = dict.fromkeys(region.results)
+        for level in sorted(by_level, reverse=True):
+            for node in filter(_on_host, reversed(by_level[level])):
+                steps.append(self._control_flow(node, wanted))
+            compiled = [node for node in by_level[level] if not _on_host(node)]
+            results = [slot for node in compiled for slot in node.results if slot in wanted]
+            effects = [node for node in compiled if not node.results]
+            if results or effects:
+                steps.append(stage := self.stage(results, set(compiled), effects))
+                _account(wanted, stage.results, stage.operands + stage.numbers)
+        _account(wanted, region.arguments, ())
+        return Block(tuple(region.arguments), tuple(reversed(steps)), tuple(region.results)), wanted
+
+    def stage(self, results: Sequence[Slot], own: Collection[Node], effects: Sequence[Node] = ()) -> Stage:
+        """The stage that computes `results` with the nodes of `own`. It takes whatever else they read."""
+        nodes = set(effects)
+        taken: Reads = {}
+        pending = [*results, *(slot for node in effects for slot in node.reads)]
+        while pending:
+            producer = self.flow.producers.get(slot := pending.pop())
+            if producer is None or not (producer in own or self._repeated(producer)):
+                taken[slot] = None
+            elif producer not in nodes:
+                nodes.add(producer)
+                pending += producer.reads
+        needed = self.flow.needed_as_numbers(nodes)
+        operands = sorted(slot for slot in taken if slot not in needed)
+        numbers = sorted(slot for slot in taken if slot in needed)
+        return outline(self.flow, sorted(nodes, key=lambda node: node.position), operands, numbers, results)
+
+    def _repeated(self, node: Node) -> bool:
+        return node.name in _CHEAP or self._computes_size(node) or node in self.flow.slice_limits
+
+    def _computes_size(self, node: Node) -> bool:
+        return node.size_arithmetic and node.results[0] in self.numbers
+
+    def _levels(self, nodes: Sequence[Node]) -> dict[Node, int]:
+        """The stage of each node. Control flow on the host runs after the stage of its level."""
+        levels: dict[Node, int] = {}
+
+        def level(slot: Slot, as_number: bool) -> int:
+            if (producer := self.flow.producers.get(slot)) not in levels or producer is None:
+                return 0
+            return levels[producer] + (_on_host(producer) or (as_number and _reads_data(producer)))
+
+        for node in nodes:
+            numbers = node.operands if self._computes_size(node) else node.sizes
+            levels[node] = max((level(slot, slot in numbers) for slot in node.reads), default=0)
+        return levels
+
+    def _control_flow(self, node: Node, wanted: Reads) -> Branch | Loop:
+        blocks, reads = zip(*map(self.block, node.regions), strict=True)
+        _account(wanted, node.results, [*node.operands, *(slot for each in reads for slot in each)])
+        if node.name != "stablehlo.while":
+            return Branch(node.operands[0], blocks, tuple(node.results))
+        whole = None if self._sizes_vary(node) else self.stage(node.results, {node})
+        if whole is not None:
+            _account(wanted, (), whole.operands + whole.numbers)
+        return Loop(whole, tuple(node.operands), *blocks, tuple(node.results))
+
+    def _sizes_vary(self, loop: Node) -> bool:
+        """Whether a size inside the loop depends on data that the loop carries or computes."""
+        inner = list(walk([loop]))
+        data = {slot for node in inner for region in node.regions for slot in region.arguments}
+        data.update(slot for node in inner if _reads_data(node) for slot in node.results)
+        return not data.isdisjoint(self.flow.needed_as_numbers([loop]))
+
+
+def _on_host(node: Node) -> bool:
+    return node.dynamic and node.name in _CONTROL_FLOW
+
+
+def _reads_data(node: Node) -> bool:
+    """Whether shape refinement cannot tell the node's result, even where it knows the sizes that go in."""
+    return not node.size_arithmetic and node.name not in _KNOWN_WITHOUT_DATA
+
+
+def _account(wanted: Reads, made: Iterable[Slot], read: Iterable[Slot]) -> None:
+    for slot in made:
+        wanted.pop(slot, None)
+    wanted.update(dict.fromkeys(read))
