@@ -1,0 +1,193 @@
+"""Attention, MultiHeadAttention and RotaryEmbedding, with the masks that onnxruntime's CPU kernels apply."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from converter.dims import Size
+from converter.errors import UnsupportedOpError
+from converter.frontend.onnx.contrib.quantized import dequantized_product
+from converter.frontend.onnx.contrib.registry import expands, plus, refuse_if, shape_of
+from converter.graph import Value, constant, op
+
+
+def width_of(x: Value) -> int:
+    width = shape_of(x)[-1]
+    if not isinstance(width, int):
+        raise UnsupportedOpError(f"the last dimension of {x.name!r} is {width}. Pin it with --input-shape.")
+    return width
+
+
+def split_heads(x: Value, heads: int) -> Value:
+    """[batch, sequence, heads * width] -> [batch, heads, sequence, width]"""
+    shape_of(x, 3)
+    return op.Transpose(op.Reshape(x, [0, 0, heads, width_of(x) // heads]), perm=(0, 2, 1, 3))
+
+
+def merge_heads(x: Value) -> Value:
+    return op.Reshape(op.Transpose(x, perm=(0, 2, 1, 3)), [0, 0, shape_of(x)[1] * width_of(x)])
+
+
+def scaled_scores(query: Value, key: Value, scale: float) -> Value:
+    """A scale of 0 stands for the usual one."""
+    return (query @ op.Transpose(key, perm=(0, 1, 3, 2))) * (scale or 1 / math.sqrt(width_of(query)))
+
+
+def lowest(like: Value) -> Value:
+    return constant(float(ml_dtypes.finfo(like.dtype).min), like.dtype)
+
+
+def _kept_keys(mask: Value, batch: Size, keys: Size) -> Value:
+    """Any form of padding mask, as booleans that broadcast against the scores."""
+    shape = shape_of(mask, 1, 2, 3)
+    if len(shape) > 1:
+        return op.Unsqueeze(mask > 0, [1, 2] if len(shape) == 2 else [1])
+    position, limits = op.Range(0, keys, 1), op.Unsqueeze(op.Cast(mask, to=np.int64), [1, 2, 3])
+    if shape[0] == 2 * batch:
+        end, start = op.Split(limits, axis=0, num_outputs=2, outputs=2)
+        return (position < end) & (position >= start)
+    if shape[0] != batch:
+        raise UnsupportedOpError(
+            f"its mask has {shape[0]} elements for a batch of {batch}, which is neither one nor two for each. "
+            "If these sizes are equal, pin them with --input-shape."
+        )
+    return position < limits
+
+
+def _attend(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    bias: Value | None,
+    past: Size | None,
+    scale: float,
+    fill: float,
+) -> Value:
+    """With `past` given, query i sees the keys up to `past + i`."""
+    (batch, _, queries, _), keys = shape_of(query), shape_of(key)[2]
+    scores = scaled_scores(query, key, scale)
+    if mask is not None:
+        padding = op.Where(_kept_keys(mask, batch, keys), constant(0, query.dtype), constant(fill, query.dtype))
+        bias = plus(padding, bias)
+    scores = plus(scores, bias)
+    if past is not None:
+        seen = op.Range(0, keys, 1) <= op.Unsqueeze(op.Range(past, past + queries, 1), [1])
+        scores = op.Where(seen, scores, lowest(scores))
+    return merge_heads(op.Softmax(scores, axis=-1) @ value)
+
+
+@expands("Attention")
+def attention(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    attention_bias: Value | None = None,
+    **attrs: object,
+) -> list[Value]:
+    return _packed_attention(plus(x @ weights, bias), mask, past, attention_bias, attrs)
+
+
+@expands("QAttention")
+def quantized_attention(
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+    **attrs: object,
+) -> list[Value]:
+    projected = dequantized_product(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return _packed_attention(projected, mask, past, None, attrs)
+
+
+def _packed_attention(
+    projected: Value, mask: Value | None, past: Value | None, bias: Value | None, attrs: dict
+) -> list[Value]:
+    heads, widths = attrs.pop("num_heads", 1), attrs.pop("qkv_hidden_sizes", None) or [width_of(projected) // 3] * 3
+    causal, scale = attrs.pop("unidirectional", 0), attrs.pop("scale", 0.0)
+    fill = attrs.pop("mask_filter_value", -10000.0)
+    refuse_if(**attrs)
+    query, key, value = (split_heads(x, heads) for x in op.Split(projected, list(widths), axis=-1, outputs=3))
+    if past is not None:
+        key, value = (op.Concat(op.Gather(past, i), new, axis=2) for i, new in enumerate((key, value)))
+    offset = 0 if past is None else shape_of(past, 5)[3]
+    results = [_attend(query, key, value, mask, bias, offset if causal else None, scale, fill)]
+    if widths[1] == widths[2]:
+        results.append(op.Concat(op.Unsqueeze(key, [0]), op.Unsqueeze(value, [0]), axis=0))
+    return results
+
+
+@expands("MultiHeadAttention")
+def multi_head_attention(
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    attention_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+) -> list[Value]:
+    if key is None or value is None:
+        packed = key or query
+        count = 2 if key else 3
+        width = shape_of(packed, 5)[4] * num_heads
+        parts = [op.Reshape(op.Gather(packed, i, axis=3), [0, 0, width]) for i in range(count)]
+        query, key, value = [query, *parts][-3:]
+    # Keys and values that come with their heads split, as in cross-attention, have their bias already.
+    has_heads = len(shape_of(key, 3, 4)) == 4
+    if bias is not None:
+        width = width_of(query)
+        biases = op.Split(bias, [width, width, width_of(bias) - 2 * width], outputs=3)
+        query = query + biases[0]
+        key, value = (key, value) if has_heads else (key + biases[1], value + biases[2])
+    query = split_heads(query, num_heads)
+    key, value = (key, value) if has_heads else (split_heads(key, num_heads), split_heads(value, num_heads))
+    if past_key is not None:
+        key, value = op.Concat(past_key, key, axis=2), op.Concat(past_value, value, axis=2)
+    offset = 0 if past_key is None else shape_of(past_key, 4)[2]
+    if unidirectional and shape_of(key)[2] != offset + shape_of(query)[2]:
+        # Nothing defines how the mask is aligned then, and onnxruntime's kernels differ.
+        raise UnsupportedOpError("it is unidirectional, but its queries and keys may differ in number")
+    y = _attend(query, key, value, mask, attention_bias, offset if unidirectional else None, scale, mask_filter_value)
+    return [y, key, value]
+
+
+@expands("RotaryEmbedding")
+def rotary_embedding(
+    x: Value,
+    positions: Value,
+    cos: Value,
+    sin: Value,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: int = 0,
+) -> Value:
+    refuse_if(scale=scale != 1, is_packed_batching=is_packed_batching)
+    shape = shape_of(x, 3, 4)
+    if len(shape_of(positions, 0, 1, 2)) < 2:
+        positions = op.Expand(positions + op.Range(0, shape[-2], 1), [shape[0], shape[-2]])
+    heads = None
+    if len(shape) == 3:
+        heads = num_heads if rotary_embedding_dim else width_of(x) // (2 * width_of(cos))
+    if rotary_embedding_dim:
+        cos, sin = (op.Slice(table, [0], [rotary_embedding_dim // 2], [1]) for table in (cos, sin))
+    return op.RotaryEmbedding(
+        x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
+    )

@@ -1,0 +1,93 @@
+"""GroupQueryAttention, whose cache holds another number of tokens for each entry of the batch."""
+
+import numpy as np
+
+from converter import dims
+from converter.frontend.onnx.contrib.attention import lowest, merge_heads, scaled_scores, split_heads, width_of
+from converter.frontend.onnx.contrib.registry import expands, plus, refuse_if, shape_of
+from converter.graph import Value, op
+
+
+@expands("GroupQueryAttention")
+def group_query_attention(
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    last_positions: Value | None = None,
+    total_length: Value | None = None,
+    cos: Value | None = None,
+    sin: Value | None = None,
+    position_ids: Value | None = None,
+    bias: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+    causal: int = 1,
+    qk_output: int = 0,
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+) -> list[Value]:
+    refuse_if(smooth_softmax=smooth_softmax == 1, sliding_window_cache=sliding_window_cache, qk_output=qk_output)
+    refuse_if(causal=causal != 1, k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
+    length = shape_of(query, 3)[1]
+    if key is None or value is None:
+        width = width_of(query) // (num_heads + 2 * kv_num_heads)
+        widths = [width * heads for heads in (num_heads, kv_num_heads, kv_num_heads)]
+        query, key, value = op.Split(query, widths, axis=-1, outputs=3)
+    query, key, value = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
+
+    total = op.Cast(op.Reshape(total_length, np.zeros(0, np.int64)), to=np.int64)
+    is_prompt = op.Equal(total, length)
+    filled = op.Cast(op.Reshape(last_positions, [-1, 1]), to=np.int64) + 1
+    cached = op.Where(is_prompt, 0, filled - length)
+    steps = op.Range(0, length, 1)
+    positions = cached + steps
+    if do_rotary:
+        angles = positions
+        if position_ids is not None:
+            first = op.Gather(op.Reshape(position_ids, [-1]), 0)
+            angles = op.Where(is_prompt, positions + first, position_ids)
+        rotation = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * width_of(cos or query)}
+        query, key = (op.RotaryEmbedding(x, cos, sin, angles, **rotation) for x in (query, key))
+
+    room = 0 if past_key is None else shape_of(past_key, 4)[2]
+    slots = op.Range(0, dims.maximum(total.elements[0], room) if total.elements else op.Max(total, room), 1)
+    key, value = _appended(past_key, key, cached, slots), _appended(past_value, value, cached, slots)
+
+    scores = scaled_scores(query, _repeated(key, num_heads // kv_num_heads), scale)
+    if softcap:
+        scores = op.Tanh(scores / softcap) * softcap
+    if bias is not None:
+        bias = op.Pad(bias, [0, shape_of(slots)[0] - shape_of(bias, 4)[3]], None, [3])
+    own = op.Unsqueeze(positions, [1, 3])
+    seen = (slots <= own) & (slots < op.Unsqueeze(filled, [2, 3]))
+    if local_window_size >= 0:
+        seen = seen & (slots > own - local_window_size)
+    weights = op.Softmax(op.Where(seen, plus(scores, bias), lowest(scores)), axis=-1)
+    return [merge_heads(weights @ _repeated(value, num_heads // kv_num_heads)), key, value]
+
+
+def _appended(past: Value | None, new: Value, cached: Value, slots: Value) -> Value:
+    """For each entry of the batch: its first `cached` past tokens, then the new ones, then zeros."""
+    room, length = 0 if past is None else shape_of(past)[2], shape_of(new)[2]
+    pool = op.Pad(new if past is None else op.Concat(past, new, axis=2), [0, 1], None, [2])
+    source = op.Where(slots < cached, slots, op.Min(slots - cached, length) + room)
+    rows = op.GatherND(op.Transpose(pool, perm=(0, 2, 1, 3)), op.Unsqueeze(source, [2]), batch_dims=1)
+    return op.Transpose(rows, perm=(0, 2, 1, 3))
+
+
+def _repeated(x: Value, times: int) -> Value:
+    if times == 1:
+        return x
+    batch, heads, length, width = shape_of(x)
+    copies = op.Expand(op.Unsqueeze(x, [2]), [batch, heads, times, length, width])
+    return op.Reshape(copies, [batch, heads * times, length, width], allowzero=1)

@@ -1,0 +1,179 @@
+"""Quantised contrib ops: block-quantised weights, integer products, and the QLinear family."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from converter import dims
+from converter.errors import UnsupportedOpError
+from converter.frontend.onnx.contrib.registry import expands, plus, refuse_if, shape_of
+from converter.graph import Value, op
+
+
+def _unpacked(packed: Value, bits: int) -> Value:
+    """Splits each byte along the last axis, low bits first."""
+    if bits not in (2, 4, 8):
+        raise UnsupportedOpError(f"it has {bits} bits per weight, not 2, 4 or 8")
+    if bits == 8:
+        return packed
+    *rows, width = shape_of(packed)
+    shifted = op.BitShift(op.Unsqueeze(packed, [-1]), list(range(0, 8, bits)), direction="RIGHT")
+    return op.Reshape(op.BitwiseAnd(shifted, 2**bits - 1), [*rows, width * (8 // bits)], allowzero=1)
+
+
+def _leading(x: Value, size: dims.Size, axis: int) -> Value:
+    return x if shape_of(x)[axis] == size else op.Slice(x, [0], [size], [axis])
+
+
+@expands("MatMulNBits")
+def matmul_n_bits(
+    a: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Value:
+    """`accuracy_level` only permits lower precision, so it is ignored."""
+    refuse_if(g_idx=groups, weight_prepacked=weight_prepacked, empty_weights=0 in shape_of(packed))
+    blocks = dims.ceildiv(K, block_size)
+    levels = op.CastLike(_unpacked(op.Reshape(packed, [N, blocks, -1]), bits), scales)
+    zero: Value | int = 2 ** (bits - 1)
+    if zeros is not None:
+        zeros = op.Reshape(zeros, [N, -1])
+        zeros = _leading(_unpacked(zeros, bits), blocks, 1) if zeros.dtype == np.uint8 else zeros
+        zero = op.Unsqueeze(op.CastLike(zeros, scales), [2])
+    weights = op.Reshape((levels - zero) * op.Reshape(scales, [N, blocks, 1]), [N, -1])
+    return plus(a @ op.Transpose(_leading(weights, K, 1), perm=(1, 0)), bias)
+
+
+@expands("GatherBlockQuantized")
+def gather_block_quantized(
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    block_size: int = 128,
+    bits: int = 4,
+) -> Value:
+    rank = len(shape_of(data))
+    if gather_axis % rank != 0 or quantize_axis % rank != rank - 1 or rank < 2 or not block_size:
+        raise UnsupportedOpError("it is supported only for gathering rows that are quantised in blocks")
+    is_packed, rows = data.dtype == np.uint8, shape_of(data)[0]
+    inside = (indices >= -rows) & (indices < rows)
+    indices = op.Where(inside, indices, 0)
+
+    def gathered(table: Value) -> Value:
+        found = op.Gather(table, indices)
+        return op.CastLike(_unpacked(found, bits) if is_packed else found, scales)
+
+    levels = gathered(data)
+    block = op.Range(0, shape_of(levels)[-1], 1) / block_size
+    zero = op.Gather(gathered(zeros), block, axis=-1) if zeros else 2 ** (bits - 1) if is_packed else 0
+    values = (levels - zero) * op.Gather(op.Gather(scales, indices), block, axis=-1)
+    return op.Where(op.Unsqueeze(inside, list(range(1 - rank, 0))), values, 0)
+
+
+@expands("MatMulIntegerToFloat")
+def dequantized_product(
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    return plus(op.CastLike(op.MatMulInteger(a, b, a_zero, b_zero), a_scale) * (a_scale * b_scale), bias)
+
+
+@expands("DynamicQuantizeMatMul")
+def dynamic_matmul(a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None) -> Value:
+    levels, a_scale, a_zero = op.DynamicQuantizeLinear(a, outputs=3)
+    return dequantized_product(levels, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@expands("QuantizeLinear")
+def quantize(x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Value:
+    return op.QuantizeLinear(x, scale, zero, axis=axis)
+
+
+@expands("DequantizeLinear")
+def dequantize(x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Value:
+    return op.DequantizeLinear(x, scale, zero, axis=axis)
+
+
+def _in_floats(compute: Callable[..., Value], *operands: Value | None) -> Value:
+    """`operands` are (levels, scale, zero point) for each input, then the scale and zero point of the result."""
+    *inputs, scale, zero = (*operands, None) if len(operands) % 3 == 1 else operands
+    floats = [op.DequantizeLinear(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
+    return op.QuantizeLinear(compute(*floats), scale, zero or np.zeros((), inputs[0] and inputs[0].dtype))
+
+
+def _expand_in_floats(op_type: str) -> None:
+    @expands(f"QLinear{op_type}")
+    def expand(*operands: Value | None, channels_last: int = 0, **attrs: Any) -> Value:
+        def compute(x: Value, *others: Value) -> Value:
+            if not channels_last:
+                return getattr(op, op_type)(x, *others, **attrs)
+            last = len(shape_of(x)) - 1
+            pooled = getattr(op, op_type)(op.Transpose(x, perm=(0, last, *range(1, last))), **attrs)
+            return op.Transpose(pooled, perm=(0, *range(2, last + 1), 1))
+
+        return _in_floats(compute, *operands)
+
+
+for _op_type in ("Add", "Mul", "Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool"):
+    _expand_in_floats(_op_type)
+
+
+@expands("QLinearConcat")
+def concat(scale: Value, zero: Value, *inputs: Value, axis: int) -> Value:
+    return _in_floats(lambda *parts: op.Concat(*parts, axis=axis), *inputs, scale, zero)
+
+
+@expands("QLinearWhere")
+def where(condition: Value, *operands: Value) -> Value:
+    return _in_floats(lambda x, y: op.Where(condition, x, y), *operands)
+
+
+@expands("QLinearSoftmax")
+def softmax(*operands: Value | None, opset: int, axis: int = -1) -> Value:
+    def compute(x: Value) -> Value:
+        if opset >= 13:
+            return op.Softmax(x, axis=axis)
+        return op.Reshape(op.Softmax(op.Flatten(x, axis=axis), axis=1), op.Shape(x), allowzero=1)
+
+    return _in_floats(compute, *operands)
+
+
+@expands("QGemm")
+def gemm(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    bias: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    a, b = (op.Transpose(x, perm=(1, 0)) if flipped else x for x, flipped in ((a, transA), (b, transB)))
+    y = op.CastLike(plus(op.MatMulInteger(a, b, a_zero, b_zero), bias), a_scale) * (a_scale * b_scale * alpha)
+    return y if y_scale is None else op.QuantizeLinear(y, y_scale, y_zero)

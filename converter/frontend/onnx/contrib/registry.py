@@ -1,0 +1,65 @@
+"""The table of contrib ops, and the checks that all of them share."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from converter.dims import Shape
+from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.graph.ir import Value
+
+Expansion = TypeVar("Expansion", bound=Callable[..., Any])
+
+CONTRIB: dict[tuple[str, str], Callable[..., Sequence[Value | None]]] = {}
+"""By domain and op type: `f(*inputs, outputs=n, **attributes)` gives n results, None for any that it cannot compute."""
+
+
+def expands(op_type: str, domain: str = "com.microsoft") -> Callable[[Expansion], Expansion]:
+    """Registers a function whose signature is the op's schema. An input or attribute that it lacks is refused."""
+
+    def register(function: Expansion) -> Expansion:
+        parameters = inspect.signature(function).parameters.values()
+        operands = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        attributes = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+        variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        forwards = any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+        def expand(*inputs: Value | None, outputs: int, **attrs: Any) -> Sequence[Value | None]:
+            for port, value in enumerate(inputs):
+                if port >= len(operands) and value is not None and not variadic:
+                    raise UnsupportedOpError(f"its input {port} is not supported")
+            for operand, value in zip(operands, [*inputs, *[None] * len(operands)], strict=False):
+                if value is None and operand.default is operand.empty:
+                    raise InvalidProgramError(f"input {operand.name!r} is missing")
+            if not forwards and (unknown := sorted(attrs.keys() - attributes.keys())):
+                raise UnsupportedOpError(f"its attribute {unknown[0]!r} is not supported")
+            for name, attribute in attributes.items():
+                if attribute.default is attribute.empty and name not in attrs:
+                    raise InvalidProgramError(f"attribute {name!r} is missing")
+            results = function(*(inputs if variadic else inputs[: len(operands)]), **attrs)
+            return [*([results] if isinstance(results, Value) else results), *[None] * outputs][:outputs]
+
+        CONTRIB[domain, op_type] = expand
+        return function
+
+    return register
+
+
+def refuse_if(**forms: Any) -> None:
+    """Refuses the first of these attributes or inputs that is set."""
+    for name, value in forms.items():
+        if value:
+            raise UnsupportedOpError(f"it is not supported with {name!r}")
+
+
+def shape_of(value: Value, *ranks: int) -> Shape:
+    """The shape of an input, which must have one of `ranks` if any are given."""
+    if value.shape is None:
+        raise UnsupportedOpError(f"the rank of {value.name!r} is unknown. Give the inputs' shapes with --input-shape.")
+    if ranks and value.rank not in ranks:
+        raise UnsupportedOpError(f"{value.name!r} has rank {value.rank}, not {' or '.join(map(str, ranks))}")
+    return value.shape
+
+
+def plus(x: Value, bias: Value | None) -> Value:
+    return x if bias is None else x + bias

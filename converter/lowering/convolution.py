@@ -1,0 +1,88 @@
+"""Convolutions of any rank."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from converter import dims
+from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.graph import Value, op
+from converter.graph.shapes.rules import shape_of
+from converter.lowering import primitives
+from converter.lowering.expansion import along, expands, static_elements
+from converter.lowering.windows import Ints, Window, sliding, with_static_padding
+
+
+def convolve(x: Value, weights: Value, *, group: int, kernel_shape: Ints = (), **geometry: Any) -> Value:
+    (_, channels, *sizes), (features, depth, *kernel) = shape_of(x), shape_of(weights)
+    if dims.is_static((channels, features, depth)) and (channels != depth * group or features % group):
+        raise InvalidProgramError(f"weights {weights.type_text} in {group} groups do not fit {channels} channels")
+    x, windows = with_static_padding(x, sliding(tuple(sizes), tuple(kernel), **geometry))
+    return primitives.convolution(x, weights, windows, group)
+
+
+def with_bias(y: Value, bias: Value | None) -> Value:
+    return y if bias is None else y + along(bias, 1, y)
+
+
+@expands("Conv")
+def conv(x: Value, weights: Value, bias: Value | None = None, **attrs: Any) -> Value:
+    return with_bias(convolve(x, weights, **attrs), bias)
+
+
+@expands("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    group: int = 1,
+    auto_pad: str = "NOTSET",
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    **geometry: Any,
+) -> Value:
+    sizes, (channels, features, *kernel) = shape_of(x)[2:], shape_of(weights)
+    rank = len(sizes)
+    windows = sliding(sizes, tuple(kernel), auto_pad="NOTSET" if auto_pad == "NOTSET" else "VALID", **geometry)
+    spread = []
+    for axis, w in enumerate(windows):
+        extra = output_padding[axis] if output_padding else 0
+        length, low, high = (w.size - 1) * w.stride + 1, w.low, w.high
+        if output_shape or auto_pad.startswith("SAME"):
+            total = length + w.span - 1 + extra - (output_shape[axis - rank] if output_shape else w.size * w.stride)
+            low = (dims.maximum(total, 0) + (auto_pad != "SAME_UPPER")) // 2
+            high = total - low
+        spread.append(replace(w, size=length, stride=1, low=w.span - 1 - low, high=w.span - 1 - high + extra))
+    if not dims.is_static(pad for w in spread for pad in (w.low, w.high)):
+        raise UnsupportedOpError("its padding depends on a symbolic size. Pin that with --input-shape.")
+    grouped = op.Reshape(weights, [group, channels // group, features, *kernel], allowzero=1)
+    swapped = op.Transpose(grouped, perm=(0, 2, 1, *range(3, 3 + rank)))
+    kernels = op.Reshape(swapped, [group * features, channels // group, *kernel], allowzero=1)
+    return with_bias(primitives.convolution(x, kernels, spread, group, spread_by=[w.stride for w in windows]), bias)
+
+
+@expands("Col2Im")
+def col2im(columns: Value, image_shape: Value, block_shape: Value, **geometry: Sequence[int]) -> Value:
+    """Adds each element at its place in the flattened image; those in the padding go to a spare last place."""
+    batch, rows, _ = shape_of(columns)
+    if image_shape.elements is None:
+        static_elements(image_shape, "image_shape")
+    sizes, block = tuple(image_shape.elements or ()), tuple(static_elements(block_shape, "block_shape"))
+    windows: list[Window] = sliding(sizes, block, **geometry)  # type: ignore[arg-type]
+    rank, area = len(windows), dims.product(sizes)
+    place, inside = op.Identity(0), op.Identity(True)
+    for axis, window in enumerate(windows):
+        others = [i for i in range(2 * rank) if i not in (axis, rank + axis)]
+        taps = op.Transpose(window.taps(), perm=(1, 0))
+        taps = op.Unsqueeze(taps, others) if others else taps
+        place, inside = place * window.size + taps, inside & (taps >= 0) & (taps < window.size)
+    places = op.Reshape(op.Where(inside, place, area), [-1, 1])
+    channels = rows // dims.product(block)
+    updates = op.Transpose(op.Reshape(columns, [batch * channels, shape_of(places)[0]], allowzero=1), perm=(1, 0))
+    image = op.Expand(np.zeros((), columns.dtype), [area + 1, batch * channels])
+    image = op.Slice(op.ScatterND(image, places, updates, reduction="add"), [0], [area], [0])
+    return op.Reshape(op.Transpose(image, perm=(1, 0)), [batch, channels, *sizes], allowzero=1)

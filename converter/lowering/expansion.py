@@ -1,0 +1,94 @@
+"""`@expands`: a lowering that is written in simpler ONNX ops, and so gets their handling of symbolic sizes."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from converter import dims
+from converter.dims import Dim, Size
+from converter.errors import UnsupportedOpError
+from converter.graph import Node, Value, is_float, op
+from converter.graph.builder import GraphBuilder
+from converter.graph.inference import fresh_size
+from converter.graph.shapes.rules import shape_of
+from converter.hlir import Op
+from converter.lowering.emitter import Emitter
+from converter.lowering.registry import lowers
+from converter.lowering.weights import is_weight
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def expands(*op_types: str) -> Callable[[Function], Function]:
+    """The function takes the operands as Values of known rank, the attributes, and on request the node's `results`.
+
+    Weights arrive as inputs, not as constants, so that they are stored as the model has them.
+    """
+
+    def register(function: Function) -> Function:
+        wants_results = "results" in inspect.signature(function).parameters
+
+        @lowers(*op_types)
+        def lower(*operands: Value, node: Node, emitter: Emitter, **attrs: Any) -> list[Op]:
+            builder = _builder_in_scope(node, emitter)
+            arguments: dict[Value, Op] = {}
+
+            def stand_in(value: Value | None) -> Value | None:
+                if value is None or value.sizes is not None or (value.data and not is_weight(value.data)):
+                    return value
+                lowered = emitter.op(value)
+                known = value.shape or [fresh_size() for _ in lowered.shape]
+                shape = [_most_telling(builder, *sizes) for sizes in zip(known, lowered.shape, strict=True)]
+                argument = builder.input(value.name, lowered.dtype, tuple(shape))
+                arguments[argument] = lowered
+                return argument
+
+            with builder:
+                keywords = attrs | {"results": node.outputs} if wants_results else attrs
+                results = function(*map(stand_in, operands), **keywords)
+                graph = builder.finish([results] if isinstance(results, Value) else results[: len(node.outputs)])
+            return emitter.inline(
+                graph, list(arguments.values()), location=(node.source and node.source.name) or node.name
+            )
+
+        return function
+
+    return register
+
+
+def _builder_in_scope(node: Node, emitter: Emitter) -> GraphBuilder:
+    """A builder that can read those symbols around the node that have been lowered."""
+    values = [*node.operands, *node.outputs]
+    sizes = [size for value in values for size in (*(value.shape or ()), *np.ravel(value.sizes))]
+    symbols = {dims.from_atom(symbol) for size in sizes if isinstance(size, Dim) for symbol in dims.symbols(size)}
+    builder = GraphBuilder()
+    builder.know(Value(shape=tuple(symbol for symbol in symbols if emitter.size(symbol) is not None)))
+    return builder
+
+
+def _most_telling(builder: GraphBuilder, inferred: Size, lowered: Size) -> Size:
+    if not isinstance(lowered, Dim):
+        return lowered
+    return inferred if builder.can_read(inferred) else fresh_size()
+
+
+def static_elements(operand: Value, name: str) -> list[Any]:
+    if not operand.is_constant:
+        raise UnsupportedOpError(
+            f"its input {name!r} ({operand.name!r}) must be constant. Pin the shapes with --input-shape, or make the "
+            "model's input that it comes from a constant with --freeze NAME --inputs FILE.npz."
+        )
+    return operand.elements or []
+
+
+def widened(x: Value) -> Value:
+    """`x`, or its float32 form if it is a narrower float."""
+    return op.Cast(x, to=np.float32) if x.dtype is not None and is_float(x.dtype) and x.dtype.itemsize < 4 else x
+
+
+def along(vector: Value, axis: int, x: Value) -> Value:
+    """A vector, shaped to broadcast along one axis of `x`."""
+    rank = len(shape_of(x))
+    return op.Reshape(vector, [*shape_of(vector), *[1] * (rank - 1 - axis % rank)], allowzero=1)

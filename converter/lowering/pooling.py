@@ -1,0 +1,101 @@
+"""Pools of any rank."""
+
+from typing import Any
+
+import numpy as np
+
+from converter import dims
+from converter.graph import Value, is_float, op
+from converter.graph.shapes.rules import shape_of
+from converter.lowering import primitives
+from converter.lowering.expansion import along, expands, widened
+from converter.lowering.windows import Ints, Window, sliding, with_static_padding
+
+
+def _windows(x: Value, kernel_shape: Ints, ceil_mode: int, **geometry: Any) -> tuple[list[Window], list[Window]]:
+    """The windows as the attributes give them, and as they are taken."""
+    windows = sliding(shape_of(x)[2:], tuple(kernel_shape), **geometry)
+    return windows, [w.rounded_up() for w in windows] if ceil_mode else windows
+
+
+def _pooled(x: Value, windows: list[Window], combiner: str, identity: float) -> Value:
+    fill = np.array(identity, x.dtype)
+    return primitives.reduce_window(*with_static_padding(x, windows, fill), combiner, fill)
+
+
+def _spatial_axes(x: Value) -> list[int]:
+    return list(range(2, len(shape_of(x))))
+
+
+@expands("MaxPool")
+def max_pool(x: Value, *, storage_order: int, results: list[Value], **attrs: Any) -> list[Value]:
+    _, windows = _windows(x, **attrs)
+    y = _pooled(x, windows, "maximum", -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min)  # type: ignore[type-var]
+    return [y, _positions(x, y, windows, storage_order)] if len(results) > 1 else [y]
+
+
+def _positions(x: Value, maxima: Value, windows: list[Window], column_major: int) -> Value:
+    """The flat index of the first maximum in each window."""
+    (batch, channels, *sizes), area = shape_of(x), dims.product(shape_of(x)[2:])
+    tap_axes = list(range(3, 2 + 2 * len(windows), 2))
+    place, inside = op.Identity(0), op.Identity(True)
+    for axis, window in enumerate(windows):
+        taps = window.taps()
+        x = op.Gather(x, op.Max(op.Min(taps, window.size - 1), 0), axis=2 + 2 * axis)
+        taps = op.Reshape(taps, [*shape_of(taps), *[1, 1] * (len(windows) - 1 - axis)], allowzero=1)
+        place, inside = place * window.size + taps, inside & (taps >= 0) & (taps < window.size)
+    is_maximum = op.Equal(x, op.Unsqueeze(maxima, tap_axes))
+    is_maximum = is_maximum | op.IsNaN(x) if is_float(x.dtype) else is_maximum
+    first = op.ReduceMin(op.Where(inside & is_maximum, place, area), tap_axes, keepdims=0)
+    if column_major:
+        rest, first = first, op.Identity(0)
+        for size in reversed(sizes):
+            first, rest = first * size + op.Mod(rest, size), rest / size
+    return first + op.Reshape(
+        op.Range(0, batch * channels, 1) * area, [batch, channels, *[1] * len(sizes)], allowzero=1
+    )
+
+
+@expands("AveragePool")
+def average_pool(x: Value, *, count_include_pad: int, **attrs: Any) -> Value:
+    given, taken = _windows(x, **attrs)
+    total = _pooled(widened(x), taken, "add", 0)
+    count = op.Identity(1)
+    for axis, (own, window) in enumerate(zip(given, taken, strict=True)):
+        low, high = (own.low, own.high) if count_include_pad else (0, 0)
+        if low == window.low and dims.at_most(window.high, high):
+            count = count * window.kernel
+            continue
+        taps = window.taps()
+        counted = op.Cast((taps >= -low) & (taps < own.size + high), to=np.int64)
+        count = count * along(op.ReduceSum(counted, [1], keepdims=0), 2 + axis, total)
+    return op.CastLike(total / op.CastLike(op.Max(count, 1), total), x)
+
+
+@expands("LpPool")
+def lp_pool(x: Value, *, p: int, **attrs: Any) -> Value:
+    return op.CastLike(_pooled(op.Abs(widened(x)) ** p, _windows(x, **attrs)[1], "add", 0) ** (1 / p), x)
+
+
+@expands("GlobalAveragePool")
+def global_average_pool(x: Value) -> Value:
+    return op.ReduceMean(x, _spatial_axes(x), noop_with_empty_axes=1)
+
+
+@expands("GlobalMaxPool")
+def global_max_pool(x: Value) -> Value:
+    return op.ReduceMax(x, _spatial_axes(x), noop_with_empty_axes=1)
+
+
+@expands("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: int) -> Value:
+    return op.CastLike(op.ReduceSum(op.Abs(widened(x)) ** p, _spatial_axes(x), noop_with_empty_axes=1) ** (1 / p), x)
+
+
+@expands("MaxUnpool")
+def max_unpool(x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: Ints, **geometry: Any) -> Value:
+    if shape is None:
+        windows = sliding(shape_of(x)[2:], tuple(kernel_shape), **geometry)
+        shape = op.Identity([*shape_of(x)[:2], *((w.size - 1) * w.stride + w.kernel - w.low - w.high for w in windows)])
+    zeros = op.Expand(np.zeros((), x.dtype), op.ReduceProd(shape))
+    return op.Reshape(op.ScatterElements(zeros, op.Reshape(indices, [-1]), op.Reshape(x, [-1])), shape, allowzero=1)

@@ -1,0 +1,129 @@
+"""The StableHLO ops that expansions need and ONNX has no plain spelling for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from converter import dims, hlir
+from converter.dims import Shape
+from converter.graph import Node, Value, op
+from converter.graph.ir import active_builder
+from converter.graph.shapes.rules import shape_of
+from converter.hlir import Op
+from converter.hlir.builder import emit
+from converter.lowering.registry import lowers
+from converter.lowering.windows import Window
+
+_PRIMITIVE = "<StableHLO>"
+
+
+@lowers(_PRIMITIVE)
+def _lower(*operands: Op, build: Callable[..., Op | Sequence[Op]]) -> Op | Sequence[Op]:
+    return build(*operands)
+
+
+def _primitive(build: Callable[..., Op | Sequence[Op]], inputs: Sequence[Value], *types: tuple[Any, Shape]) -> Any:
+    """Adds a node that `build` lowers, with results of these element types and shapes."""
+    results = [Value(dtype=np.dtype(dtype), shape=shape) for dtype, shape in types]
+    active_builder.get().append(Node(_PRIMITIVE, [*inputs], results, {"build": build}))
+    return results[0] if len(results) == 1 else results
+
+
+def _counts(windows: Sequence[Window]) -> Shape:
+    return tuple(dims.maximum(window.count, 0) for window in windows)
+
+
+def convolution(
+    x: Value, kernel: Value, windows: Sequence[Window], groups: int, spread_by: Sequence[int] = ()
+) -> Value:
+    """`kernel` is [features, channels, *taps]. With `spread_by`, this is the transposed convolution."""
+
+    def build(x: Op, kernel: Op) -> Op:
+        return hlir.convolution(
+            x,
+            hlir.reverse(kernel, range(2, kernel.rank)) if spread_by else kernel,
+            strides=[w.stride for w in windows],
+            padding=[(w.low, w.high) for w in windows],
+            input_dilation=spread_by,
+            kernel_dilation=[w.dilation for w in windows],
+            groups=groups,
+        )
+
+    return _primitive(build, [x, kernel], (x.dtype, (shape_of(x)[0], shape_of(kernel)[0], *_counts(windows))))
+
+
+def reduce_window(x: Value, windows: Sequence[Window], combiner: str, identity: np.ndarray) -> Value:
+    """Folds windows over the axes after batch and channels, with the function of `converter.hlir` of that name."""
+    whole = [Window(size, 1) for size in shape_of(x)[:2]] + list(windows)
+
+    def build(x: Op) -> Op:
+        return hlir.reduce_window(
+            x,
+            hlir.constant(identity),
+            getattr(hlir, combiner),
+            [w.kernel for w in whole],  # type: ignore[misc]
+            strides=[w.stride for w in whole],
+            padding=[(w.low, w.high) for w in whole],
+            dilations=[w.dilation for w in whole],
+        )
+
+    return _primitive(build, [x], (x.dtype, _counts(whole)))
+
+
+def integer_product(a: Value, b: Value) -> Value:
+    """The int32 product of two int8 stacks of matrices."""
+    left, right = shape_of(a), shape_of(b)
+    shape = (*dims.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1])
+    return _primitive(lambda a, b: hlir.matmul(a, b, np.int32), [a, b], (np.int32, shape))
+
+
+def divide(x: Value, divisor: Value) -> Value:
+    """A correctly rounded quotient. XLA would multiply by the reciprocal of a broadcast divisor, which moves ties."""
+    shape = dims.broadcast_shapes(shape_of(x), shape_of(divisor))
+    is_power_of_two = divisor.scalar is not None and np.frexp(float(divisor.scalar))[0] == 0.5
+    if is_power_of_two or (x.is_constant and divisor.is_constant):
+        return x / divisor
+    spread = op.Expand(divisor, list(shape))
+    return x / _primitive(lambda d: emit("optimization_barrier", [d], d.type), [spread], (x.dtype, shape))
+
+
+def sort(x: Value, axis: int, *, descending: bool = False) -> list[Value]:
+    """The elements in order, and where each came from. Equal ones keep their order, and NaN is the greatest."""
+
+    def greater(a: Op, b: Op, *_: Op) -> Op:
+        return (a > b) | (hlir.not_equal(a, a) & hlir.equal(b, b))
+
+    def build(x: Op) -> list[Op]:
+        return hlir.sort([x, hlir.iota(x.shape, axis)], axis, greater if descending else None)
+
+    return _primitive(build, [x], (x.dtype, shape_of(x)), (np.int64, shape_of(x)))
+
+
+def greatest(x: Value, k: int, axis: int) -> list[Value]:
+    """The start of a descending `sort`, which a back end can find faster."""
+    shape = list(shape_of(x))
+    shape[axis] = k
+
+    def build(x: Op) -> list[Op]:
+        values, places = (hlir.move_axis(found, -1, axis) for found in hlir.top_k(hlir.move_axis(x, axis, -1), k))
+        return [values, hlir.convert(places, np.int64)]
+
+    return _primitive(build, [x], (x.dtype, tuple(shape)), (np.int64, tuple(shape)))
+
+
+def fft(real: Value, imaginary: Value, *, inverse: bool) -> list[Value]:
+    """Along the last axis, which is static."""
+
+    def build(real: Op, imaginary: Op) -> list[Op]:
+        spectrum = hlir.fft(hlir.complex(real, imaginary), "IFFT" if inverse else "FFT", real.shape[-1:])  # type: ignore[arg-type]
+        return [hlir.real(spectrum), hlir.imag(spectrum)]
+
+    return _primitive(build, [real, imaginary], *[(real.dtype, shape_of(real))] * 2)
+
+
+def rng(distribution: Any, shape: Shape, dtype: np.dtype) -> Value:
+    def build(sizes: Op) -> Op:
+        return hlir.rng(distribution, hlir.to_sizes(sizes), dtype)
+
+    return _primitive(build, [active_builder.get().sizes(shape)], (dtype, shape))

@@ -1,0 +1,150 @@
+"""Quantising, dequantising, and products of integers."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from converter.graph import Value, is_float, op
+from converter.graph.schemas import numpy_type
+from converter.graph.shapes.rules import shape_of
+from converter.lowering import primitives
+from converter.lowering.convolution import convolve, with_bias
+from converter.lowering.expansion import along, expands, widened
+
+
+def _is_single(parameter: Value) -> bool:
+    return all(size == 1 for size in shape_of(parameter))
+
+
+def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or zero point, for the tensor, for each slice along `axis`, or for each block, made to broadcast."""
+    if _is_single(parameter):
+        return op.Reshape(parameter, [])
+    if not block_size:
+        return along(parameter, axis, x)
+    shape, axis = list(shape_of(parameter)), axis % len(shape_of(x))
+    copies = op.Expand(op.Unsqueeze(parameter, [axis + 1]), [*shape[: axis + 1], block_size, *shape[axis + 1 :]])
+    shape[axis] *= block_size
+    return op.Slice(op.Reshape(copies, shape, allowzero=1), [0], [shape_of(x)[axis]], [axis])
+
+
+def _levels(x: Value, zero: Value | None, dtype: Any, saturate: int = 1) -> Value:
+    """Rounds numbers that are scaled already, and saturates them to `dtype`."""
+    x = widened(x) if is_float(dtype) else op.Round(widened(x))
+    if zero is not None:
+        x = x + op.CastLike(zero, x)
+    if is_float(dtype):
+        return op.Cast(x, to=dtype, saturate=saturate)
+    limits = ml_dtypes.iinfo(dtype)
+    return op.Cast(op.Clip(x, limits.min, limits.max), to=dtype)
+
+
+@expands("QuantizeLinear")
+def quantize(
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int,
+    block_size: int,
+    saturate: int,
+    precision: int,
+    output_dtype: int,
+    results: list[Value],
+) -> Value:
+    dtype = numpy_type(precision) if precision else scale.dtype
+    if dtype is None or not is_float(dtype) or dtype.itemsize == 1:
+        dtype = np.dtype(np.float32)
+    scaled = primitives.divide(op.Cast(x, to=dtype), _spread(op.Cast(scale, to=dtype), x, axis, block_size))
+    zero = zero and _spread(op.Cast(zero, to=np.float32), x, axis, block_size)
+    return _levels(scaled, zero, results[0].dtype, saturate)
+
+
+@expands("DequantizeLinear")
+def dequantize(
+    x: Value, scale: Value, zero: Value | None = None, *, axis: int, block_size: int, output_dtype: int
+) -> Value:
+    exact = np.float32 if is_float(x.dtype) else np.int32
+    levels = op.Cast(x, to=exact)
+    if zero is not None:
+        levels = levels - _spread(op.Cast(zero, to=exact), x, axis, block_size)
+    y = op.Cast(levels, to=np.float32) * _spread(op.Cast(scale, to=np.float32), x, axis, block_size)
+    return op.Cast(y, to=output_dtype or scale.dtype)
+
+
+@expands("DynamicQuantizeLinear")
+def dynamic_quantize(x: Value) -> list[Value]:
+    low, high = op.Min(op.ReduceMin(x, keepdims=0), 0), op.Max(op.ReduceMax(x, keepdims=0), 0)
+    scale = op.Where(op.Equal(low, high), 1, primitives.divide(high - low, op.Identity(255.0)))
+    zero = op.Round(op.Clip(-low / scale, 0, 255))
+    return [_levels(primitives.divide(x, scale), zero, np.dtype(np.uint8)), scale, op.Cast(zero, to=np.uint8)]
+
+
+def _signed(x: Value, zero: Value | None) -> tuple[Value, Value]:
+    """The same differences `x - zero`, with x as int8 and zero as int32."""
+    zero = op.Cast(zero or np.int32(0), to=np.int32)
+    if x.dtype == np.int8:
+        return x, zero
+    return op.Cast(op.Cast(x, to=np.int32) - 128, to=np.int8), zero - 128
+
+
+def _per_row(parameter: Value) -> Value:
+    if _is_single(parameter):
+        return op.Reshape(parameter, [])
+    return op.Unsqueeze(parameter, [1]) if parameter.rank == 1 else parameter
+
+
+@expands("MatMulInteger")
+def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    """The product stays in int8, which hardware has units for; sums of rows and columns account for the zero points."""
+    vectors = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
+    a, a_zero = _signed(op.Unsqueeze(a, [0]) if a.rank == 1 else a, a_zero and _per_row(a_zero))
+    b, b_zero = _signed(op.Unsqueeze(b, [1]) if b.rank == 1 else b, b_zero)
+    y = primitives.integer_product(a, b)
+    if b_zero.scalar != 0:
+        y = y - op.ReduceSum(op.Cast(a, to=np.int32) - a_zero, [-1]) * b_zero
+    if a_zero.scalar != 0:
+        y = y - op.ReduceSum(op.Cast(b, to=np.int32), [-2]) * a_zero
+    return op.Squeeze(y, vectors) if vectors else y
+
+
+def _centred(x: Value, zero: Value | None, axis: int, dtype: Any = np.int32) -> Value:
+    x = op.Cast(x, to=dtype)
+    return x if zero is None else x - _spread(op.Cast(zero, to=dtype), x, axis)
+
+
+@expands("ConvInteger")
+def conv_integer(x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **attrs: Any) -> Value:
+    return convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0), **attrs)
+
+
+@expands("QLinearMatMul")
+def qlinear_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value
+) -> Value:
+    if is_float(a.dtype) or is_float(b.dtype):
+        product = _centred(a, a_zero, -2, np.float32) @ _centred(b, b_zero, -1, np.float32)
+    else:
+        product = op.Cast(matmul_integer(a, b, a_zero, b_zero), to=np.float32)
+    b_scale = op.Reshape(b_scale, []) if _is_single(b_scale) else b_scale
+    factor = primitives.divide(widened(_per_row(a_scale)) * widened(b_scale), widened(_per_row(y_scale)))
+    return _levels(product * factor, _per_row(y_zero), y_zero.dtype)
+
+
+@expands("QLinearConv")
+def qlinear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    **attrs: Any,
+) -> Value:
+    total = op.Cast(with_bias(conv_integer(x, w, x_zero, w_zero, **attrs), bias), to=np.float32)
+    factor = _spread(primitives.divide(x_scale * w_scale, y_scale), total, 1)
+    return _levels(total * factor, _spread(y_zero, total, 1), y_zero.dtype)
