@@ -1,0 +1,78 @@
+"""Finds the tensors of a checkpoint without reading them. Its index is a sorted table in LevelDB's format."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from converter.errors import InvalidProgramError, MissingFileError, UnsupportedOpError
+from converter.frontend.tensorflow.formats import TABLE_MAGIC
+from converter.frontend.tensorflow.protos import BundleEntry, BundleHeader
+from converter.frontend.tensorflow.tensors import require_type
+from converter.graph.data import Data, FileData
+
+_FOOTER_BYTES = 48
+
+
+class Checkpoint:
+    def __init__(self, prefix: Path) -> None:
+        self._prefix = prefix
+        index = prefix.with_name(f"{prefix.name}.index")
+        if not index.is_file():
+            raise MissingFileError(f"{index} is missing. Copy the whole SavedModel folder, with its variables.")
+        try:
+            self._entries = dict(_table(index.read_bytes()))
+            self._header = BundleHeader.FromString(self._entries[b""])
+        except (DecodeError, KeyError, IndexError) as error:
+            raise InvalidProgramError(f"{index} is damaged ({error}). Copy or save the model again.") from None
+        if self._header.endianness:
+            raise UnsupportedOpError(f"{index} is big-endian. Save the model again on a little-endian machine.")
+        self.files = {index, *prefix.parent.glob(f"{prefix.name}.data-*")}
+
+    def tensor(self, key: bytes) -> Data:
+        if key not in self._entries:
+            raise InvalidProgramError(f"the variables in {self._prefix.parent} lack {key.decode(errors='replace')!r}")
+        entry = BundleEntry.FromString(self._entries[key])
+        if entry.slices:
+            raise UnsupportedOpError("it is saved in slices; freeze the graph with TensorFlow first")
+        shard = self._prefix.with_name(f"{self._prefix.name}.data-{entry.shard_id:05}-of-{self._header.num_shards:05}")
+        data = FileData(require_type(entry.dtype), tuple(dim.size for dim in entry.shape.dim), shard, entry.offset)
+        if not shard.is_file():
+            raise MissingFileError(f"{shard} is missing. Copy the whole SavedModel folder, with its variables.")
+        if entry.size != data.nbytes or entry.offset + entry.size > shard.stat().st_size:
+            raise InvalidProgramError(f"{shard} is cut short or damaged. Copy or save the model again.")
+        return data
+
+
+def _table(contents: bytes) -> Iterator[tuple[bytes, bytes]]:
+    if not contents.endswith(TABLE_MAGIC):
+        raise DecodeError("it is no checkpoint index")
+    footer = io.BytesIO(contents[-_FOOTER_BYTES:])
+    _varint(footer), _varint(footer)  # where the metadata lies
+    for _, place in _block(contents, footer):
+        yield from _block(contents, io.BytesIO(place))
+
+
+def _block(contents: bytes, place: io.BytesIO) -> Iterator[tuple[bytes, bytes]]:
+    """Each key is stored as the length that it shares with the key before, and the rest."""
+    start = _varint(place)
+    end = start + _varint(place)
+    if contents[end]:
+        raise DecodeError("a block is compressed, which TensorFlow's own writer never does")
+    end -= 4 + 4 * int.from_bytes(contents[end - 4 : end], "little")
+    stream, key = io.BytesIO(contents[start:end]), b""
+    while stream.tell() < end - start:
+        shared, own, length = _varint(stream), _varint(stream), _varint(stream)
+        key = key[:shared] + stream.read(own)
+        yield key, stream.read(length)
+
+
+def _varint(stream: io.BytesIO) -> int:
+    number = 0
+    for shift in range(0, 63, 7):
+        byte = stream.read(1)[0]
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return number
+    raise DecodeError("a number does not end")

@@ -1,0 +1,173 @@
+"""Removes the transposes between the layers of a channels-last network.
+
+Each convolution and pool is imported between two transposes. This pass moves the second one down through the ops that
+do not care for the order of axes, until it meets the first of the next layer and the two cancel.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from converter.frontend.tensorflow.operands import entries, reshape, shape_of, unsqueeze, vector
+from converter.graph import Node, Value, op
+from converter.graph.builder import GraphBuilder
+from converter.graph.ir import Graph, Model, active_builder
+from converter.graph.replay import Replay
+
+Order: TypeAlias = Sequence[int]
+"""A permutation: the tensor that the source has is `Transpose(stored, order)`."""
+
+_LAYERS = frozenset(
+    "Conv ConvTranspose MaxPool AveragePool BatchNormalization LRN Resize DepthToSpace SpaceToDepth".split()
+)
+_ELEMENTWISE = frozenset(
+    """Abs Add And Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Greater GreaterOrEqual IsInf IsNaN LeakyRelu Less
+    LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt
+    Sub Tanh Where Xor""".split()
+)
+_REDUCTIONS = frozenset("ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd".split())
+_ALONG_AN_AXIS = frozenset("Concat Split Softmax LogSoftmax Gather".split())
+_MOVABLE = _ELEMENTWISE | _REDUCTIONS | _ALONG_AN_AXIS | {"Pad", "Slice", "Tile", "Squeeze", "Unsqueeze", "Reshape"}
+
+
+def keep_channels_first(model: Model) -> None:
+    old = model.graph
+    if not any(node.op_type in _LAYERS for node in old.walk()):
+        return
+    sinker = _Sinker(old)
+    with GraphBuilder() as builder:
+        inputs = [builder.input(value.name, value.dtype, value.shape) for value in old.inputs]
+        model.graph = builder.finish(sinker.call(old, inputs))
+    kept = ((name, value) for name, value in model.source_names.items() if value.is_constant or value in sinker.values)
+    model.source_names = {name: sinker.values.get(value, value) for name, value in kept}
+
+
+class _Sinker(Replay):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self._worth_moving = _worth_moving(graph)
+        self._from_layers: set[Value] = set()
+
+    def copy(self, node: Node, inputs: list[Value | None]) -> Sequence[Value]:
+        held = next((found for x in _data_inputs(node, inputs) if (found := self._held(x))), None)
+        results = _moved(node, inputs, held) if held and node in self._worth_moving else None
+        if results is None:
+            results = super().copy(node, inputs)
+            self._from_layers.update(results if node.op_type in _LAYERS else ())
+        else:
+            self._from_layers.update(_stored(result) for result in results)
+        return results
+
+    def _held(self, x: Value) -> Order | None:
+        """The pending transpose of a layer's result. The transposes of attention are none of this pass's business."""
+        return (
+            x.producer.attrs["perm"] if x.producer and _stored(x) is not x and _stored(x) in self._from_layers else None
+        )
+
+
+def _stored(x: Value) -> Value:
+    return x.producer.operands[0] if x.producer and x.producer.op_type == "Transpose" else x
+
+
+def _data_inputs(node: Node, inputs: Sequence[Value | None]) -> list[Value]:
+    is_variadic = node.op_type in _ELEMENTWISE or node.op_type == "Concat"
+    return [x for x in (inputs if is_variadic else inputs[:1]) if x is not None]
+
+
+def _worth_moving(graph: Graph) -> set[Node]:
+    """The nodes on a way to the next layer or to a global pool, and a bias or activation that is a layer's only reader.
+
+    Moving a transpose through anything else would gain nothing, and would put a layer norm on the wrong axis.
+    """
+    nodes = [node for node in graph.walk() if not node.is_sizes]
+    readers: dict[Value, list[Node]] = {}
+    for node in nodes:
+        for value in dict.fromkeys(node.operands):
+            readers.setdefault(value, []).append(node)
+    wanted: set[Value] = set()
+    worth = set()
+    for node in reversed(nodes):
+        data = _data_inputs(node, node.inputs)
+        if node.op_type == "Transpose":
+            wanted.update(data if any(r.op_type in _LAYERS for r in readers.get(node.output, ())) else ())
+        elif node.op_type in _MOVABLE and (_is_global_pool(node) or not wanted.isdisjoint(node.outputs)):
+            wanted.update(data)
+            worth.add(node)
+        elif node.op_type in _ELEMENTWISE:
+            computed = [x for x in data if not x.is_constant]
+            worth.update([node] if len(computed) == 1 and len(readers[computed[0]]) == 1 else ())
+    return worth
+
+
+def _is_global_pool(node: Node) -> bool:
+    axes = node.input(1) if node.op_type in _REDUCTIONS else None
+    return axes is not None and axes.elements == list(range(1, (node.operands[0].rank or 0) - 1))
+
+
+def _moved(node: Node, inputs: list[Value | None], order: Order) -> list[Value] | None:
+    """The node's results, computed in the stored order and transposed back. None where that cannot be done."""
+    rank, attrs, op_type = len(order), dict(node.attrs), node.op_type
+    data = _data_inputs(node, inputs)
+    if any(x.rank is None or x.rank > rank for x in data) or any(x.rank is None for x in node.outputs):
+        return None
+    first, rest = _restored(data[0], order), inputs[1:]
+    operands: list[Any] = [first, *rest]
+    if op_type in _ELEMENTWISE or op_type == "Concat":
+        operands = [x and _restored(x, order) for x in inputs]
+    if op_type in _ALONG_AN_AXIS:
+        attrs["axis"] = order[attrs["axis"]]
+    if op_type in ("Squeeze", "Unsqueeze", "Reshape"):
+        return _regrouped(first, order, shape_of(data[0]), node)
+    if op_type in _REDUCTIONS or op_type == "Slice":
+        port = 3 if op_type == "Slice" else 1
+        if len(inputs) <= port or (axes := operands[port].elements) is None:
+            return None
+        operands[port] = [order[axis] for axis in axes]
+        if not attrs.get("keepdims", 1):
+            order = _without(order, axes)
+    elif op_type in ("Pad", "Tile"):
+        if len(inputs) > 3:
+            return None
+        amounts = entries(operands[1])
+        operands[1] = vector(
+            [amounts[start + axis] for start in range(0, len(amounts), rank) for axis in np.argsort(order)]
+        )
+    elif op_type == "Gather" and operands[1].rank != 1:
+        return None
+    results = active_builder.get().emit(op_type, operands, attrs, outputs=len(node.outputs))
+    return [_transposed(result, order) for result in results]
+
+
+def _transposed(x: Value, order: Order) -> Value:
+    return op.Transpose(x, perm=list(order)) if len(order) > 1 else x
+
+
+def _restored(x: Value, order: Order) -> Value:
+    """An operand in the stored order. One that broadcasts first gets the full rank."""
+    shape = shape_of(x)
+    if not shape:
+        return x
+    inverse = np.argsort(order).tolist()
+    shape = (1,) * (len(order) - len(shape)) + shape
+    is_held = x.producer is not None and x.producer.op_type == "Transpose" and x.producer.attrs["perm"] == tuple(order)
+    if not is_held and sum(size != 1 for size in shape) <= 1:
+        return reshape(x, [shape[axis] for axis in inverse])
+    return op.Transpose(unsqueeze(x, *range(len(order) - len(shape_of(x)))), perm=inverse)
+
+
+def _without(order: Order, axes: Sequence[int]) -> Order:
+    gone = {order[axis] for axis in axes}
+    return np.argsort(np.argsort([axis for axis in order if axis not in gone])).tolist()
+
+
+def _regrouped(stored: Value, order: Order, before: Sequence[Any], node: Node) -> list[Value] | None:
+    """A change of shape that keeps the batch first and the channels last, such as the one around a 1-D convolution."""
+    rank, old, new = len(order), shape_of(node.operands[0]), shape_of(node.output)
+    if list(order) != [0, *range(2, rank), 1] or len(new) < 2 or (old[0], old[-1]) != (new[0], new[-1]):
+        return None
+    if any(size != 1 for size in (*old[1:-1], *new[1:-1])) and [s for s in old if s != 1] != [s for s in new if s != 1]:
+        return None
+    sizes = iter(size for size, was in zip(before[1:-1], old[1:-1], strict=True) if was != 1)
+    middle = [1 if size == 1 else next(sizes) for size in new[1:-1]]
+    return [_transposed(reshape(stored, [before[0], before[-1], *middle]), [0, *range(2, len(new)), 1])]

@@ -1,0 +1,117 @@
+"""What the op families ask of their operands: shapes, constants, and vectors of sizes."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from converter import dims
+from converter.dims import Shape, Size
+from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.graph import Value, constant, op
+
+Entry: TypeAlias = Size | Value
+"""An integer: static, symbolic, or else an int64 scalar that is computed at run time."""
+
+
+def shape_of(x: Value) -> Shape:
+    if x.shape is None:
+        raise UnsupportedOpError("the rank of its input is unknown; give it with --input-shape")
+    return x.shape
+
+
+def rank_of(x: Value) -> int:
+    return len(shape_of(x))
+
+
+def dtype_of(x: Value) -> np.dtype:
+    assert x.dtype is not None, "every TensorFlow tensor has a type"
+    return x.dtype
+
+
+def static(sizes: Sequence[Any] | None, what: str) -> list[Any]:
+    """The numbers of a shape, or of `Value.elements`, which must not depend on any input."""
+    if sizes is None or not dims.is_static(sizes):
+        raise UnsupportedOpError(f"its {what} must be known at conversion; try --input-shape or --freeze")
+    return list(sizes)
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidProgramError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Value, rank: int) -> list[int]:
+    return [axis_in(axis, rank) for axis in static(axes.elements, "axis")]
+
+
+def cast(x: Value, dtype: Any) -> Value:
+    return x if x.dtype == dtype else op.Cast(x, to=dtype)
+
+
+def like(x: Value, number: Any) -> Value:
+    """A number or size as a tensor of the type of `x`."""
+    return constant(number, x.dtype)
+
+
+def reshape(x: Value, shape: Sequence[Entry]) -> Value:
+    return op.Reshape(x, vector(shape), allowzero=1)
+
+
+def unsqueeze(x: Value, *axes: int) -> Value:
+    return op.Unsqueeze(x, list(axes)) if axes else x
+
+
+def full(shape: Sequence[Entry], fill: Value) -> Value:
+    return op.Expand(fill, vector(shape))
+
+
+def iota(count: Entry) -> Value:
+    return op.Range(0, scalar(count), 1)
+
+
+def scalar(entry: Entry) -> Value:
+    return entry if isinstance(entry, Value) else constant(entry, np.int64)
+
+
+def vector(items: Sequence[Entry]) -> Value:
+    if not any(isinstance(item, Value) for item in items):
+        return constant(list(items), np.int64)
+    return op.Concat(*(unsqueeze(scalar(item), 0) for item in items), axis=0)
+
+
+def entries(integers: Value) -> list[Entry]:
+    """The flat elements of a small integer tensor. Those that were packed beside computed ones stay known."""
+    if (known := integers.elements) is not None:
+        return known
+    if integers.rank == 0:
+        return [cast(integers, np.int64)]
+    if node := integers.producer:
+        if node.op_type == "Concat" and node.attrs["axis"] == 0:
+            return [entry for part in node.operands for entry in entries(part)]
+        if node.op_type in ("Unsqueeze", "Reshape"):
+            return entries(node.operands[0])
+    count = dims.product(static(integers.shape, "number of sizes"))
+    flat = reshape(cast(integers, np.int64), [count])
+    return [op.Gather(flat, index) for index in range(count)]  # type: ignore[arg-type]
+
+
+def pad(x: Value, before: Sequence[Entry], after: Sequence[Entry], fill: Value | None = None) -> Value:
+    amounts = [*before, *after]
+    return op.Pad(x, vector(amounts), fill) if any(amount != 0 for amount in amounts) else x
+
+
+def narrow(x: Value, axis: int, start: Entry, length: Entry) -> Value:
+    """`length` elements from `start`. The result's shape is known even where `start` is computed."""
+    if isinstance(start, Value) and not isinstance(length, Value):
+        return op.Gather(x, iota(length) + start, axis=axis)
+    if start == 0 and length == shape_of(x)[axis]:
+        return x
+    return op.Slice(x, vector([start]), vector([start + length]), [axis])
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    order = list(range(rank_of(x)))
+    order.insert(target % len(order), order.pop(source))
+    return x if order == sorted(order) else op.Transpose(x, perm=order)

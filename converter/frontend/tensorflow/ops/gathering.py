@@ -1,0 +1,174 @@
+"""Ops that read or write elements by index."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from converter import dims
+from converter.frontend.tensorflow.operands import (
+    axes_of,
+    cast,
+    entries,
+    full,
+    iota,
+    like,
+    move_axis,
+    rank_of,
+    reshape,
+    scalar,
+    shape_of,
+    unsqueeze,
+)
+from converter.frontend.tensorflow.registry import imports
+from converter.graph import Value, constant, op
+
+INT32 = np.dtype(np.int32)
+
+
+@imports("GatherV2")
+def gather(x: Value, indices: Value, axis: Value, *, batch_dims: int = 0) -> Value:
+    return _gather(x, indices, axes_of(axis, rank_of(x))[0], batch_dims + rank_of(indices) * (batch_dims < 0))
+
+
+@imports("Gather", "ResourceGather")
+def gather_rows(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    batch_dims += rank_of(indices) if batch_dims < 0 else 0
+    return _gather(x, indices, batch_dims, batch_dims)
+
+
+def _gather(x: Value, indices: Value, axis: int, batch: int) -> Value:
+    if not batch:
+        return op.Gather(x, indices if indices.dtype == INT32 else cast(indices, np.int64), axis=axis)
+    picked = op.GatherND(move_axis(x, axis, batch), unsqueeze(cast(indices, np.int64), -1), batch_dims=batch)
+    # The axes that lay between the batch and `axis` go back in front of those of the indices.
+    index_end = rank_of(indices)
+    between_end = index_end + axis - batch
+    order = [*range(batch), *range(index_end, between_end), *range(batch, index_end)]
+    return op.Transpose(picked, perm=[*order, *range(between_end, rank_of(picked))])
+
+
+@imports("GatherNd", "ResourceGatherNd")
+def gather_nd(x: Value, indices: Value) -> Value:
+    *leading, depth = shape_of(indices)
+    return full([*leading, *shape_of(x)], x) if depth == 0 else op.GatherND(x, cast(indices, np.int64))
+
+
+def _scatter(reduction: str) -> Callable[[Value, Value, Value], Value]:
+    def scatter(x: Value, indices: Value, updates: Value) -> Value:
+        return op.ScatterND(x, cast(indices, np.int64), updates, reduction=reduction)
+
+    return scatter
+
+
+for _name, _reduction in {"Update": "none", "Add": "add", "Min": "min", "Max": "max"}.items():
+    imports(f"TensorScatter{_name}")(_scatter(_reduction))
+
+
+@imports("TensorScatterSub")
+def scatter_sub(x: Value, indices: Value, updates: Value) -> Value:
+    return _scatter("add")(x, indices, -updates)
+
+
+@imports("ScatterNd")
+def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
+    if updates.dtype == bool:
+        return scatter_nd(indices, cast(updates, np.int32), shape) > 0
+    return _scatter("add")(full(entries(shape), like(updates, 0)), indices, updates)
+
+
+@imports("SparseToDense")
+def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value) -> Value:
+    count = shape_of(indices)[0] if indices.rank else 1
+    sizes = entries(shape)
+    return _scatter("none")(full(sizes, default), reshape(indices, [count, len(sizes)]), full([count], values))
+
+
+@imports("Where")
+def where(condition: Value) -> Value:
+    if condition.rank == 0:
+        return full([shape_of(op.NonZero(unsqueeze(condition, 0)))[1], 0], constant(0))
+    return op.Transpose(op.NonZero(condition), perm=[1, 0])
+
+
+@imports("DynamicPartition")
+def dynamic_partition(x: Value, partitions: Value, *, num_partitions: int) -> list[Value]:
+    rows, labels = rows_by_index(x, partitions)
+    return [op.Compress(rows, op.Equal(labels, part), axis=0) for part in range(num_partitions)]
+
+
+@imports("DynamicStitch", "ParallelDynamicStitch")
+def dynamic_stitch(*inputs: Value) -> Value:
+    half = len(inputs) // 2
+    rows, places = (
+        op.Concat(*parts, axis=0) for parts in zip(*map(rows_by_index, inputs[half:], inputs[:half]), strict=True)
+    )
+    # Of several rows for one place the last one counts, which a plain scatter does not promise.
+    unset = full(entries(op.ReduceMax(places, keepdims=0) + 1), constant(0))
+    return op.Gather(rows, op.ScatterElements(unset, places, iota(shape_of(places)[0]), reduction="max"))
+
+
+def rows_by_index(x: Value, indices: Value) -> tuple[Value, Value]:
+    """Flattens `indices`, and the leading axes of `x` that they cover."""
+    count = dims.product(shape_of(indices))
+    return reshape(x, [count, *shape_of(x)[rank_of(indices) :]]), reshape(cast(indices, np.int64), [count])
+
+
+@imports("UniqueWithCounts", outputs="y idx count")
+def unique_with_counts(x: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
+    values, _, inverse, counts = op.Unique(x, sorted=0, outputs=4)
+    return [values, cast(inverse, out_idx), cast(counts, out_idx)]
+
+
+@imports("Unique", outputs="y idx")
+def unique(x: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
+    return unique_with_counts(x, out_idx=out_idx)[:2]
+
+
+@imports("ListDiff", outputs="out idx")
+def list_diff(x: Value, excluded: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
+    matches = op.ReduceSum(cast(op.Equal(unsqueeze(x, 1), excluded), np.int32), [1], keepdims=0)
+    kept = op.Squeeze(op.NonZero(op.Equal(matches, 0)), [0])
+    return [op.Gather(x, kept), cast(kept, out_idx)]
+
+
+@imports("TopKV2", outputs="values indices")
+def top_k(x: Value, k: Value, *, sorted: bool = True, index_type: np.dtype = INT32) -> list[Value]:
+    """Sorted results are also valid unsorted ones."""
+    values, indices = op.TopK(x, unsqueeze(scalar(entries(k)[0]), 0), axis=-1, outputs=2)
+    return [values, cast(indices, index_type)]
+
+
+@imports("TopK", outputs="values indices")
+def top_k_by_attribute(x: Value, *, k: int, sorted: bool = True) -> list[Value]:
+    return top_k(x, constant(k))
+
+
+@imports("NthElement")
+def nth_element(x: Value, n: Value, *, reverse: bool = False) -> Value:
+    count = unsqueeze(scalar(entries(n)[0] + 1), 0)
+    return op.Gather(op.TopK(x, count, axis=-1, largest=int(reverse), outputs=2)[0], -1, axis=-1)
+
+
+@imports("InTopKV2")
+def in_top_k(predictions: Value, targets: Value, k: Value) -> Value:
+    """Ties are all in. A target that is out of range, or a row that is not finite, is out."""
+    targets, classes = cast(targets, np.int64), scalar(shape_of(predictions)[1])
+    own = op.GatherElements(predictions, unsqueeze(op.Clip(targets, 0, classes - 1), 1), axis=1)
+    better = op.ReduceSum(cast(predictions > own, np.int64), [1], keepdims=0)
+    finite = op.ReduceMin(op.Abs(predictions) < np.inf, [1], keepdims=0)
+    return (better < cast(k, np.int64)) & finite & (targets >= 0) & (targets < classes)
+
+
+@imports("InTopK")
+def in_top_k_by_attribute(predictions: Value, targets: Value, *, k: int) -> Value:
+    return in_top_k(predictions, targets, constant(k))
+
+
+@imports("LowerBound")
+def lower_bound(ordered: Value, values: Value, *, out_type: np.dtype = INT32) -> Value:
+    return op.ReduceSum(cast(unsqueeze(ordered, 1) < unsqueeze(values, 2), out_type), [2], keepdims=0)
+
+
+@imports("UpperBound")
+def upper_bound(ordered: Value, values: Value, *, out_type: np.dtype = INT32) -> Value:
+    return op.ReduceSum(cast(unsqueeze(ordered, 1) <= unsqueeze(values, 2), out_type), [2], keepdims=0)

@@ -1,0 +1,85 @@
+"""Fake quantisation. Each step rounds as TensorFlow's kernels do, since one rounding can move a value a whole level."""
+
+import numpy as np
+
+from converter.frontend.tensorflow.operands import axis_in, like, rank_of, static, unsqueeze
+from converter.frontend.tensorflow.registry import imports
+from converter.graph import Value, op
+
+
+def _fake_quant(x: Value, low: Value, high: Value, num_bits: int, narrow_range: bool, *, divide: bool) -> Value:
+    first, last = int(narrow_range), 2**num_bits - 1
+    step, per_unit = (high - low) / (last - first), (last - first) / (high - low)
+    # The range is nudged so that zero falls on a level.
+    zero = op.Floor(op.Max(op.Min(first - low / step, last), first) + 0.5)
+    bottom, top = (first - zero) * step, (last - zero) * step
+    above = op.Max(op.Min(x, top), bottom) - bottom
+    levels = op.Floor((above / step if divide else above * per_unit) - (zero - first) + 0.5)
+    return op.Where(op.Equal(low, 0) & op.Equal(high, 0), like(x, 0), levels * step)
+
+
+@imports("FakeQuantWithMinMaxArgs")
+def fake_quant_args(
+    x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    return _fake_quant(x, like(x, min), like(x, max), num_bits, narrow_range, divide=False)
+
+
+@imports("FakeQuantWithMinMaxVars")
+def fake_quant_vars(x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False) -> Value:
+    return _fake_quant(x, low, high, num_bits, narrow_range, divide=True)
+
+
+@imports("FakeQuantWithMinMaxVarsPerChannel")
+def fake_quant_channels(x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False) -> Value:
+    return _fake_quant(x, low, high, num_bits, narrow_range, divide=False)
+
+
+@imports("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+def quantise_and_dequantise(
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: str = "HALF_TO_EVEN",
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Value:
+    """An `axis` of -1 means one range for the whole tensor."""
+    others = [other for other in range(rank_of(x)) if other != axis]
+    if not range_given:
+        low, high = (op.ReduceMin(x, others), op.ReduceMax(x, others)) if others else (x, x)
+    elif axis != -1:
+        low, high = (unsqueeze(limit, *range(1, rank_of(x) - axis_in(axis, rank_of(x)))) for limit in (low, high))
+    first = -(2 ** (num_bits - 1)) + narrow_range if signed_input else 0
+    last = 2 ** (num_bits - signed_input) - 1
+    largest = like(x, np.finfo(x.dtype or np.float32).max)
+    from_low = op.Where(low * first > 0, first / low, largest)
+    from_high = op.Where(high * last > 0, last / high, largest)
+    low_decides = from_low < from_high
+    step = op.Where(low_decides, low / (first or 1), high / last)
+    if range_given:
+        bottom, top = op.Where(low_decides, low, step * first), op.Where(low_decides, step * last, high)
+        x = op.Max(op.Min(x, top), bottom)
+    levels = x * op.Min(from_low, from_high)
+    return (op.Round(levels) if round_mode == "HALF_TO_EVEN" else op.Floor(levels + 0.5)) * step
+
+
+@imports("QuantizeAndDequantizeV3")
+def quantise_and_dequantise_v3(
+    x: Value,
+    low: Value,
+    high: Value,
+    bits: Value,
+    *,
+    signed_input: bool = True,
+    range_given: bool = True,
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Value:
+    (num_bits,) = static(bits.elements, "number of bits")
+    flags = {"signed_input": signed_input, "range_given": range_given, "narrow_range": narrow_range}
+    return quantise_and_dequantise(x, low, high, num_bits=num_bits, axis=axis, round_mode="HALF_TO_EVEN", **flags)

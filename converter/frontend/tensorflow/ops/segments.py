@@ -1,0 +1,80 @@
+"""Reductions over the rows that share an id."""
+
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+
+from converter.frontend.tensorflow.operands import (
+    Entry,
+    cast,
+    dtype_of,
+    entries,
+    full,
+    like,
+    narrow,
+    rank_of,
+    scalar,
+    shape_of,
+    unsqueeze,
+)
+from converter.frontend.tensorflow.ops.gathering import rows_by_index
+from converter.frontend.tensorflow.registry import imports
+from converter.graph import Value, constant, is_float, op
+
+_REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
+
+
+def _combine(kind: str, x: Value, ids: Value, count: Entry) -> Value:
+    """Rows whose id is out of range go to a spare segment, which is dropped."""
+    rows, ids = rows_by_index(x, ids)
+    limits = ml_dtypes.finfo(dtype_of(x)) if is_float(x.dtype) else np.iinfo(dtype_of(x))
+    start = {"Sum": 0, "Prod": 1, "Max": limits.min, "Min": limits.max}[kind]
+    places = unsqueeze(op.Where((ids < 0) | (ids > scalar(count)), scalar(count), ids), 1)
+    totals = full([count + 1, *shape_of(rows)[1:]], like(x, start))
+    return narrow(op.ScatterND(totals, places, rows, reduction=_REDUCTIONS[kind]), 0, 0, count)
+
+
+def _sorted_segments(kind: str, x: Value, ids: Value, count: Entry | None = None) -> Value:
+    if count is None:
+        count = 0 if shape_of(ids) == (0,) else entries(op.ReduceMax(ids, keepdims=0) + 1)[0]
+    if kind in ("Sum", "Prod"):
+        return _combine(kind, x, ids, count)
+    members = _combine("Sum", full(shape_of(ids), constant(1)), ids, count)
+    members = unsqueeze(members, *range(1, rank_of(x)))
+    if kind in ("Max", "Min"):
+        return op.Where(members > 0, _combine(kind, x, ids, count), like(x, 0))
+    divisor = cast(op.Max(members, 1), x.dtype)
+    return _combine("Sum", x, ids, count) / (op.Sqrt(divisor) if kind == "SqrtN" else divisor)
+
+
+def _unsorted(kind: str) -> Callable[..., Value]:
+    return lambda x, ids, count: _combine(kind, x, ids, entries(count)[0])
+
+
+def _sorted(kind: str) -> Callable[..., Value]:
+    return lambda x, ids: _sorted_segments(kind, x, ids)
+
+
+def _sparse(kind: str) -> Callable[..., Value]:
+    def segments(
+        x: Value, indices: Value, ids: Value, count: Value | None = None, *, sparse_gradient: bool = False
+    ) -> Value:
+        return _sorted_segments(kind, op.Gather(x, indices), ids, count and entries(count)[0])
+
+    return segments
+
+
+for _kind in _REDUCTIONS:
+    imports(f"UnsortedSegment{_kind}", f"Segment{_kind}V2")(_unsorted(_kind))
+for _kind in (*_REDUCTIONS, "Mean"):
+    imports(f"Segment{_kind}")(_sorted(_kind))
+for _kind in ("Sum", "Mean", "SqrtN"):
+    imports(f"SparseSegment{_kind}", f"SparseSegment{_kind}WithNumSegments")(_sparse(_kind))
+
+
+@imports("Bincount")
+def bincount(ids: Value, count: Value, weights: Value) -> Value:
+    """Empty weights stand for ones."""
+    weights = full(shape_of(ids), like(weights, 1)) if 0 in shape_of(weights) else weights
+    return _combine("Sum", weights, ids, entries(count)[0])
