@@ -85,9 +85,6 @@ class Attribute:
         raise InvalidParameterError(f"an attribute cannot hold {value!r}; use strings, numbers, arrays or lists")
 
 
-UNIT = Attribute("unit", True, "unit")
-
-
 def dialect_attribute(value: Any, text: str) -> Attribute:
     """One of StableHLO's own enumerations and structures."""
     return Attribute("dialect", value, text)
@@ -115,12 +112,12 @@ def identifier(name: str) -> str:
 
 def dictionary_text(attributes: Mapping[str, Attribute]) -> str:
     """Empty if there are no attributes."""
-    entries = [identifier(name) + ("" if a is UNIT else f" = {a.text}") for name, a in attributes.items()]
+    entries = [f"{identifier(name)} = {attribute.text}" for name, attribute in attributes.items()]
     return f"{{{', '.join(entries)}}}" if entries else ""
 
 
 def _float_text(number: np.generic) -> str:
-    value = float(number)  # type: ignore[arg-type]
+    value = float(number)
     if not math.isfinite(value):
         return "0x" + number.tobytes()[::-1].hex().upper()
     # MLIR reads a double and rounds it, and every narrower float is a double. It wants a point in the mantissa.

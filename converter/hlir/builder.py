@@ -130,7 +130,8 @@ class Builder:
     @property
     def is_dynamic(self) -> bool:
         """Whether `main` has a shape that is known only at run time."""
-        return has_dynamic_shapes(self.main._body) or any(op.type.is_dynamic for op in self.main.inputs)
+        made = [type_ for operation in live_operations(self.main._body) for type_ in operation.types]
+        return any(type_.is_dynamic for type_ in (*made, *(op.type for op in self.main.inputs)))
 
     @property
     def weight_keys(self) -> list[str]:
@@ -232,10 +233,6 @@ def note_carrier(op: Op) -> None:
 def fresh_dimension(lower: float = 0, upper: float = math.inf) -> Dim:
     """A symbol that no other size has."""
     return dims.symbol(f"<size {next(active_builder()._fresh)}>", lower, upper)
-
-
-def has_dynamic_shapes(block: Block) -> bool:
-    return any(type_.is_dynamic for operation in live_operations(block, set()) for type_ in operation.types)
 
 
 def reject(name: str, operands: Sequence[Any], reason: str) -> NoReturn:

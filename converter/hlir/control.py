@@ -1,20 +1,16 @@
-"""Branches, loops, calls and composites. Bodies are Python functions, which may read the values around them.
+"""Branches, loops, calls and composites. Bodies are Python functions, which may read the values around them."""
 
-A branch or a loop inside which shapes depend on data is marked `hlir.staged`, and the runtime steps through it.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from converter import dims
 from converter.dims import Dim, Size
-from converter.hlir.attributes import UNIT, Attribute, dialect_attribute, identifier
+from converter.hlir.attributes import Attribute, dialect_attribute, identifier
 from converter.hlir.builder import (
     active_builder,
     emit,
     emit_many,
     fresh_dimension,
-    has_dynamic_shapes,
     note_carrier,
     region,
     reject,
@@ -42,13 +38,12 @@ def if_(condition: Op, if_true: Body, if_false: Body) -> list[Op]:
     for branch in branches:
         with builder._inside(builder._function, branch):
             branch.results = list(map(_loosen, branch.results, types))
-    differs = any(type_.shape != op.shape for type_, op in zip(types, first.results, strict=True))
-    # The branch that is not taken may be invalid for the shapes at hand. Inside a loop, a stage costs too much.
-    is_risky = builder._block.parent is None and any(map(has_dynamic_shapes, branches))
-    return _emit_control("if", [condition], types, branches, differs or is_risky)
+    return _emit_opaque("if", [condition], types, branches)
 
 
-def while_(condition: Callable[..., Op], body: Body, initial: Sequence[Op], *, varying: Any = ()) -> list[Op]:
+def while_(
+    condition: Callable[..., Op], body: Body, initial: Sequence[Op], *, varying: Collection[tuple[int, int]] = ()
+) -> list[Op]:
     """Replaces the values by `body(*values)` while `condition(*values)` holds.
 
     Shapes stay as they are, but for the (index of value, axis) pairs in `varying`.
@@ -74,7 +69,7 @@ def while_(condition: Callable[..., Op], body: Body, initial: Sequence[Op], *, v
     regions = [region(types, condition, captures=True), region(types, step, captures=True)]
     if _types(regions[0].results) != [PREDICATE]:
         reject("while_", initial, "the condition must return a bool scalar")
-    return _emit_control("while", list(map(_loosen, initial, types)), carried_types(), regions, bool(varying))
+    return _emit_opaque("while", list(map(_loosen, initial, types)), carried_types(), regions)
 
 
 def for_(count: Op | Size, body: Body, initial: Sequence[Op]) -> list[Op]:
@@ -84,8 +79,7 @@ def for_(count: Op | Size, body: Body, initial: Sequence[Op]) -> list[Op]:
 
 
 def call(function: Function, *operands: Op) -> list[Op]:
-    operands_, types = _bind(function, operands)
-    return _emit_call("func.call", function, operands_, types, callee=_reference(function))
+    return _emit_opaque("func.call", *_bind(function, operands), callee=_reference(function))
 
 
 def composite(
@@ -94,29 +88,28 @@ def composite(
     """One op, named like "hlir.gelu", that a back end may replace by its own kernel or by a call to `decomposition`."""
     if "." not in name.strip("."):
         reject("composite", operands, f"the name {name!r} needs a namespace, as in 'hlir.gelu'")
-    operands, types = _bind(decomposition, operands)
     given = {"composite_attributes": attributes or {}, "decomposition": _reference(decomposition)}
-    return _emit_call("composite", decomposition, operands, types, name=name, **given)
+    return _emit_opaque("composite", *_bind(decomposition, operands), name=name, **given)
 
 
 def custom_call(target: str, operands: Sequence[Op], types: Sequence[Type], **attributes: Any) -> list[Op]:
     """Calls a function registered with XLA's foreign function interface, which receives the attributes."""
     version = Attribute.integer(4, 32)
-    return emit_many(
+    return _emit_opaque(
         "custom_call", operands, types, call_target_name=target, api_version=version, backend_config=attributes
     )
 
 
 def make_tuple(*members: Op) -> Op:
+    if any(member.type.is_dynamic for member in members):
+        reject("make_tuple", members, "shape refinement cannot see into tuples, so their members must be static")
     return emit("tuple", members, Type.tuple_of(*_types(members)))
 
 
 def tuple_element(x: Op, index: int) -> Op:
     if not 0 <= index < len(members := x.type.members or ()):
         reject("tuple_element", [x], f"it has no member {index}")
-    op = emit("get_tuple_element", [x], members[index], index=Attribute.integer(index, 32))
-    note_carrier(op)
-    return op
+    return emit("get_tuple_element", [x], members[index], index=Attribute.integer(index, 32))
 
 
 def _types(values: Sequence[Op]) -> list[Type]:
@@ -134,15 +127,6 @@ def _loosen(x: Op, type_: Type) -> Op:
             x, [own if isinstance(size, Dim) else size for own, size in zip(x.shape, type_.shape, strict=True)]
         )
     return x if x.type.text == type_.text else emit("convert", [x], type_)
-
-
-def _emit_control(name: str, operands: list[Op], types: list[Type], regions: list[Block], staged: bool) -> list[Op]:
-    staged = staged or any(block.is_staged for block in regions)
-    active_builder()._block.is_staged |= staged
-    results = emit_many(name, operands, types, regions, **({"hlir.staged": UNIT} if staged else {}))
-    for result in results:
-        note_carrier(result)
-    return results
 
 
 def _bind(function: Function, operands: Sequence[Op]) -> tuple[list[Op], list[Type]]:
@@ -169,9 +153,11 @@ def _bind(function: Function, operands: Sequence[Op]) -> tuple[list[Op], list[Ty
     return operands, [like(op, [*map(outer, op.shape)]) if op.rank else op.type for op in function.outputs]
 
 
-def _emit_call(kind: str, function: Function, operands: Sequence[Op], types: list[Type], **given: Any) -> list[Op]:
-    active_builder()._block.is_staged |= function._body.is_staged
-    results = emit_many(kind, operands, types, **given)
+def _emit_opaque(
+    kind: str, operands: Sequence[Op], types: Sequence[Type], regions: Sequence[Block] = (), /, **attributes: Any
+) -> list[Op]:
+    """Adds an op whose results may have dimensions that nothing before it has."""
+    results = emit_many(kind, operands, types, regions, **attributes)
     for result in results:
         if not all(map(is_readable, result.shape)):
             note_carrier(result)

@@ -10,7 +10,7 @@ from converter import dims
 from converter.dims import Dim
 from converter.hlir.builder import emit, reject
 from converter.hlir.op import Op
-from converter.hlir.shapes import broadcast_to
+from converter.hlir.shapes import broadcast_to, full
 from converter.hlir.sizes import comparison, constant
 from converter.hlir.types import Type, bit_width, element_type, kind_of
 
@@ -169,17 +169,26 @@ def bitcast(x: Op, dtype: Any) -> Op:
     """Reads the same bits as another type. A narrower one adds a last axis, and a wider one consumes it."""
     dtype = element_type(dtype)
     before, after = bit_width(x.dtype), bit_width(dtype)
+    if after != before and x.type.is_dynamic:
+        reject("bitcast", [x], "a change of width needs a static shape")
     if after > before and x.shape[-1:] != (after // before,):
         reject("bitcast", [x], f"to make {dtype}, the last axis must have size {after // before}")
     shape = x.shape if before == after else x.shape[:-1] if after > before else (*x.shape, before // after)
     return x if dtype == x.dtype else emit("bitcast_convert", [x], Type(shape, dtype))
 
 
+def barrier(x: Op) -> Op:
+    """`x`, hidden from the compiler's algebraic rewrites."""
+    return emit("optimization_barrier", [x], x.type)
+
+
 def quantize(x: Op, storage: Any, scale: float, zero_point: int = 0) -> Op:
     """Rounds half to even, and saturates."""
     type_ = Type.quantized(x.shape, storage, scale, zero_point)
     limits = ml_dtypes.iinfo(type_.dtype)
-    wide = convert(round_even(x / scale), np.float64 if limits.bits > 16 else np.float32)
+    wide = convert(
+        round_even(x / barrier(full(x.shape, scale, x.dtype))), np.float64 if limits.bits > 16 else np.float32
+    )
     return convert(clamp(wide + zero_point, limits.min, limits.max), type_.dtype)._retyped(type_)
 
 

@@ -27,8 +27,6 @@ class Block:
     """Constants and sizes, so that each is made once."""
     carriers: dict[Size, tuple[Op, int]] = field(default_factory=dict)
     """A value and an axis to read each dynamic dimension from."""
-    is_staged: bool = False
-    """Whether shapes inside depend on data."""
 
     def reach(self) -> Iterator[Block]:
         block: Block | None = self

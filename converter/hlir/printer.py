@@ -23,11 +23,12 @@ def module_text(name: str, attributes: Mapping[str, Attribute], functions: Itera
     return "\n".join([*lines, "}", ""])
 
 
-def live_operations(block: Block, live: set[Operation]) -> set[Operation]:
-    """Adds what the block's results need, and what has a side effect."""
+def live_operations(block: Block, live: set[Operation] | None = None) -> set[Operation]:
+    """What the block's results need, in its regions too."""
+    live = set() if live is None else live
     live.update(result._operation for result in block.results)
     for operation in reversed(block.operations):
-        if operation in live or "has_side_effect" in operation.attributes:
+        if operation in live:
             live.add(operation)
             live.update([operand._operation for operand in operation.operands])
             for region in operation.regions:
@@ -39,7 +40,7 @@ class FunctionPrinter:
     def __init__(self, function: Function, *, locations: bool = True) -> None:
         self._function = function
         self._locations = locations
-        self._live = live_operations(function._body, set())
+        self._live = live_operations(function._body)
         self._names: dict[Operation, str] = {}
         self._results, self._arguments = count(), count()
 

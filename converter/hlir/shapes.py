@@ -243,7 +243,7 @@ def subscript(x: Op, index: Any) -> Op:
 
 def _python_slice(x: Op, axis: int, item: builtins.slice) -> Op:
     size, step = x.shape[axis], 1 if item.step is None else item.step
-    ends = item.start, item.stop
+    ends: tuple[Any, ...] = item.start, item.stop
     if step < 0:
         x, ends = reverse(x, axis), tuple(e if e is None else size - 1 - e if isinstance(e, Dim) else ~e for e in ends)
 

@@ -1,7 +1,7 @@
 """Constants, and the two ways between sizes and tensors.
 
 A `Dim` becomes a tensor through `get_dimension_size` and those integer ops that StableHLO's shape refinement folds.
-A tensor becomes a `Dim` through an op marked `hlir.size`, where the runtime ends a stage.
+An element of a tensor becomes a new symbol; where a shape uses that, the runtime ends a stage.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 from converter import dims
 from converter.dims import Atom, Dim, Size, Symbol
 from converter.errors import InvalidParameterError
-from converter.hlir.attributes import UNIT, Attribute, dialect_attribute
+from converter.hlir.attributes import Attribute, dialect_attribute
 from converter.hlir.builder import active_builder, emit, fresh_dimension, once, reject
 from converter.hlir.op import Op
 from converter.hlir.types import Type, element_type, kind_of
@@ -76,10 +76,9 @@ def to_sizes(x: Op, lower: float = 0, upper: float = math.inf) -> list[Size]:
             window = {"start_indices": [index], "limit_indices": [index + 1], "strides": [1]}
             element = emit("reshape", [emit("slice", [element], Type((1,), x.dtype), **window)], Type((), x.dtype))
             size = fresh_dimension(lower, upper)
-            marker = block.made[size] = emit("convert", [element], INDEX, **{"hlir.size": UNIT})
-            marker._known = lambda: np.array(size, dtype=object)
-            block.is_staged = True
-            return marker
+            scalar = block.made[size] = emit("convert", [element], INDEX)
+            scalar._known = lambda: np.array(size, dtype=object)
+            return scalar
 
         sizes += once((x._operation, x._index, index, lower, upper), read).elements or []
     return sizes
@@ -124,7 +123,7 @@ def _compute(size: Dim) -> Op:
     terms = []
     # Sorted, so that equal sizes give equal text however they were arrived at.
     for monomial, factor in sorted(size.terms.items(), key=str):
-        factors = [*map(dims.from_atom, monomial), *([] if factor == 1 and monomial else [factor])]
+        factors: list[Size] = [*map(dims.from_atom, monomial), *([] if factor == 1 and monomial else [factor])]
         terms.append(reduce(lambda a, b: _apply("multiply", a, b), map(_scalar, factors)))
     return reduce(lambda a, b: _apply("add", a, b), terms)
 
@@ -140,7 +139,7 @@ def _compute_atom(atom: Atom) -> Op:
             return _apply("select", _compare("EQ", left, one), right, left)
     least_divisor = dims.bounds(atom.right)[0]
     if least_divisor < 1:
-        # Empty tensors lead here, and folding a division by zero would abort the compiler.
+        # Empty tensors lead here, and StableHLO leaves a division by zero undefined.
         right = _apply("select", _compare("EQ", right, zero), one, right)
     quotient = _apply("divide", left, right)
     if dims.bounds(atom.left)[0] >= 0 and least_divisor >= 0:

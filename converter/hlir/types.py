@@ -19,19 +19,16 @@ from converter.errors import InvalidParameterError, UnsupportedDataTypeError
 STRING = np.dtype(object)
 
 _SPELLINGS: dict[np.dtype, str] = {
-    np.dtype(name): spelling
-    for name, spelling in [
-        (bool, "i1"),
-        *((f"int{bits}", f"i{bits}") for bits in (2, 4, 8, 16, 32, 64)),
-        *((f"uint{bits}", f"ui{bits}") for bits in (2, 4, 8, 16, 32, 64)),
-        *((f"float{bits}", f"f{bits}") for bits in (16, 32, 64)),
-        (ml_dtypes.bfloat16, "bf16"),
-        *((f"float8_{f}", f"f8{f.upper()}") for f in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")),
-        (ml_dtypes.float4_e2m1fn, "f4E2M1FN"),
-        (np.complex64, "complex<f32>"),
-        (np.complex128, "complex<f64>"),
-        (STRING, "!hlir.string"),
-    ]
+    np.dtype(bool): "i1",
+    **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (2, 4, 8, 16, 32, 64)},
+    **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (2, 4, 8, 16, 32, 64)},
+    **{np.dtype(f"float{bits}"): f"f{bits}" for bits in (16, 32, 64)},
+    **{np.dtype(f"float8_{f}"): f"f8{f.upper()}" for f in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
+    np.dtype(ml_dtypes.bfloat16): "bf16",
+    np.dtype(ml_dtypes.float4_e2m1fn): "f4E2M1FN",
+    np.dtype(np.complex64): "complex<f32>",
+    np.dtype(np.complex128): "complex<f64>",
+    STRING: "!hlir.string",
 }
 _KINDS = {
     dtype: next((kind for kind in ("bool", "uint", "int", "float", "complex") if kind in dtype.name), "string")

@@ -17,7 +17,11 @@ _UNARY: dict[str, Callable[[Op], Op]] = {
     "IsNaN": lambda x: hlir.not_equal(x, x),
 }
 _ROUNDINGS = {"Floor": hlir.floor, "Ceil": hlir.ceil, "Round": hlir.round_even}
-_TRANSCENDENTAL = ["Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"]
+_TRANSCENDENTAL = (
+    *("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+)
+_AFFINE = {f"stablehlo.{name}": getattr(hlir, name) for name in ("add", "subtract", "multiply", "minimum", "maximum")}
 _BINARY = {
     "Add": hlir.add,
     "Sub": hlir.subtract,
@@ -39,14 +43,31 @@ def floating(x: Op) -> Op:
     return x if kind_of(x.dtype) == "float" else x.astype(np.float64)
 
 
-def _on_floats(function: Callable[[Op], Op]) -> Callable[[Op], Op]:
-    return lambda x: function(floating(x))
+def exactly_divided(x: Op, depth: int = 3) -> Op:
+    """`x` again, for an op that rounds it to an integer, with the last few divisions that led to it made exact.
+
+    XLA divides by a scalar by multiplying with its reciprocal, which can make the floor of 21 / 7 come out as 2.
+    """
+    if x.is_argument or kind_of(x.dtype) != "float":
+        return x
+    if x.name == "stablehlo.divide":
+        return hlir.assume_shape(x.operands[0] / hlir.barrier(x.operands[1]), x.shape)
+    if depth and x.name in _AFFINE:
+        operands = [exactly_divided(operand, depth - 1) for operand in x.operands]
+        return x if operands == list(x.operands) else hlir.assume_shape(_AFFINE[x.name](*operands), x.shape)
+    return x
+
+
+def _after(prepare: Callable[[Op], Op], function: Callable[[Op], Op]) -> Callable[[Op], Op]:
+    return lambda x: function(prepare(x))
 
 
 for _name, _function in (_UNARY | _BINARY).items():
     lowers(_name)(_function)
-for _name, _function in (_ROUNDINGS | {name: getattr(hlir, name.lower()) for name in _TRANSCENDENTAL}).items():
-    lowers(_name, widen=True)(_on_floats(_function))
+for _name, _function in _ROUNDINGS.items():
+    lowers(_name, widen=True)(_after(exactly_divided, _function))
+for _name in _TRANSCENDENTAL:
+    lowers(_name, widen=True)(_after(floating, getattr(hlir, _name.lower())))
 
 
 @lowers("Abs")

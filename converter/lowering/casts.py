@@ -9,6 +9,7 @@ from converter import hlir
 from converter.errors import InvalidProgramError
 from converter.graph.schemas import numpy_type
 from converter.hlir import Op, kind_of, select
+from converter.lowering.arithmetic import exactly_divided
 from converter.lowering.registry import lowers, widened
 
 _MANTISSA_BITS = 23
@@ -41,9 +42,9 @@ def cast_to(x: Op, to: Any, *, saturate: int = 1, round_mode: str = "up") -> Op:
         return x
     if target == "bool":
         return hlir.not_equal(widened(x), 0)
-    if source == "float" and target in ("int", "uint") and dtype.itemsize < 4:
-        # Out of range, other runtimes keep the low bits where XLA would saturate.
-        return widened(x).astype(np.int32).astype(dtype)
+    if source == "float" and target in ("int", "uint"):
+        # Out of range, other runtimes keep the low bits of a small integer where XLA would saturate.
+        return widened(exactly_divided(x)).astype(np.int32 if dtype.itemsize < 4 else dtype).astype(dtype)
     if target != "float" or dtype.itemsize > 1:
         return x.astype(dtype)
     x = x if x.dtype == np.float64 else x.astype(np.float32)

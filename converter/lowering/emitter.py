@@ -102,7 +102,7 @@ class Emitter:
         for carrier, (axis, size) in zip(node.operands, node.attrs["sources"], strict=True):
             if self.size(size) is None:
                 self._sizes[size] = self.op(carrier).shape[axis]
-        return hlir.from_sizes(np.frompyfunc(self.size, 1, 1)(node.output.sizes), node.output.dtype)
+        return hlir.from_sizes(np.frompyfunc(self.size, 1, 1)(np.asarray(node.output.sizes)), node.output.dtype)
 
     def _composite(self, node: Node, body: Graph) -> list[Op]:
         # The matched nodes of a grouped op may read weights, which must then be passed in.

@@ -121,7 +121,7 @@ class Lowering:
         if form is Sizes:
             return sizes_of(op, name)
         if dims.is_static(known := op.elements):
-            return np.array(known, op.dtype).reshape(op.shape) if form is Constant else known  # type: ignore[arg-type]
+            return np.array(known, op.dtype).reshape(op.shape) if form is Constant else known
         if known is not None:
             raise UnsupportedOpError(f"its input {name!r} must be constant. Pin the shapes with --input-shape.")
         source = value.name if value.producer is None else "NAME"

@@ -104,7 +104,8 @@ def depth_to_space(x: Op, *, blocksize: int, mode: str = "DCR") -> Op:
 
 @lowers("SpaceToDepth")
 def space_to_depth(x: Op, *, blocksize: int, mode: str = "DCR") -> Op:
-    batch, channels, rows, columns = *x.shape[:2], *(size // blocksize for size in x.shape[2:])
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
     blocks = x.reshape([batch, channels, rows, blocksize, columns, blocksize])
     moved = blocks.transpose([0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
     return moved.reshape([batch, channels * blocksize**2, rows, columns])
