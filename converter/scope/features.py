@@ -19,6 +19,8 @@ class Match:
     matched: bool
     expected: str = ""
     found: str = ""
+    distance: float = 1
+    """How far off it is, such as the difference of two counts. `explain` shows the nearest misses first."""
 
     def __bool__(self) -> bool:
         return self.matched
@@ -61,7 +63,9 @@ class NodeOpTypeFeature(ScopeBaseFeature):
             count = sum(origin.op_type in self.op_types for origin in origins.values())
         else:
             count = sum(scope.op_counts[op_type] for op_type in self.op_types)
-        return Match(count in self._allowed, self._expected, str(count))
+        if count in self._allowed:
+            return Match(True)
+        return Match(False, self._expected, str(count), max(1, abs(count - self._allowed.start)))
 
 
 class NodeAttrFeature(ScopeBaseFeature):

@@ -76,7 +76,9 @@ def match_patterns(tree: ScopeTree, patterns: Patterns, on_miss: OnMiss | None =
     for scope, sub_type in (assigned | matches).items():
         tree._assign(scope, sub_type)
     positions = tree.root.graph._positions
-    return sorted(matches, key=lambda scope: max(map(positions.__getitem__, scope._members())))
+    return sorted(
+        matches, key=lambda scope: (max(map(positions.__getitem__, scope._members())), scope.op_counts.total())
+    )
 
 
 def _search(tree: ScopeTree, pattern: ScopePattern, on_miss: OnMiss | None) -> list[Scope]:

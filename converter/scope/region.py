@@ -15,6 +15,11 @@ _MOST_INDICES = 64
 """An integer constant up to this size is taken for axes, a shape or the like, not for a weight."""
 
 
+def is_weight(value: Value) -> bool:
+    few = 1 if is_float(value.dtype) or value.dtype == bool else _MOST_INDICES
+    return value.data is not None and value.data.size > few
+
+
 class Region:
     """Some nodes of one graph. Shape arithmetic is never a member, and never counts as an input or a reader."""
 
@@ -42,11 +47,8 @@ class Region:
     @property
     def weights(self) -> list[Value]:
         """The constants that it reads, in order of first use, less single numbers and short lists of indices."""
-        return [
-            value
-            for value in self._read_from_outside()
-            if value.data is not None and value.data.size > (1 if is_float(value.dtype) else _MOST_INDICES)
-        ]
+        scales = {value for node in self.find("Resize") for value in node.operands[1:]}
+        return [value for value in self._read_from_outside() if is_weight(value) and value not in scales]
 
     @property
     def outputs(self) -> list[Value]:

@@ -1,0 +1,108 @@
+"""Makes a flattened graph small, and runs it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from converter import dims
+from converter.fusion.probe.shrinking import TARGET_PORT
+from converter.fusion.probe.thresholds import Threshold, thresholds
+from converter.graph import Node, Value, is_float, op
+from converter.graph.builder import GraphBuilder
+from converter.graph.evaluate import EvaluationError, Evaluator
+from converter.graph.ir import Graph, active_builder
+from converter.graph.replay import Replay
+from converter.graph.to_onnx import Serialiser
+
+_SINGLE_PRECISION = frozenset(
+    "Acos Acosh Asin Asinh Atan Atanh AveragePool Celu Conv ConvTranspose Cosh Elu Erf Gelu GlobalAveragePool "  # noqa: SIM905
+    "GlobalMaxPool HardSigmoid HardSwish InstanceNormalization LeakyRelu Mish PRelu Resize Selu Sinh Softplus Softsign "
+    "ThresholdedRelu".split()
+)
+"""onnxruntime has no float64 kernel for these, and they are so well conditioned that float32 will do."""
+
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+
+
+@dataclass
+class Runnable:
+    """Its graph takes the operands and then `constants`, and returns the results and then what `thresholds` compare."""
+
+    graph: Graph
+    constants: list[np.ndarray]
+    """Single numbers that may have been rounded. They are inputs, so that the effect of that can be measured."""
+    thresholds: list[Threshold]
+    results: int
+    fall_back: bool
+
+    def __call__(self, operands: Sequence[np.ndarray], constants: Sequence[np.ndarray] | None = None) -> list[Any]:
+        return self._evaluate([*operands, *(self.constants if constants is None else constants)])
+
+    @cached_property
+    def _evaluate(self) -> Callable[[Sequence[np.ndarray]], list[Any]]:
+        try:
+            return Evaluator(self.graph)
+        except EvaluationError as error:
+            if not self.fall_back or "NOT_IMPLEMENTED" not in str(error):
+                raise
+        return self._evaluate_in_numpy
+
+    def _evaluate_in_numpy(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+        try:
+            with np.errstate(all="ignore"):
+                return self._reference.run(None, dict(zip(self._reference.input_names, inputs, strict=True)))
+        except Exception as error:  # Each op of onnx.reference raises what it likes.
+            raise EvaluationError(f"{type(error).__name__}: {error}") from None
+
+    @cached_property
+    def _reference(self) -> Any:
+        from onnx.reference import ReferenceEvaluator
+
+        return ReferenceEvaluator(Serialiser().model(self.graph))
+
+
+def runnable(graph: Graph, sizes: Mapping[int, int], *, fall_back: bool) -> Runnable:
+    """With `fall_back`, a graph that onnxruntime lacks a kernel for runs on onnx.reference."""
+    shrink = _Shrink(sizes, set(graph.nodes))
+    with GraphBuilder(simplify=False) as builder:
+        operands = [builder.input(value.name, value.dtype, shrink.shape(value)) for value in graph.inputs]
+        results = shrink.call(graph, operands, keep_scopes=False)
+        found = thresholds(graph)
+        watched = [op.Cast(shrink.value(v), to=np.float64) for threshold in found for v in threshold.operands]
+        return Runnable(builder.finish([*results, *watched]), shrink.constants, found, len(results), fall_back)
+
+
+class _Shrink(Replay):
+    def __init__(self, small: Mapping[int, int], top_level: set[Node]) -> None:
+        super().__init__()
+        self.constants: list[np.ndarray] = []
+        self._small, self._top_level = small, top_level
+        self._inputs: dict[Value, Value] = {}
+
+    def shape(self, value: Value) -> tuple[int, ...]:
+        return tuple(self._small.get(size, size) for size in value.shape or () if isinstance(size, int))
+
+    def copy(self, node: Node, inputs: list[Value | None]) -> Sequence[Value]:
+        if node.op_type in TARGET_PORT and self._small and dims.is_static(node.output.shape):
+            inputs[TARGET_PORT[node.op_type]] = Value.of(np.array(self.shape(node.output), np.int64))
+        if node.op_type in _ARITHMETIC and node in self._top_level:
+            inputs = [self._as_input(v) if v and is_float(v.dtype) and _is_inexact(v.scalar) else v for v in inputs]
+        if node.op_type not in _SINGLE_PRECISION or node.output.dtype != np.float64:
+            return super().copy(node, inputs)
+        narrow = [op.Cast(v, to=np.float32) if v and v.dtype == np.float64 else v for v in inputs]
+        return [op.Cast(value, to=np.float64) for value in super().copy(node, narrow)]
+
+    def _as_input(self, constant: Value) -> Value:
+        if constant not in self._inputs:
+            self.constants.append(np.asarray(constant.constant))
+            self._inputs[constant] = active_builder.get().input("constant", constant.dtype, constant.shape)
+        return self._inputs[constant]
+
+
+def _is_inexact(number: float | None) -> bool:
+    """Whole numbers and the likes of 0.5 and 0.375 are what their author meant."""
+    return number is not None and math.isfinite(number) and number % 1 != 0 and math.frexp(number)[0] * 16 % 1 != 0

@@ -1,0 +1,101 @@
+"""The steps of a probe, and the memory of its verdicts."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+from converter import dims
+from converter.errors import ScopeFuseError
+from converter.fusion.log import RefusedError
+from converter.fusion.probe import guards
+from converter.fusion.probe.comparison import compare
+from converter.fusion.probe.execution import runnable
+from converter.fusion.probe.flattening import flattened
+from converter.fusion.probe.samples import samples
+from converter.fusion.probe.shrinking import shrunk_sizes
+from converter.fusion.probe.signature import signature
+from converter.fusion.probe.symbols import symbol_sizes
+from converter.graph import Value
+from converter.graph.evaluate import EvaluationError
+from converter.graph.ir import Graph
+from converter.scope.results import ProbeInput
+
+MOST_ELEMENTS = 4 << 20
+"""The memory budget: no tensor of a probe is larger than this, and all of them together than ten times this."""
+
+_LEAST_SIZES = (3, 17, 65)
+"""A window or a slice may not fit into the smallest sizes."""
+
+_FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
+
+
+class Prober:
+    """Equal pairs of graphs cost one probe.
+
+    With `native`, both graphs run in float32 on onnxruntime's own kernels. That tests those kernels, but less tightly.
+    """
+
+    def __init__(self, *, native: bool = False) -> None:
+        self.probes_run = 0
+        self._precisions = [_FLOAT32] if native else [_FLOAT64, _FLOAT32]
+        self._native = native
+        self._verdicts: dict[Hashable, float | RefusedError] = {}
+
+    def confirm(self, source: Graph, replacement: Graph, inputs: Mapping[Value, ProbeInput] | None = None) -> float:
+        """The largest relative error. Raises RefusedError if the graphs differ, or if that cannot be ruled out.
+
+        The graphs have inputs of the same types. An input of `source` may be a constant, which counts as a weight.
+        """
+        kinds = [(inputs or {}).get(value) for value in source.inputs]
+        key = signature(source), signature(replacement), tuple(map(_kind_key, kinds))
+        if key not in self._verdicts:
+            self.probes_run += 1
+            try:
+                self._verdicts[key] = self._probe(source, replacement, kinds)
+            except RefusedError as refusal:
+                self._verdicts[key] = refusal.with_traceback(None)
+        if isinstance(verdict := self._verdicts[key], RefusedError):
+            raise RefusedError(*verdict.args)
+        return verdict
+
+    def _probe(self, source: Graph, replacement: Graph, kinds: Sequence[ProbeInput | None]) -> float:
+        for value in source.inputs:
+            if value.dtype is None or value.shape is None or value.dtype.kind in "OUSc":
+                raise RefusedError("could not probe", "tensors of known rank and a real type", repr(value))
+        guards.require_same_casts(source, replacement)
+        guards.require_same_reach(source, replacement)
+        failure = ""
+        for precision in self._precisions:
+            for least in _LEAST_SIZES:
+                try:
+                    symbols = symbol_sizes(source, least)
+                    pair = [flattened(graph, symbols, precision) for graph in (source, replacement)]
+                    sizes = shrunk_sizes(pair, least)
+                    before, after = (runnable(graph, sizes, fall_back=not self._native) for graph in pair)
+                    for side in (before, after):
+                        _require_feasible(side.graph)
+                    drawn = samples(source.inputs, before.graph, kinds, moderate=precision != _FLOAT64)
+                    return compare(before, after, drawn, guards.float_types(source), precision)
+                except ScopeFuseError as error:
+                    failure = failure or " ".join(str(error).split())[:300]
+                    if isinstance(error, EvaluationError) and least != _LEAST_SIZES[0]:
+                        break
+        raise RefusedError("could not probe", "a region and a replacement that both run", failure)
+
+
+def _kind_key(kind: ProbeInput | None) -> Hashable:
+    """A pass makes its lambda anew for each group. One that captures nothing is the same function each time."""
+    free = any(getattr(kind, part, True) for part in ("__closure__", "__defaults__", "__kwdefaults__"))
+    return kind if free or hasattr(kind, "__self__") else getattr(kind, "__code__", kind)
+
+
+def _require_feasible(graph: Graph) -> None:
+    values = [*graph.inputs, *(value for node in graph.nodes for value in (*node.operands, *node.outputs))]
+    counts = {v: dims.bounds(dims.product(v.shape or ()))[0] for v in values if dims.is_static(v.shape)}
+    if max(counts.values(), default=0) > MOST_ELEMENTS or sum(counts.values()) > 10 * MOST_ELEMENTS:
+        found = f"{max(counts, key=counts.__getitem__).type_text}, whose sizes its constants depend on"
+        raise RefusedError("could not probe", f"tensors that shrink to {MOST_ELEMENTS} elements", found)
+    if any(counts.get(value, 1) <= 0 for value in graph.outputs):
+        raise ScopeFuseError("an output is empty")
+    if len(counts) < len(set(values)) and any(v.dtype is not None and v.dtype.kind in "iu" for v in graph.inputs):
+        raise RefusedError("could not probe", "shapes that follow from those of the inputs", "one computed from data")

@@ -1,0 +1,79 @@
+"""The places where a graph's behaviour changes abruptly. A probe says nothing about a side that it never reached."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from converter.graph import Node, Value
+from converter.graph.ir import Graph
+
+_COMPARISONS = ("Min", "Max", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal")
+_KINKS = ("Relu", "LeakyRelu", "PRelu", "Abs", "Sign", "Elu", "Selu", "Celu")
+
+
+@dataclass
+class Threshold:
+    op_type: str
+    operands: list[Value]
+    """The two values that are compared, or one that is compared with `bound`."""
+    bound: float | None
+    below: bool = False
+    above: bool = False
+
+    def observe(self, arrays: list[np.ndarray]) -> None:
+        left, right = arrays if self.bound is None else (arrays[0], self.bound)
+        if self.op_type == "Equal":
+            self.below = self.above = self.above or bool(np.any(left == right))
+        else:
+            self.below, self.above = (
+                self.below or bool(np.any(left <= right)),
+                self.above or bool(np.any(left >= right)),
+            )
+
+    def is_like(self, other: "Threshold") -> bool:
+        if self.bound is None or other.bound is None or self.op_type in ("IsNaN", "IsInf", "If"):
+            return (self.op_type, self.bound) == (other.op_type, other.bound)
+        sides = {self.op_type, other.op_type}
+        return math.isclose(self.bound, other.bound, rel_tol=1e-3) and sides != {"Min", "Max"}
+
+    def __str__(self) -> str:
+        shown = self.bound is not None and self.op_type not in ("IsNaN", "IsInf", "If")
+        return f"{self.op_type} at {self.bound:g}" if shown else self.op_type
+
+
+def thresholds(graph: Graph) -> list[Threshold]:
+    """Those of a flattened graph."""
+    return [threshold for node in graph.nodes for threshold in _of(node) if not _is_out_of_reach(threshold)]
+
+
+def _of(node: Node) -> list[Threshold]:
+    x = node.operands[0] if node.operands else node.output
+    match node.op_type:
+        case op_type if op_type in _COMPARISONS:
+            return [_between(op_type, x, other) for other in node.operands[1:]]
+        case "Clip":
+            return [_between(side, x, bound) for side, port in (("Max", 1), ("Min", 2)) if (bound := node.input(port))]
+        case op_type if op_type in _KINKS:
+            return [Threshold(op_type, [x], 0)]
+        case "ThresholdedRelu":
+            return [Threshold(node.op_type, [x], node.attrs["alpha"])]
+        case "If":
+            return [Threshold(node.op_type, [x], 0.5)]
+        # A softmax makes NaN only from a fully masked row, which the probe has wherever there can be one.
+        case "IsNaN" | "IsInf" if not (x.producer and x.producer.op_type == "Softmax"):
+            return [Threshold(node.op_type, [node.output], 0.5)]
+    return []
+
+
+def _between(op_type: str, left: Value, right: Value) -> Threshold:
+    for value, other in ((left, right), (right, left)):
+        if other.scalar is not None:
+            return Threshold(op_type, [value], float(other.scalar))
+    return Threshold(op_type, [left, right], None)
+
+
+def _is_out_of_reach(threshold: Threshold) -> bool:
+    """A clamp at infinity, or at the end of float32's range, leaves finite numbers alone."""
+    limit, bound = float(np.finfo(np.float32).max), threshold.bound or 0
+    return (threshold.op_type == "Min" and bound >= limit) or (threshold.op_type == "Max" and bound <= -limit)

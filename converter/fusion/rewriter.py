@@ -1,0 +1,110 @@
+"""Applies one result to a graph, or refuses it and leaves the graph as it was."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from converter.fusion import replacement
+from converter.fusion.boundary import Boundary, validated
+from converter.fusion.log import Fusion, Kind, NodeRecord, RefusedError, plain
+from converter.fusion.probe import Prober
+from converter.graph import Node, Value
+from converter.graph.builder import GraphBuilder
+from converter.graph.ir import Graph, ScopePath
+from converter.scope import SCOPE_TO_MULTI_NODES, FusionScopesResult, ScopeGraph, ScopesResult
+from converter.scope.tree import scope_name
+
+
+class Plan(NamedTuple):
+    """A confirmed replacement that is not in the graph yet."""
+
+    boundary: Boundary
+    result: FusionScopesResult
+    scope: ScopePath
+    nodes: list[Node]
+    results: list[Value]
+    probe_error: float | None
+
+
+class _Applied(NamedTuple):
+    fusion: Fusion
+    removed: set[Node]
+    added: list[Node]
+
+
+class Rewriter:
+    def __init__(self, graph: ScopeGraph, prober: Prober, taken_names: dict[str, int]) -> None:
+        self.graph = graph
+        self._prober = prober
+        self._taken_names = taken_names
+        self._removed_by: dict[Node, _Applied] = {}
+
+    def is_done(self, nodes: Iterable[Node], pass_name: str) -> bool:
+        """Whether this pass has replaced all these nodes already, as when two anchors lead to one block."""
+        applied = [self._removed_by.get(node) for node in nodes]
+        return bool(applied) and all(a is applied[0] and a and a.fusion.pass_name == pass_name for a in applied)
+
+    def current(self, nodes: Iterable[Node]) -> list[Node]:
+        """The nodes, with each earlier fusion that lies wholly among them in place of what it replaced."""
+        members = dict.fromkeys(nodes)
+        for node in members:
+            if not isinstance(node, Node):
+                raise RefusedError("validation", "nodes", repr(node))
+        while gone := [node for node in members if node not in self.graph and not node.is_sizes]:
+            for node in (node for node in gone if node in members):
+                if (applied := self._removed_by.get(node)) is None:
+                    raise RefusedError("validation", "nodes of one graph", f"{node.name!r}, which is not in it")
+                if not applied.removed <= members.keys():
+                    winner = f"{applied.fusion.scope} (pass {applied.fusion.pass_name})"
+                    raise RefusedError("overlap", "all or none of an earlier fusion", f"{node.name!r} in {winner}")
+                for old in {node, *applied.removed}:
+                    del members[old]
+                members.update(dict.fromkeys(applied.added))
+        return list(members)
+
+    def plan(self, group: ScopesResult, nodes: list[Node], result: FusionScopesResult) -> Plan:
+        """Validates and probes. Raises RefusedError, or whatever the pass's own functions raise."""
+        boundary = validated(self.graph, nodes, result)
+        scope = self._home(group, boundary.nodes)
+        builder = GraphBuilder()
+        builder.scope, builder.taken_names = scope, self._taken_names
+        if (function := replacement.function_of(result, boundary)) is None:
+            error, results = None, replacement.group(builder, result, boundary)
+        else:
+            inputs, traced = replacement.traced(function, result, boundary)
+            source = Graph(inputs, boundary.nodes, boundary.outputs)
+            error = self._prober.confirm(source, traced, result.probe_with)
+            with builder:
+                results = replacement.instantiate(builder, traced, inputs, boundary)
+        new = builder.finish(results).nodes
+        if result.name:
+            results[0].producer.name = builder._unique("/".join((*scope, result.name)))  # type: ignore[union-attr]
+        return Plan(boundary, result, scope, new, results, error)
+
+    def apply(self, plan: Plan, pass_name: str) -> Fusion:
+        old = plan.boundary.nodes
+        before = tuple(map(NodeRecord.of, old))
+        removed = self.graph._replace(old, plan.nodes, dict(zip(plan.results, plan.boundary.outputs, strict=True)))
+        new = [node for node in plan.nodes if not node.is_sizes]
+        whole = [node for node in new if node.is_fused]
+        kind: Kind = "rewritten"
+        op, attributes = "+".join(dict.fromkeys(node.op_type for node in new)), {}
+        if len(whole) == 1 and (len(new) == 1 or plan.result.type != SCOPE_TO_MULTI_NODES):
+            kind = "fused" if whole[0].definition else "grouped"
+            op, attributes = whole[0].op_type, {name: plain(value) for name, value in whole[0].attrs.items()}
+        after = tuple(map(NodeRecord.of, new))
+        name = scope_name(plan.scope)
+        fusion = Fusion(pass_name, name, op, kind, attributes, before, after, plan.probe_error, plan.result.description)
+        self._removed_by.update(dict.fromkeys(removed, _Applied(fusion, set(removed).intersection(old), new)))
+        return fusion
+
+    def _home(self, group: ScopesResult, nodes: list[Node]) -> ScopePath:
+        """The named scope of exactly these nodes, else the recovered one, else the innermost around them."""
+        tree = self.graph.scope_tree
+        around, scope = tree.common_ancestor(nodes), group.scope
+        if len(group.scopes) != 1 or not scope.recovered_by:
+            return around.path
+        if around is not tree.root and around.op_counts.total() == len(nodes):
+            return around.path
+        if not scope.is_named and scope.path[: len(around.path)] == around.path:
+            return scope.path
+        return tree._free_path(around.path, min(scope.recovered_by))
