@@ -1,6 +1,8 @@
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -129,3 +131,9 @@ def test_the_hash_is_the_same_in_every_process_and_needs_no_jax():
     )
     assert first == second
     assert first.split()[1] == "False"
+
+
+def test_the_manual_runs_and_names_everything_public():
+    manual = (Path(__file__).parents[2] / "docs" / "builder.md").read_text()
+    exec(manual.split("```python")[1].split("```")[0], {})
+    assert [name for name in h.__all__ if not re.search(rf"`{name}\b", manual)] == []

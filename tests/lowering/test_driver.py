@@ -65,10 +65,8 @@ def test_outputs_may_be_inputs_or_constants_and_inputs_unused(tmp_path):
     model = model_of("y = Identity(x) y2 = Identity(`np.arange(40)`) y3 = Identity(y2)", arrays)
     model.graph.output.append(onnx.ValueInfoProto(name="x"))
     got = executor_of(model, tmp_path).run(arrays)
-    assert {name: array.tolist() for name, array in got.items()} == {
-        **dict.fromkeys(["y", "x"], X["x"].tolist()),
-        **dict.fromkeys(["y2", "y3"], list(range(40))),
-    }
+    assert got["y"].tolist() == got["x"].tolist() == X["x"].tolist()
+    assert got["y2"].tolist() == got["y3"].tolist() == list(range(40))
 
 
 @fused_op
