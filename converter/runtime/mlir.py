@@ -40,7 +40,7 @@ def parsed(source: str | bytes) -> Iterator[ir.Module]:
         try:
             module = ir.Module.parse(source)
         except ir.MLIRError as error:
-            if "hlir.string" in str(error):
+            if '!"hlir"<"string">' in str(error):
                 raise UnsupportedDataTypeError("No target can compile tensors of strings.") from None
             raise InvalidProgramError(f"The HLIR is not valid: {_diagnostic(error)}") from None
         yield module

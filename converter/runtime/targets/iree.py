@@ -1,0 +1,203 @@
+"""IREE: runs on the host, and compiles for aarch64, CUDA and Vulkan without those devices."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import numpy as np
+from iree import runtime
+from iree.runtime._binding import create_hal_driver
+from iree.runtime.flags import parse_flags
+
+from converter.errors import (
+    InternalError,
+    LibraryLoadError,
+    OutOfMemoryError,
+    UnsupportedDataTypeError,
+    UnsupportedDeviceError,
+    UnsupportedOpError,
+)
+from converter.runtime import mlir
+from converter.runtime.targets import is_aarch64, processor
+
+_ON_CPU = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+_COMMON_FLAGS = ["--iree-opt-level=O3", "--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false"]
+
+
+class _Architecture(NamedTuple):
+    driver: str
+    flags: list[str]
+    processor_flag: str
+    default_processor: str
+
+
+_ARCHITECTURES = {
+    "iree-cpu": _Architecture("local-task", [*_ON_CPU, "--iree-opt-data-tiling"], "--iree-llvmcpu-target-cpu", "host"),
+    "iree-aarch64": _Architecture(
+        "local-task",
+        [*_ON_CPU, "--iree-llvmcpu-target-triple=aarch64-linux-gnu"],
+        "--iree-llvmcpu-target-cpu",
+        "generic",
+    ),
+    "iree-cuda": _Architecture("cuda", ["--iree-hal-target-device=cuda"], "--iree-cuda-target", "sm_80"),
+    "iree-vulkan": _Architecture(
+        "vulkan", ["--iree-hal-target-device=vulkan"], "--iree-vulkan-target", "vp_android_baseline_2022"
+    ),
+}
+
+_ELEMENT_TYPES = {
+    "bool": "BOOL_8",
+    **{f"int{bits}": f"INT_{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"INT_{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"FLOAT_{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "BFLOAT_16",
+    "float8_e4m3fn": "FLOAT_8_E4M3_FN",
+    "float8_e4m3fnuz": "FLOAT_8_E4M3_FNUZ",
+    "float8_e5m2": "FLOAT_8_E5M2",
+    "float8_e5m2fnuz": "FLOAT_8_E5M2_FNUZ",
+    "complex64": "COMPLEX_64",
+    "complex128": "COMPLEX_128",
+}
+
+# One invocation at a time: neither a context nor the process-wide flags may be shared between threads.
+_exclusive = threading.RLock()
+# Making an instance registers the types of buffers, so it must precede them.
+_instance = runtime.VmInstance()
+
+
+class IreeBuffer(NamedTuple):
+    view: Any
+    device: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class IreeKernel:
+    """Loaded at its first call, so that it can be made where its device is absent."""
+
+    def __init__(self, code: bytes, target: "IreeTarget", device: int) -> None:
+        self._code = code
+        self._target = target
+        self._index = device
+
+    def __call__(self, operands: Sequence[IreeBuffer], result_types: Sequence[np.dtype]) -> list[IreeBuffer]:
+        given, results = runtime.VmVariantList(len(operands)), runtime.VmVariantList(len(result_types))
+        for operand in operands:
+            given.push_ref(operand.view.ref)
+        with _exclusive, _translated():
+            context, function = self._loaded
+            context.invoke(function, given, results)
+        views = [results.get_as_object(index, runtime.HalBufferView) for index in range(len(results))]
+        device = self._target.device(self._index)
+        return [IreeBuffer(v, device, tuple(v.shape), dtype) for v, dtype in zip(views, result_types, strict=True)]
+
+    def code(self) -> bytes:
+        return self._code
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        hal = runtime.create_hal_module(_instance, self._target.device(self._index))
+        module = runtime.VmModule.copy_buffer(_instance, self._code)
+        return runtime.VmContext(_instance, [hal, module]), module.lookup_function("main")
+
+
+class IreeTarget:
+    def __init__(self, arch: str, cores: int | None) -> None:
+        self._name, _, chosen = arch.partition(":")
+        self._architecture = _ARCHITECTURES[self._name]
+        self._processor = chosen or self._architecture.default_processor
+        self._cores = cores
+
+    @cached_property
+    def toolchain(self) -> dict[str, str]:
+        chip = processor() if self._processor == "host" else self._processor
+        return {"target": self._name, "IREE": version("iree-base-runtime"), "processor": chip}
+
+    def devices(self) -> list[str]:
+        driver = self._architecture.driver
+        if self._name == "iree-aarch64" and not is_aarch64():
+            raise UnsupportedDeviceError("Code for aarch64 does not run here. Save the binary, or use -arch=iree-cpu.")
+        if driver == "local-task":
+            return ["cpu:0"]
+        return [f"{driver}:{index}" for index in range(len(_present(driver)))]
+
+    def device(self, index: int) -> Any:
+        with _exclusive, _translated():
+            return _open(self._architecture.driver, index, self._cores)
+
+    def compile(self, module: bytes, device: int) -> IreeKernel:
+        try:
+            from iree import compiler
+        except ImportError as error:
+            raise LibraryLoadError(f"IREE's compiler is missing ({error}): pip install 'scopefuse[iree]'.") from None
+        # Text, because the two libraries' bytecode need not agree.
+        with mlir.parsed(module) as parsed:
+            text = parsed.operation.get_asm(enable_debug_info=True)
+        flags = [*_COMMON_FLAGS, *self._architecture.flags, f"{self._architecture.processor_flag}={self._processor}"]
+        try:
+            return IreeKernel(compiler.compile_str(text, input_type="stablehlo", extra_args=flags), self, device)
+        except compiler.CompilerToolError as error:
+            lines = str(error).partition("Diagnostics:")[2].strip().splitlines() or [str(error)]
+            cause = next((line for line in lines if "error" in line.lower()), lines[0])
+            raise UnsupportedOpError(f"IREE could not compile the program for {self._name}: {cause[:600]}") from error
+
+    def load(self, code: bytes, device: int) -> IreeKernel:
+        return IreeKernel(code, self, device)
+
+    def upload(self, array: Any, device: int) -> IreeBuffer:
+        array, hal = np.asarray(array, order="C"), self.device(device)
+        element_type = _element_type(array.dtype)
+        with _translated():
+            content = hal.allocator.allocate_buffer_copy(
+                runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT, hal, array.reshape(-1).view(np.uint8)
+            )
+            return IreeBuffer(runtime.HalBufferView(content, array.shape, element_type), hal, array.shape, array.dtype)
+
+    def download(self, buffer: IreeBuffer) -> np.ndarray:
+        _element_type(buffer.dtype)
+        if not (size := buffer.view.byte_length):
+            return np.empty(buffer.shape, buffer.dtype)
+        with _exclusive, _translated():
+            raw = runtime.HalBufferView(buffer.view.get_buffer(), [size], runtime.HalElementType.UINT_8)
+            content = runtime.DeviceArray(buffer.device, raw).to_host()[:size].copy()
+        return content.view(buffer.dtype).reshape(buffer.shape)
+
+    finish = download
+
+
+def _element_type(dtype: np.dtype) -> Any:
+    if dtype.name not in _ELEMENT_TYPES:
+        raise UnsupportedDataTypeError(f"IREE cannot take or give tensors of {dtype}. Use -arch=xla-cpu.")
+    return runtime.HalElementType[_ELEMENT_TYPES[dtype.name]]
+
+
+def _present(driver: str) -> list[dict[str, Any]]:
+    try:
+        if found := runtime.get_driver(driver).query_available_devices():
+            return found
+        cause = "none is present"
+    except (RuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0].partition("; ")[2].rstrip(": ")
+    raise UnsupportedDeviceError(f"IREE has no {driver} device: {cause}. Save the binary, or use -arch=iree-cpu.")
+
+
+@cache
+def _open(driver: str, index: int, cores: int | None) -> Any:
+    if driver != "local-task":
+        return runtime.get_driver(driver).create_device(_present(driver)[index], None)
+    # A new driver reads the number of workers from this flag, where 0 is one for each core.
+    parse_flags(f"--task_topology_group_count={cores or 0}")
+    return create_hal_driver(driver).create_default_device()
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, IndexError, MemoryError) as error:
+        said = str(error).partition("\n")[0][:600]
+        exhausted = isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in said
+        raise (OutOfMemoryError if exhausted else InternalError)(f"IREE could not run the program: {said}") from error
