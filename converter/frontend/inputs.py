@@ -18,7 +18,9 @@ class DeclaredInput(NamedTuple):
     """Each dimension is a size, a name, or None for neither. The whole is None where the rank is unknown."""
 
 
-def add_inputs(builder: GraphBuilder, declared: Mapping[str, DeclaredInput], options: ImportOptions) -> dict[str, Value]:
+def add_inputs(
+    builder: GraphBuilder, declared: Mapping[str, DeclaredInput], options: ImportOptions
+) -> dict[str, Value]:
     """The value of each declared input: a constant if it is frozen, else a new input of the graph."""
     for flag, names in (("--input-shape", options.input_shapes), ("--freeze", options.frozen)):
         for name in names:

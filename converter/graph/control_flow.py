@@ -8,6 +8,7 @@ import numpy as np
 from converter import dims
 from converter.dims import Shape, Size
 from converter.errors import InvalidProgramError
+from converter.graph import sequences
 from converter.graph.builder import GraphBuilder
 from converter.graph.inference import fresh_size
 from converter.graph.ir import Graph, Node, Value, active_builder
@@ -20,7 +21,7 @@ def if_(condition: Value, then_branch: Body, else_branch: Body) -> list[Value]:
     """ONNX's If. A constant condition leaves only the nodes of its branch."""
     if condition.scalar is not None:
         return list((then_branch if condition.scalar else else_branch)())
-    first, second = _trace(then_branch, []), _trace(else_branch, [])
+    first, second = trace(then_branch, []), trace(else_branch, [])
     if len(first.outputs) != len(second.outputs):
         raise InvalidProgramError(f"its branches give {len(first.outputs)} and {len(second.outputs)} results")
     results = [_like(a, _common(a.shape, b.shape)) for a, b in zip(first.outputs, second.outputs, strict=True)]
@@ -29,6 +30,8 @@ def if_(condition: Value, then_branch: Body, else_branch: Body) -> list[Value]:
 
 def loop(count: Value | None, condition: Value | None, initial: Sequence[Value], body: Body) -> list[Value]:
     """ONNX's Loop: `body(iteration, condition, *carried)` returns `[condition, *carried, *scanned]`."""
+    if (unrolled := sequences.unroll(count, condition, initial, body)) is not None:
+        return unrolled
     counters = [Value("iteration", np.dtype(np.int64), ()), Value("condition", np.dtype(bool), ())]
     graph, carried = _trace_to_fixed_point(body, counters, initial, [], first_carried_output=1)
     keeps_going = graph.outputs[0] is graph.inputs[1] or graph.outputs[0].scalar is True
@@ -39,11 +42,11 @@ def loop(count: Value | None, condition: Value | None, initial: Sequence[Value],
     return _append("Loop", [count, condition, *initial], [*carried, *scanned], body=graph)
 
 
-def scan(initial: Sequence[Value], sequences: Sequence[Value], body: Body, **attrs: Any) -> list[Value]:
+def scan(initial: Sequence[Value], scanned_inputs: Sequence[Value], body: Body, **attrs: Any) -> list[Value]:
     """ONNX's Scan: `body(*carried, *slices)` returns `[*carried, *scanned]`."""
     length: Size = fresh_size()
     slices = []
-    for value, axis in zip(sequences, attrs.get("scan_input_axes") or [0] * len(sequences), strict=True):
+    for value, axis in zip(scanned_inputs, attrs.get("scan_input_axes") or [0] * len(scanned_inputs), strict=True):
         shape = None if value.shape is None else list(value.shape)
         length = length if shape is None else shape.pop(axis)
         slices.append(_like(value, None if shape is None else tuple(shape)))
@@ -51,8 +54,8 @@ def scan(initial: Sequence[Value], sequences: Sequence[Value], body: Body, **att
     rest = graph.outputs[len(initial) :]
     axes = attrs.get("scan_output_axes") or [0] * len(rest)
     scanned = [_stacked(value, length, axis) for value, axis in zip(rest, axes, strict=True)]
-    attrs |= {"body": graph, "num_scan_inputs": len(sequences)}
-    return _append("Scan", [*initial, *sequences], [*carried, *scanned], **attrs)
+    attrs |= {"body": graph, "num_scan_inputs": len(scanned_inputs)}
+    return _append("Scan", [*initial, *scanned_inputs], [*carried, *scanned], **attrs)
 
 
 def _append(op_type: str, inputs: list[Value | None], results: list[Value], **attrs: Any) -> list[Value]:
@@ -63,7 +66,7 @@ def _like(value: Value, shape: Shape | None) -> Value:
     return Value(dtype=value.dtype, shape=shape, container=value.container)
 
 
-def _trace(body: Body, arguments: Sequence[Value]) -> Graph:
+def trace(body: Body, arguments: Sequence[Value]) -> Graph:
     with GraphBuilder(active_builder.get()) as builder:
         for argument in arguments:
             builder.input(argument.name, argument.dtype, argument.shape).container = argument.container
@@ -77,7 +80,7 @@ def _trace_to_fixed_point(
     shapes = [value.shape for value in initial]
     widened: set[Size] = set()
     while True:
-        graph = _trace(body, [*before, *map(_like, initial, shapes), *after])
+        graph = trace(body, [*before, *map(_like, initial, shapes), *after])
         results = graph.outputs[first_carried_output:][: len(initial)]
         if len(results) < len(initial) or len(graph.outputs) < first_carried_output:
             raise InvalidProgramError(f"its body returns too few values for {len(initial)} carried ones")

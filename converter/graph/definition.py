@@ -54,7 +54,9 @@ class FusedOp:
         back: dict[str, dims.Size] = {str(symbol): size for size, symbol in _inner_symbols(operands).items()}
         results = [Value(dtype=result.dtype, shape=_outer_shape(result.shape, back)) for result in body.outputs]
         written = {"operands": tuple(operands)} | {name: value for name, value in attrs.items() if value is not None}
-        builder.append(Node(self.name, [*operands.values()], results, written, FUSED_DOMAIN, body=body, definition=self))
+        builder.append(
+            Node(self.name, [*operands.values()], results, written, FUSED_DOMAIN, body=body, definition=self)
+        )
         return results[0] if len(results) == 1 else results
 
     def body(self, operands: Mapping[str, Value], attrs: Mapping[str, Any]) -> Graph:

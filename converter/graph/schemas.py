@@ -64,11 +64,13 @@ def attribute_value(attribute: AttributeProto) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def onnx_attributes(attrs: Mapping[str, Any], schema: Schema | None) -> list[AttributeProto]:
-    """Defaults are left out, so that the node is also valid in opsets that lack the attribute."""
+def onnx_attributes(
+    attrs: Mapping[str, Any], schema: Schema | None, *, defaults_too: bool = False
+) -> list[AttributeProto]:
+    """Defaults are normally left out, so that the node is also valid in opsets that lack the attribute."""
     made = []
     for name, value in attrs.items():
-        if schema and name in schema.defaults and schema.defaults[name] == value:
+        if schema and not defaults_too and name in schema.defaults and schema.defaults[name] == value:
             continue
         kind: Any = schema.attribute_types.get(name) if schema else None
         if isinstance(value, np.ndarray):

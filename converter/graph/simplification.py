@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from converter import dims
+from converter.graph import sequences
 from converter.graph.ir import Node, Value, active_builder
 from converter.graph.schemas import is_float, onnx_type
 
@@ -38,7 +39,12 @@ def _keeps_shape(node: Node, x: Value) -> bool:
 
 
 def _made_by(value: Value, op_type: str) -> Node | None:
-    return value.producer if value.producer and (value.producer.domain, value.producer.op_type) == ("", op_type) else None
+    return (
+        value.producer if value.producer and (value.producer.domain, value.producer.op_type) == ("", op_type) else None
+    )
+
+
+simplifies(" ".join(sequences.OPS))(sequences.resolve)
 
 
 @simplifies("Identity")

@@ -99,7 +99,9 @@ class Serialiser:
         domain: str = "",
     ) -> str:
         """Appends a message and returns the name of its first output."""
-        proto = NodeProto(op_type=op_type, input=inputs, output=outputs or [self.unique(op_type)], domain=domain or None)
+        proto = NodeProto(
+            op_type=op_type, input=inputs, output=outputs or [self.unique(op_type)], domain=domain or None
+        )
         proto.attribute.extend(onnx_attributes(attrs or {}, schema_of(op_type, domain)))
         self.nodes.append(proto)
         return proto.output[0]

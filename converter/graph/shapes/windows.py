@@ -1,4 +1,9 @@
-"""Symbolic shapes of convolution, pooling and resizing. ONNX infers the static ones."""
+"""Symbolic shapes of convolution, pooling and resizing."""
+
+from collections.abc import Iterator
+from itertools import repeat
+
+import numpy as np
 
 from converter import dims
 from converter.dims import Dim, Shape, Size
@@ -7,15 +12,26 @@ from converter.graph.shapes.rules import axis_of, fresh_size, non_negative, shap
 
 Ints = tuple[int, ...]
 
+_LARGEST_EXACT_DENOMINATOR = 1024
 
-def _positions(sizes: Shape, kernel: Shape, auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> Shape:
+
+def _axes(sizes: Shape, kernel: Shape, auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> Iterator[tuple]:
+    """For each spatial axis: its size, the span of a window, the stride, and the padding before and after."""
     rank = len(sizes)
-    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
-    if auto_pad.startswith("SAME"):
-        return tuple(dims.ceildiv(size, stride) for size, stride in zip(sizes, strides, strict=True))
+    spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilations or (1,) * rank, strict=True)]
     pads = pads if pads and auto_pad != "VALID" else (0,) * 2 * rank
-    axes = zip(sizes, kernel, pads[:rank], pads[rank:], strides, dilations, strict=True)
-    return non_negative([(n + low + high - (k - 1) * d - 1) // s + 1 for n, k, low, high, s, d in axes])
+    return zip(sizes, spans, strides or (1,) * rank, pads[:rank], pads[rank:], strict=True)
+
+
+def _positions(axes: Iterator[tuple], auto_pad: str, ceil_mode: int = 0) -> Shape:
+    def count(size: Size, span: Size, stride: int, before: int, after: int) -> Size:
+        if auto_pad.startswith("SAME"):
+            return dims.ceildiv(size, stride)
+        # Rounding up is more padding at the end, but the last window must start inside the input.
+        end = dims.minimum(after + stride - 1, span - 1) if ceil_mode and auto_pad != "VALID" else after
+        return (size + before + end - span) // stride + 1
+
+    return non_negative([count(*axis) for axis in axes])
 
 
 @shape_rule("Conv ConvInteger")
@@ -23,7 +39,39 @@ def conv(
     x: Value, w: Value, *rest: Value | None, auto_pad: str, pads: Ints = (), strides: Ints = (), dilations: Ints = ()
 ) -> Shape:
     source, weights = shape_of(x), shape_of(w)
-    return source[0], weights[0], *_positions(source[2:], weights[2:], auto_pad, pads, strides, dilations)
+    return (
+        source[0],
+        weights[0],
+        *_positions(_axes(source[2:], weights[2:], auto_pad, pads, strides, dilations), auto_pad),
+    )
+
+
+@shape_rule("QLinearConv")
+def quantised_conv(*operands: Value, auto_pad: str, pads: Ints = (), strides: Ints = (), dilations: Ints = ()) -> Shape:
+    return conv(operands[0], operands[3], auto_pad=auto_pad, pads=pads, strides=strides, dilations=dilations)
+
+
+@shape_rule("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    pads: Ints = (),
+    strides: Ints = (),
+    dilations: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+) -> Shape:
+    source, weights = shape_of(x), shape_of(w)
+    axes = _axes(source[2:], weights[2:], auto_pad, pads, strides, dilations)
+    sizes = output_shape[2 - len(source) :] or [
+        size * stride if auto_pad.startswith("SAME") else stride * (size - 1) + extra + span - before - after
+        for (size, span, stride, before, after), extra in zip(axes, output_padding or repeat(0), strict=False)
+    ]
+    return source[0], weights[1] * group, *non_negative(sizes)
 
 
 @shape_rule("MaxPool AveragePool LpPool")
@@ -36,11 +84,19 @@ def pool(
     pads: Ints = (),
     strides: Ints = (),
     dilations: Ints = (),
-) -> Shape | None:
+) -> Shape:
     source = shape_of(x)
-    if ceil_mode or dims.is_static(source[2:]):
-        return None
-    return *source[:2], *_positions(source[2:], kernel_shape, auto_pad, pads, strides, dilations)
+    return *source[:2], *_positions(
+        _axes(source[2:], kernel_shape, auto_pad, pads, strides, dilations), auto_pad, ceil_mode
+    )
+
+
+def _scaled(size: Size, scale: float) -> Size:
+    """Runtimes multiply in float32, which is exact only for short binary fractions."""
+    numerator, denominator = scale.as_integer_ratio()
+    if denominator <= _LARGEST_EXACT_DENOMINATOR:
+        return size * numerator // denominator
+    return fresh_size() if isinstance(size, Dim) else int(np.float32(size) * np.float32(scale))
 
 
 @shape_rule("Resize")
@@ -58,11 +114,8 @@ def resize(
     resized = [axis_of(axis, len(result)) for axis in axes] or range(len(result))
     if sizes and sizes.sizes is not None and keep_aspect_ratio_policy == "stretch":
         wanted: list[Size] = sizes.sizes.tolist()
-    elif scales and scales.elements and not dims.is_static(result) and "crop" not in coordinate_transformation_mode:
-        pairs = list(zip((result[axis] for axis in resized), scales.elements, strict=True))
-        if any(not isinstance(size, Dim) and scale % 1 for size, scale in pairs):
-            return None
-        wanted = [fresh_size() if scale % 1 else size * int(scale) for size, scale in pairs]
+    elif scales and scales.elements and "crop" not in coordinate_transformation_mode:
+        wanted = [_scaled(result[axis], scale) for axis, scale in zip(resized, scales.elements, strict=True)]
     else:
         return None
     for axis, size in zip(resized, wanted, strict=True):

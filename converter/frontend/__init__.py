@@ -1,0 +1,6 @@
+"""Files in, one normalised graph out."""
+
+from converter.frontend.formats import load, locate
+from converter.frontend.options import ImportOptions
+
+__all__ = ["ImportOptions", "load", "locate"]

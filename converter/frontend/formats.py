@@ -1,0 +1,79 @@
+"""Finds the model that the user means, and picks the importer from the file's contents."""
+
+import os
+from pathlib import Path
+
+from converter.errors import InvalidParameterError, InvalidProgramError, MissingFileError, context, suggestion
+from converter.frontend import hub
+from converter.frontend.options import ImportOptions
+from converter.graph.ir import Model
+
+_OTHER_FILES = {
+    b"version https://git-lfs": "it is a Git LFS pointer, not the model. Run `git lfs pull` to fetch the model.",
+    b"<!doctype html": "it is a web page, not the model. Download the file from its raw or `resolve` address.",
+    b"<html": "it is a web page, not the model. Download the file from its raw or `resolve` address.",
+    b"\x1f\x8b": "it is a gzip archive. Unpack it and give the model inside.",
+    b"gguf": "it is a GGUF file. Export the original model to ONNX.",
+}
+_OTHER_SUFFIXES = {
+    **dict.fromkeys((".pt", ".pth", ".bin"), "it looks like a PyTorch checkpoint. Export it with torch.onnx.export."),
+    ".safetensors": "it holds only weights, with no graph. Export the model to ONNX.",
+    ".ort": "it is in onnxruntime's own format. Give the .onnx file that it was made from.",
+    ".zip": "it is a zip archive. Unpack it and give the model inside.",
+}
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The local file or folder for a path, a folder that holds one ONNX model, or an `hf://` address."""
+    if isinstance(source, str) and source.startswith(hub.SCHEME):
+        return hub.fetch(source)
+    path = Path(source).expanduser()
+    if not path.exists():
+        neighbours = [entry.name for entry in path.parent.glob(f"*{path.suffix}")]
+        hint = suggestion(path.name, neighbours) if neighbours else "Give a model file, or hf://OWNER/REPO/FILE."
+        raise MissingFileError(f"{path} does not exist. {hint}")
+    if path.is_dir() and not any(path.glob("saved_model.pb*")):
+        models = sorted(path.glob("*.onnx")) or sorted(path.glob("onnx/*.onnx"))
+        if len(models) > 1:
+            names = ", ".join(str(model.relative_to(path)) for model in models)
+            raise InvalidParameterError(f"{path} holds {len(models)} models: {names}. Give one of them.")
+        return models[0] if models else path
+    return path
+
+
+def load(source: str | os.PathLike[str], options: ImportOptions | None = None) -> Model:
+    path, options = locate(source), options or ImportOptions()
+    with context(str(path)):
+        start = b"" if path.is_dir() else _start_of(path)
+        # An ONNX file starts with its IR version. Asking first keeps TensorFlow's messages from being imported.
+        if not start.startswith(b"\x08") or path.suffix == ".pb":
+            from converter.frontend import tensorflow
+
+            if tensorflow.recognises(path):
+                return tensorflow.load(path, options)
+        if path.is_dir():
+            raise InvalidParameterError("this folder holds no .onnx file and is no SavedModel. Give the model's file.")
+        if options.signature:
+            raise InvalidParameterError("--signature applies only to a TensorFlow SavedModel")
+        from converter.frontend import onnx
+
+        return onnx.load(path, options)
+
+
+def _start_of(path: Path) -> bytes:
+    """The first bytes of a file, which is refused here if it is plainly something else."""
+    if not path.is_file():
+        raise InvalidParameterError("it is not a regular file. Save the model to a file first.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise InvalidParameterError(f"it cannot be read: {error.strerror}") from None
+    if not start:
+        raise InvalidProgramError("it is empty. Download or export it again.")
+    for magic, complaint in _OTHER_FILES.items():
+        if start.lstrip().lower().startswith(magic):
+            raise InvalidProgramError(complaint)
+    if path.suffix in _OTHER_SUFFIXES and not start.startswith((b"\x08", b"\n")):
+        raise InvalidProgramError(_OTHER_SUFFIXES[path.suffix])
+    return start

@@ -1,0 +1,85 @@
+"""Spells out the ops that ONNX defines as functions of other ops."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import FunctionProto, NodeProto, TypeProto
+
+from converter.errors import UnsupportedOpError, context
+from converter.frontend.onnx.importer import Frame, Importer
+from converter.frontend.onnx.tensors import TensorReader
+from converter.graph.builder import GraphBuilder
+from converter.graph.inference import type_proto
+from converter.graph.ir import Graph, Model, Node
+from converter.graph.schemas import NEWEST_OPSET, onnx_attributes, schema_of
+
+
+def expand_functions(model: Model, keep: Callable[[Node], bool]) -> None:
+    """Replaces each node that `keep` rejects by its definition, if ONNX has one. Existing values stay."""
+
+    def wanted(node: Node) -> bool:
+        schema = schema_of(node.op_type) if not node.domain else None
+        return bool(schema and (schema.onnx.has_function or schema.onnx.has_context_dependent_function)) and not keep(
+            node
+        )
+
+    def holds_wanted(graph: Graph) -> bool:
+        return any(wanted(node) or (node.body and holds_wanted(node.body)) for node in graph.walk())
+
+    def add(builder: GraphBuilder, node: Node) -> None:
+        if wanted(node):
+            for inner in _expansion(builder, node):
+                add(builder, inner)
+            return
+        attrs = {
+            name: expanded(attr, builder) if isinstance(attr, Graph) else attr for name, attr in node.attrs.items()
+        }
+        if node.subgraphs or node.body:
+            # A copy, because bodies are shared with other models.
+            node = replace(node, attrs=attrs, body=node.body and expanded(node.body, None))
+            node.captures = tuple(dict.fromkeys(value for graph in node.subgraphs for value in graph.free_values()))
+        builder.nodes.append(node)
+        for value in node.outputs:
+            builder.know(value)
+
+    def expanded(graph: Graph, parent: GraphBuilder | None) -> Graph:
+        if not holds_wanted(graph):
+            return graph
+        builder = GraphBuilder(parent)
+        builder.inputs = graph.inputs
+        for value in graph.inputs:
+            builder.know(value)
+        for node in graph.nodes:
+            add(builder, node)
+        return builder.finish(graph.outputs)
+
+    model.graph = expanded(model.graph, None)
+
+
+def _expansion(parent: GraphBuilder, node: Node) -> list[Node]:
+    schema = schema_of(node.op_type)
+    assert schema is not None
+    attributes = onnx_attributes(node.attrs, schema, defaults_too=True)
+    if schema.onnx.has_context_dependent_function:
+        inputs = [f"in{port}" if value else "" for port, value in enumerate(node.inputs)]
+        outputs = [f"out{port}" for port in range(len(node.outputs))]
+        call = NodeProto(op_type=node.op_type, input=inputs, output=outputs, attribute=attributes)
+        types = [(type_proto(value, {}) if value else TypeProto()).SerializeToString() for value in node.inputs]
+        version = max(schema.onnx.context_dependent_function_opset_versions)
+        body = schema.onnx.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    else:
+        body = schema.onnx.get_function_with_opset_version(max(schema.onnx.function_opset_versions))
+    function = FunctionProto.FromString(body)
+    frame = Frame({}, NEWEST_OPSET, node.scope, {attribute.name: attribute for attribute in attributes})
+    with GraphBuilder(parent) as builder, context(f"{node.op_type} {node.name!r}"):
+        if not function.node:
+            raise UnsupportedOpError("ONNX has no definition for these operands and attributes")
+        results = Importer(TensorReader(Path()), {}).call(function, node.inputs, len(node.outputs), frame)
+    for inner in builder.nodes:
+        inner.name, inner.source = f"{node.name}/{inner.name.rpartition('/')[2]}", node.source
+    ties = zip(results, node.outputs, strict=True)
+    return [
+        *builder.nodes,
+        *(Node("Identity", [new], [old], {}, name=node.name, scope=node.scope) for new, old in ties),
+    ]

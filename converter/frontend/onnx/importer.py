@@ -1,0 +1,230 @@
+"""Traces ONNX nodes into the active builder: upgraded, with local functions inlined as scopes."""
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
+
+from converter.dims import Size
+from converter.errors import InvalidProgramError, ScopeFuseError, UnsupportedOpError
+from converter.frontend.onnx.ordering import FunctionKey, needed_in_order
+from converter.frontend.onnx.scopes import ScopeReader
+from converter.frontend.onnx.tensors import TensorReader
+from converter.frontend.onnx.upgrades import emit_upgraded
+from converter.graph import control_flow, inference, sequences
+from converter.graph.builder import GraphBuilder
+from converter.graph.data import Data
+from converter.graph.ir import SIZES_DOMAIN, Node, ScopePath, SourceOp, Value, active_builder
+from converter.graph.schemas import STANDARD_DOMAINS, attribute_value, schema_of
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What the nodes of one graph or function body can refer to."""
+
+    values: MutableMapping[str, Value | None]
+    opset: int
+    scope: ScopePath = ()
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    """The attributes of the call that is being expanded."""
+    declared: Mapping[str, TypeProto] = field(default_factory=dict)
+
+
+def standard_opset(imports: Sequence[Any], default: int) -> int:
+    return max((entry.version for entry in imports if entry.domain in STANDARD_DOMAINS), default=default)
+
+
+def declared_types(graph: GraphProto) -> dict[str, TypeProto]:
+    return {info.name: info.type for info in (*graph.value_info, *graph.output)}
+
+
+class Importer:
+    def __init__(self, tensors: TensorReader, functions: Mapping[FunctionKey, FunctionProto]) -> None:
+        self.tensors = tensors
+        self.functions = functions
+        self.scopes = ScopeReader()
+        self.named_sizes: dict[str, Size] = {}
+        """What the dimension names of the model's inputs stand for."""
+
+    def initializers(self, graph: GraphProto) -> dict[str, Value]:
+        found = {tensor.name: self.tensors.dense(tensor) for tensor in graph.initializer}
+        found |= {tensor.values.name: self.tensors.sparse(tensor) for tensor in graph.sparse_initializer}
+        return {name: Value.of(data, name) for name, data in found.items()}
+
+    def run(self, nodes: Sequence[NodeProto], wanted: Sequence[str], frame: Frame) -> list[Value]:
+        """Adds the nodes that the wanted tensors need, and returns those tensors."""
+        builder = active_builder.get()
+        before = builder.scope, builder.source
+        for node in needed_in_order(nodes, wanted, frame.values):
+            try:
+                results = self._node(node, frame, builder)
+            except ScopeFuseError as error:
+                where = f"node {node.name or node.output[0]!r} ({node.op_type}, opset {frame.opset})"
+                error.args = (f"{where}: {error}",)
+                raise
+            for name, value in zip(node.output, results, strict=False):
+                if name and name not in frame.values:
+                    frame.values[name] = value
+                    if value is not None and (
+                        not value.name or (value.producer and value.producer.source is builder.source)
+                    ):
+                        value.name = name
+        builder.scope, builder.source = before
+        missing = [name for name in wanted if frame.values.get(name) is None]
+        if missing:
+            raise InvalidProgramError(f"nothing gives the output {missing[0]!r}")
+        return [value for name in wanted if (value := frame.values[name])]
+
+    def call(self, function: FunctionProto, inputs: Sequence[Value | None], outputs: int, frame: Frame) -> list[Value]:
+        """Inlines a function. `frame` gives the call's scope and attributes."""
+        if len(inputs) > len(function.input) or outputs > len(function.output):
+            raise InvalidProgramError("it has more inputs or outputs than its function")
+        inner = Frame(
+            dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False)),
+            standard_opset(function.opset_import, frame.opset),
+            frame.scope,
+            {attribute.name: attribute for attribute in function.attribute_proto} | dict(frame.arguments),
+            {info.name: info.type for info in function.value_info},
+        )
+        return self.run(function.node, function.output[:outputs], inner)
+
+    def _node(self, node: NodeProto, frame: Frame, builder: GraphBuilder) -> Sequence[Value | None]:
+        op_type, domain = node.op_type, "" if node.domain in STANDARD_DOMAINS else node.domain
+        protos = {
+            attribute.name: frame.arguments[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+            for attribute in node.attribute
+            if not attribute.ref_attr_name or attribute.ref_attr_name in frame.arguments
+        }
+        if (domain, op_type) == ("", "Constant"):
+            return [self._constant(protos)]
+        inputs = [frame.values[name] if name else None for name in node.input]
+        outputs = max(port for port, name in enumerate(node.output) if name) + 1
+        scope = self.scopes.scope_of(node, frame.scope)
+        if function := self.functions.get((node.domain, op_type, node.overload)):
+            called = replace(frame, scope=self.scopes.call_scope(node, scope), arguments=protos)
+            return self.call(function, inputs, outputs, called)
+
+        schema = None if domain else schema_of(op_type, "", frame.opset) or schema_of(op_type)
+        for name, attribute in protos.items() if schema else ():
+            if schema and schema.attribute_types.get(name, attribute.type) != attribute.type:
+                raise InvalidProgramError(f"attribute {name!r} has the wrong type")
+        attrs = {name: self._attribute(attribute, frame, scope) for name, attribute in protos.items()}
+        builder.scope = scope
+        builder.source = SourceOp(node.name, op_type, {k: v for k, v in attrs.items() if not callable(v)})
+        if any(map(callable, attrs.values())):
+            return self._control_flow(node, inputs, attrs, frame)
+        if schema:
+            return emit_upgraded(op_type, inputs, attrs, outputs, frame.opset)
+        return self._contrib(node, domain, inputs, attrs, outputs) or self._custom(node, domain, inputs, attrs, frame)
+
+    def _constant(self, protos: Mapping[str, AttributeProto]) -> Value:
+        if len(protos) != 1:
+            raise InvalidProgramError("it must have exactly one value")
+        ((name, attribute),) = protos.items()
+        if (data := self._tensor(attribute)) is not None:
+            return Value.of(data)
+        dtype = {"value_float": np.float32, "value_int": np.int64, "value_string": object}.get(name.removesuffix("s"))
+        if dtype is None or not attribute.type:
+            raise InvalidProgramError(f"attribute {name!r} holds no value")
+        return Value.of(np.array(attribute_value(attribute), dtype))
+
+    def _tensor(self, attribute: AttributeProto) -> Data | None:
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            return self.tensors.sparse(attribute.sparse_tensor)
+        return self.tensors.dense(attribute.t) if attribute.type == AttributeProto.TENSOR else None
+
+    def _attribute(self, attribute: AttributeProto, frame: Frame, scope: ScopePath) -> Any:
+        """A graph becomes a function that traces it."""
+        if attribute.type == AttributeProto.GRAPH:
+            return partial(self._subgraph, attribute.g, replace(frame, scope=scope))
+        if not attribute.type:
+            raise InvalidProgramError(f"attribute {attribute.name!r} has no type")
+        data = self._tensor(attribute)
+        return attribute_value(attribute) if data is None else data.array()
+
+    def _subgraph(self, graph: GraphProto, frame: Frame, *arguments: Value) -> list[Value]:
+        own: dict[str, Value | None] = {**self.initializers(graph)}
+        formal = [info.name for info in graph.input]
+        if len(formal) != len(arguments):
+            formal = [name for name in formal if name not in own]
+        if len(formal) != len(arguments):
+            raise InvalidProgramError(f"its subgraph takes {len(formal)} inputs, but gets {len(arguments)}")
+        own.update(zip(formal, arguments, strict=True))
+        # A name that the subgraph defines hides the outer one.
+        made = {name for node in graph.node for name in node.output}
+        visible = frame.values if not any(name in frame.values for name in made) else _without(frame.values, made)
+        inner = replace(frame, values=ChainMap(own, visible), declared=declared_types(graph))
+        return self.run(graph.node, [info.name for info in graph.output], inner)
+
+    def _control_flow(
+        self, node: NodeProto, inputs: list[Value | None], attrs: dict[str, Any], frame: Frame
+    ) -> list[Value]:
+        present = [value for value in inputs if value]
+        kind = node.op_type if node.domain in STANDARD_DOMAINS else None
+        results: list[Value] | None = None
+        if kind == "If" and len(present) == 1 and attrs.keys() == {"then_branch", "else_branch"}:
+            results = control_flow.if_(present[0], **attrs)
+        elif kind == "Loop" and attrs.keys() == {"body"}:
+            count, condition = [*inputs, None, None][:2]
+            results = control_flow.loop(count, condition, [value for value in inputs[2:] if value], **attrs)
+        elif kind == "Scan" and frame.opset >= 9 and attrs.keys() >= {"body", "num_scan_inputs"}:
+            split = len(present) - attrs.pop("num_scan_inputs")
+            results = control_flow.scan(present[:split], present[split:], **attrs)
+        elif kind == "SequenceMap" and present and "body" in attrs:
+            results = sequences.map_items(attrs["body"], present) or _opaque_map(present, attrs["body"])
+        if results is None:
+            raise UnsupportedOpError("this use of subgraphs is not supported")
+        if len(results) < len(node.output):
+            raise InvalidProgramError(f"it has {len(node.output)} outputs, but its subgraph gives {len(results)}")
+        return results
+
+    def _contrib(
+        self, node: NodeProto, domain: str, inputs: list[Value | None], attrs: dict[str, Any], outputs: int
+    ) -> Sequence[Value | None] | None:
+        """The op spelled in standard ones, in a scope of its own; None for a form that has no such spelling."""
+        from converter.frontend.onnx.contrib import CONTRIB
+
+        if (expand := CONTRIB.get((domain, node.op_type))) is None:
+            return None
+        builder = active_builder.get()
+        with builder.at(self.scopes.call_scope(node, builder.scope), builder.source):
+            try:
+                results = expand(*inputs, outputs=outputs, **attrs)
+            except UnsupportedOpError:
+                return None
+        return results if all(value for name, value in zip(node.output, results, strict=False) if name) else None
+
+    def _custom(
+        self, node: NodeProto, domain: str, inputs: list[Value | None], attrs: dict[str, Any], frame: Frame
+    ) -> list[Value]:
+        """An op that only a plugin can lower. The file's declarations are all that is known of its results."""
+        if domain == SIZES_DOMAIN:
+            raise UnsupportedOpError(f"the domain {domain!r} is reserved")
+        builder = active_builder.get()
+        results = builder.emit(node.op_type, inputs, attrs, outputs=len(node.output), domain=domain)
+        for name, value in zip(node.output, results, strict=True):
+            if value.dtype is None and value.container is None and name in frame.declared:
+                inference.declare(value, frame.declared[name], self.named_sizes)
+                builder.know(value)
+        return results
+
+
+def _without(values: Mapping[str, Value | None], names: set[str]) -> dict[str, Value | None]:
+    return {name: value for name, value in values.items() if name not in names}
+
+
+def _opaque_map(inputs: list[Value], body: control_flow.Body) -> list[Value]:
+    """A SequenceMap over sequences of unknown length, which only the ONNX output can hold."""
+    members = [Value() if value.container else value for value in inputs]
+    for member, value in zip(members, inputs, strict=True):
+        if value.container:
+            inference.declare(member, value.container.sequence_type.elem_type, {})
+    graph = control_flow.trace(body, members)
+    results = [
+        Value(container=helper.make_sequence_type_proto(inference.type_proto(value, {}))) for value in graph.outputs
+    ]
+    return active_builder.get().append(Node("SequenceMap", [*inputs], results, {"body": graph})).outputs

@@ -1,0 +1,86 @@
+"""Finds the nodes that some tensors need, in an order in which they can run."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from converter.errors import InvalidProgramError
+from converter.frontend.limits import DEEPEST_NESTING, MOST_NODES
+
+FunctionKey = tuple[str, str, str]
+
+
+def needed_in_order(nodes: Sequence[NodeProto], wanted: Iterable[str], given: Container[str]) -> list[NodeProto]:
+    """Keeps the file's order where that is valid. `given` holds the names that need no node."""
+    nodes = list(nodes)
+    makers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if makers.setdefault(name, index) != index:
+                raise InvalidProgramError(f"two nodes give the tensor {name!r}")
+
+    def sources(names: Iterable[str], reader: NodeProto | None) -> list[int]:
+        try:
+            return [makers[name] for name in names if name and name not in given]
+        except KeyError as missing:
+            who = "an output is" if reader is None else f"node {reader.name!r} ({reader.op_type}) reads"
+            raise InvalidProgramError(f"{who} {missing}, which no node, input or initializer gives") from None
+
+    needs: dict[int, list[int]] = {}
+    pending = sources(wanted, None)
+    while pending:
+        if (index := pending.pop()) not in needs:
+            needs[index] = sources(reads(nodes[index]), nodes[index])
+            pending += needs[index]
+    if all(source < index for index, found in needs.items() for source in found):
+        return [nodes[index] for index in sorted(needs)]
+    return [nodes[index] for index in _sorted(needs, nodes)]
+
+
+def _sorted(needs: dict[int, list[int]], nodes: Sequence[NodeProto]) -> Iterator[int]:
+    import networkx
+
+    graph = networkx.DiGraph(needs).reverse(copy=False)
+    try:
+        yield from networkx.lexicographical_topological_sort(graph)
+    except networkx.NetworkXUnfeasible:
+        cycle = [nodes[index].name or nodes[index].op_type for index, _ in networkx.find_cycle(graph)]
+        raise InvalidProgramError(f"the graph has a cycle through {', '.join(map(repr, cycle[:5]))}") from None
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+
+
+def reads(node: NodeProto) -> list[str]:
+    """Its inputs, and what its subgraphs capture."""
+    names = list(node.input)
+    for graph in subgraphs(node):
+        own = {item.name for item in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        own.update(tensor.values.name for tensor in graph.sparse_initializer)
+        used = [*(name for inner in graph.node for name in reads(inner)), *(info.name for info in graph.output)]
+        names += [name for name in used if name not in own]
+    return names
+
+
+def count_nodes(graph: GraphProto, functions: dict[FunctionKey, FunctionProto]) -> int:
+    """The number of nodes with every call expanded. Refuses a model past the limits."""
+    sizes: dict[tuple[FunctionKey, int], int] = {}
+
+    def count(nodes: Sequence[NodeProto], depth: int) -> int:
+        if depth > DEEPEST_NESTING:
+            raise InvalidProgramError(f"subgraphs and functions are nested past the limit of {DEEPEST_NESTING} levels")
+        if len(nodes) > MOST_NODES:
+            return len(nodes)
+        total = 0
+        for key, uses in Counter((node.domain, node.op_type, node.overload) for node in nodes).items():
+            if key in functions and (key, depth) not in sizes:
+                sizes[key, depth] = count(functions[key].node, depth + 1)
+            total += uses * sizes.get((key, depth), 1)
+        return total + sum(count(inner.node, depth + 1) for node in nodes for inner in subgraphs(node))
+
+    if (total := count(graph.node, 0)) > MOST_NODES:
+        raise InvalidProgramError(f"the model has {total:,} nodes, past the limit of {MOST_NODES:,}")
+    return total

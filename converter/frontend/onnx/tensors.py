@@ -1,0 +1,98 @@
+"""Turns tensor messages into constants, leaving large ones in their files."""
+
+import math
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from converter.errors import InvalidProgramError, MissingFileError, UnsupportedDataTypeError, context
+from converter.frontend import wire
+from converter.graph.data import ArrayData, Data, FileData, LazyData
+from converter.graph.schemas import numpy_type
+
+# Packed floats are laid out like raw data.
+PAYLOADS = {f"onnx.TensorProto.{field}": 9 for field in ("raw_data", "float_data", "double_data")}
+
+_PACKED_BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
+
+
+class TensorReader:
+    """Reads the tensors of the model file at `path`. `files` collects the files that hold them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.files = {path}
+
+    def dense(self, tensor: TensorProto) -> Data:
+        with context(f"tensor {tensor.name!r}"):
+            dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
+            if any(size < 0 for size in shape):
+                raise InvalidProgramError(f"its shape {list(shape)} has a negative size")
+            if tensor.data_location == TensorProto.EXTERNAL:
+                return self._in_file(tensor, *self._external(tensor))
+            if span := wire.span_of(tensor.raw_data):
+                return self._in_file(tensor, self.path, span.offset, span.length)
+            try:
+                return ArrayData(numpy_helper.to_array(tensor))
+            except (ValueError, TypeError) as error:
+                raise InvalidProgramError(f"its data does not fit {dtype}{list(shape)}: {error}") from None
+
+    def sparse(self, tensor: SparseTensorProto) -> Data:
+        values, indices, shape = self.dense(tensor.values), self.dense(tensor.indices), tuple(tensor.dims)
+
+        def densify() -> np.ndarray:
+            array, at = np.zeros(shape, values.dtype), indices.array()
+            array.put(at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), shape), values.array())
+            return array
+
+        return LazyData(values.dtype, shape, densify)
+
+    def _in_file(self, tensor: TensorProto, path: Path, offset: int, length: int | None) -> Data:
+        dtype, shape = numpy_type(tensor.data_type), tuple(tensor.dims)
+        bits = _PACKED_BITS.get(TensorProto.DataType.Name(tensor.data_type))
+        needed = (math.prod(shape) * (bits or dtype.itemsize * 8) + 7) // 8
+        if dtype == object or length not in (None, needed):
+            raise InvalidProgramError(f"{dtype}{list(shape)} takes {needed:,} bytes, but it has {length}")
+        if (short := offset + needed - path.stat().st_size) > 0:
+            raise InvalidProgramError(f"{path} ends {short:,} bytes too early. Download or export it again.")
+        if bits is None:
+            return FileData(dtype, shape, path, offset)
+        packed, kind = FileData(np.dtype(np.uint8), (needed,), path, offset), tensor.data_type
+
+        def unpack() -> np.ndarray:
+            return numpy_helper.to_array(TensorProto(data_type=kind, dims=shape, raw_data=packed.array().tobytes()))
+
+        return LazyData(dtype, shape, unpack)
+
+    def _external(self, tensor: TensorProto) -> tuple[Path, int, int | None]:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        path = self.path.parent / external_location(tensor)
+        if path not in self.files:
+            if not path.is_file():
+                raise MissingFileError(f"its data is in {path}, which is missing. Put that file beside the model.")
+            # In the Hugging Face cache, the model and its data are both links into one other folder.
+            homes = self.path.parent.resolve(), self.path.resolve().parent
+            if not any(path.resolve().is_relative_to(home) for home in homes):
+                raise InvalidProgramError(f"{path} is a link that leaves the model's folder. Copy the file there.")
+            self.files.add(path)
+        offset, length = entries.get("offset", "0"), entries.get("length", "0")
+        if not (offset.isdecimal() and length.isdecimal()):
+            raise InvalidProgramError(f"its offset {offset!r} and length {length!r} must be whole numbers")
+        return path, int(offset), int(length) or None
+
+
+def external_location(tensor: TensorProto) -> PurePosixPath:
+    """The file that holds a tensor, relative to the model's folder."""
+    text = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+    location = PurePosixPath(text)
+    if not location.parts or location.is_absolute() or ".." in location.parts or "\0" in text:
+        raise InvalidProgramError(f"its data is said to be at {text!r}, which is not inside the model's folder")
+    return location
+
+
+def element_type(number: int) -> np.dtype:
+    try:
+        return numpy_type(number)
+    except KeyError:
+        raise UnsupportedDataTypeError(f"element type {number} is unknown to the installed onnx") from None
