@@ -1,0 +1,117 @@
+"""Pairs each sample of inputs with the outputs that it should give."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from converter.accuracy.options import CheckOptions, Tensors
+from converter.accuracy.references import open_reference
+from converter.accuracy.runners import Runner
+from converter.accuracy.samples import candidates, given_inputs, why_not_generated
+from converter.errors import InvalidOptionError, InvalidParameterError, ScopeFuseError, suggestion
+from converter.graph.ir import Model, Value
+from converter.graph.schemas import is_float
+
+_MOST_UNTELLING_RUNS = 4
+
+
+class Case(NamedTuple):
+    inputs: Tensors
+    expected: Tensors
+    generated: tuple[str, ...] = ()
+    """The inputs that the user did not give."""
+
+
+class NoReferenceError(ScopeFuseError):
+    """Nothing can say what the outputs should be."""
+
+
+def make_cases(model: Model, options: CheckOptions) -> tuple[str, list[Case]]:
+    """What gave the expected outputs, and the cases. The reference is closed again, which frees its memory."""
+    given = [given_inputs(model, sample) for sample in options.inputs]
+    if options.expect:
+        pairs = zip(given or [{}], options.expect, strict=True)
+        return "the recorded outputs", [_recorded(model, inputs, outputs) for inputs, outputs in pairs]
+    given = given or [{}] * (options.samples if model.graph.inputs else 1)
+    if reason := next(filter(None, (why_not_generated(model, sample) for sample in given)), None):
+        raise NoReferenceError(reason)
+    try:
+        with open_reference(model, options) as reference:
+            return reference.description, [
+                _first_telling(reference, sample, candidates(model, sample, options.seed, index))
+                for index, sample in enumerate(given)
+            ]
+    except NoReferenceError:
+        raise
+    except ScopeFuseError as error:
+        advice = "Give recorded outputs with --inputs and --expect."
+        raise NoReferenceError(f"the reference cannot load the source model ({error}). {advice}") from None
+
+
+def is_telling(tensor: Any) -> bool:
+    """Whether an expected output has any number that a wrong result could differ from."""
+    if not isinstance(tensor, np.ndarray):
+        return True
+    return bool(np.isfinite(tensor).any() if is_float(tensor.dtype) else tensor.size)
+
+
+def _first_telling(reference: Runner, given: Tensors, attempts: Iterable[Tensors]) -> Case:
+    """The first attempt whose outputs are neither empty nor NaN, or else the nearest to that."""
+    ran: list[tuple[float, Case]] = []
+    refusal, generated = "no size fits", True
+    for index, inputs in enumerate(attempts):
+        generated = len(inputs) > len(given)
+        try:
+            expected = reference.run(inputs)
+        except ScopeFuseError as error:
+            refusal = refusal if index else str(error)
+            continue
+        ran.append((sum(map(_wasted_share, expected.values())), Case(inputs, expected, (*(inputs.keys() - given),))))
+        if ran[-1][0] == 0 or len(ran) == _MOST_UNTELLING_RUNS:
+            break
+    if ran:
+        return min(ran, key=lambda pair: pair[0])[1]
+    if generated:
+        raise NoReferenceError(
+            f"the reference takes none of the generated inputs ({refusal}). Give some with --inputs."
+        )
+    raise NoReferenceError(f"the reference cannot run the source model on these inputs ({refusal})")
+
+
+def _wasted_share(tensor: Any) -> float:
+    if not is_telling(tensor):
+        return 1
+    return float(np.isnan(tensor).mean()) if isinstance(tensor, np.ndarray) and is_float(tensor.dtype) else 0
+
+
+def _recorded(model: Model, inputs: Tensors, outputs: Tensors) -> Case:
+    if missing := [value.name for value in model.graph.inputs if value.name not in inputs]:
+        raise InvalidOptionError(
+            f"--expect needs the inputs that gave those outputs, but --inputs lacks {missing[0]!r}"
+        )
+    values = dict(zip(model.output_names, model.graph.outputs, strict=True))
+    strangers, absent = (
+        [name for name in outputs if name not in values],
+        [name for name in values if name not in outputs],
+    )
+    if strangers and absent:
+        raise InvalidParameterError(
+            f"--expect: the model has no output {strangers[0]!r}. {suggestion(strangers[0], absent)}"
+        )
+    if len(absent) == len(values):
+        raise InvalidParameterError("--expect: the file holds no arrays")
+    return Case(inputs, {name: _in_type_of(values[name], outputs[name]) for name in values if name in outputs})
+
+
+def _in_type_of(value: Value, recorded: Any) -> Any:
+    """A recording is often saved in a wider type than the model's, or as plain bytes where NumPy lacks the type."""
+    if value.dtype is None or not isinstance(recorded, np.ndarray):
+        return recorded
+    if recorded.dtype.name.startswith("void") and recorded.itemsize == value.dtype.itemsize:
+        return recorded.view(value.dtype)
+    both_float = is_float(recorded.dtype) and is_float(value.dtype)
+    both_whole = recorded.dtype.kind in "iu" and value.dtype.kind in "iu"
+    if both_float or (both_whole and np.array_equal(recorded.astype(value.dtype), recorded)):
+        return recorded.astype(value.dtype, copy=False)
+    return recorded

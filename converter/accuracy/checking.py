@@ -1,0 +1,149 @@
+"""The check: the written files against the source model, on the same inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+from converter.accuracy.cases import Case, NoReferenceError, is_telling, make_cases
+from converter.accuracy.comparison import Limits, compare, limits_for, type_text, worst
+from converter.accuracy.options import CheckOptions, Tensors
+from converter.accuracy.randomness import random_values
+from converter.accuracy.references import IMPORTER_UNCHECKED, lacks_tensorflow, open_reference
+from converter.accuracy.results import CheckResult, OutputResult, Verdict
+from converter.accuracy.runners import Runner, first_line, holds_onnx, open_folder
+from converter.accuracy.tolerances import roundings
+from converter.errors import InvalidOptionError, LibraryLoadError, ScopeFuseError, UnsupportedDeviceError
+from converter.graph.ir import Model
+from converter.graph.schemas import is_float
+
+_NOISE_MARGIN = 4
+
+
+def check(model: Model, folder: Path, options: CheckOptions | None = None) -> CheckResult:
+    """Runs the files in `folder`, which were written from `model`, and compares their outputs with the source's.
+
+    A wrong or unrunnable result is a verdict. Only options and inputs that cannot be used raise an error.
+    """
+    return check_cases(model, folder, options or CheckOptions())[0]
+
+
+def check_cases(model: Model, folder: Path, options: CheckOptions) -> tuple[CheckResult, list[Case], Runner | None]:
+    """Also gives the cases and what ran them, for those who go on to localise or to time."""
+    holds_onnx(folder)
+    try:
+        reference, cases = make_cases(model, options)
+    except NoReferenceError as error:
+        return CheckResult(Verdict.NOT_CHECKED, str(error)), [], None
+    result = CheckResult(Verdict.FAILED, reference=reference, seed=options.seed)
+    result.samples = [{name: type_text(tensor) for name, tensor in case.inputs.items()} for case in cases]
+    result.generated_inputs = sorted({name for case in cases for name in case.generated})
+    if lacks_tensorflow(model) and not options.expect:
+        result.notes.append(IMPORTER_UNCHECKED)
+
+    rounding = roundings(model.graph)
+    limits = {
+        name: replace(limits_for(value, rounding[value]), atol=options.atol, rtol=options.rtol, top_k=options.top_k)
+        for name, value in zip(model.output_names, model.graph.outputs, strict=True)
+    }
+    try:
+        runner = open_folder(folder, options.target)
+        result.runtime = runner.description
+        by_sample = [_compare_case(model, case, runner.run(case.inputs), limits, options) for case in cases]
+    except (InvalidOptionError, LibraryLoadError, UnsupportedDeviceError):
+        raise
+    except ScopeFuseError as error:
+        return replace(result, reason=f"the written files do not run: {first_line(error)}"), cases, None
+
+    result.outputs = [_over_samples(results) for results in zip(*by_sample, strict=True)]
+    result.verdict, result.reason = _verdict(result.outputs)
+    return result, cases, runner
+
+
+def _compare_case(
+    model: Model, case: Case, got: Tensors, limits: Mapping[str, Limits], options: CheckOptions
+) -> list[OutputResult]:
+    random = random_values(model.graph, case.inputs)
+    results = []
+    for name, value in zip(model.output_names, model.graph.outputs, strict=True):
+        unchecked = OutputResult(name, type_text(got.get(name)), Verdict.NOT_CHECKED)
+        if name not in got:
+            result = replace(unchecked, verdict=Verdict.FAILED, reason="the written files have no such output")
+        elif name not in case.expected:
+            result = replace(unchecked, reason="--expect does not hold it")
+        elif value in random:
+            result = replace(unchecked, reason="it depends on a random op, and each runtime draws its own numbers")
+        else:
+            result = compare(name, got[name], case.expected[name], limits[name])
+            if result.verdict is Verdict.PASSED and case.generated and not is_telling(case.expected[name]):
+                result = replace(
+                    unchecked, reason="the generated inputs leave it without a finite element. Use --inputs."
+                )
+        results.append(result)
+    if options.expect or options.atol is not None or options.rtol is not None:
+        return results
+    return _excuse_noise(model, case, results, limits, options)
+
+
+def _excuse_noise(
+    model: Model, case: Case, results: list[OutputResult], limits: Mapping[str, Limits], options: CheckOptions
+) -> list[OutputResult]:
+    """Where the source cancels its own digits, the reference is no more right than we are, and nothing can be said."""
+
+    def is_doubtful(result: OutputResult) -> bool:
+        return (
+            result.verdict is Verdict.FAILED and bool(result.max_abs_error) and not limits[result.name].rounding.jumps
+        )
+
+    if not any(map(is_doubtful, results)):
+        return results
+    try:
+        with open_reference(model, options) as reference:
+            shaken = reference.run(shake(case.inputs))
+    except ScopeFuseError:
+        return results
+    for result in filter(is_doubtful, results):
+        wanted = case.expected[result.name]
+        noise = compare(result.name, shaken[result.name], wanted, limits[result.name])
+        if is_within_noise(result, noise):
+            result.verdict = Verdict.NOT_CHECKED
+            result.reason = (
+                f"the reference itself moves by {noise.max_abs_error:.1e} when its inputs change in the last bit, "
+                "so it cannot judge an error of this size. Try other --inputs."
+            )
+    return results
+
+
+def shake(tensors: Tensors) -> Tensors:
+    """The same tensors, with each float moved up or down by about one unit in the last place."""
+    random = np.random.default_rng(0)
+    shaken = dict(tensors)
+    for name, tensor in tensors.items():
+        if isinstance(tensor, np.ndarray) and is_float(tensor.dtype):
+            limits = ml_dtypes.finfo(tensor.dtype)
+            moved = tensor.astype(np.float64) * (1 + float(limits.eps) * random.choice([-1, 1], tensor.shape))
+            shaken[name] = np.where(np.abs(moved) <= float(limits.max), moved, tensor).astype(tensor.dtype)
+    return shaken
+
+
+def is_within_noise(error: OutputResult, noise: OutputResult) -> bool:
+    """Whether an error is no larger than the reference's answer to `shake`."""
+    same_odd_ones = (error.nan_count, error.inf_count) == (noise.nan_count, noise.inf_count)
+    return same_odd_ones and 0 < (error.max_rel_error or 0) <= _NOISE_MARGIN * (noise.max_rel_error or 0)
+
+
+def _over_samples(results: Sequence[OutputResult]) -> OutputResult:
+    numbered = [replace(result, sample=index) for index, result in enumerate(results)]
+    return worst([result for result in numbered if result.verdict is not Verdict.NOT_CHECKED] or numbered)
+
+
+def _verdict(outputs: Sequence[OutputResult]) -> tuple[Verdict, str]:
+    if failed := [output for output in outputs if output.verdict is Verdict.FAILED]:
+        others = f" ({len(failed) - 1} more outputs failed)" if len(failed) > 1 else ""
+        return Verdict.FAILED, f"output {failed[0].name!r}: {failed[0].reason}{others}"
+    unchecked = [output for output in outputs if output.verdict is Verdict.NOT_CHECKED]
+    if unchecked and len(unchecked) == len(outputs):
+        return Verdict.NOT_CHECKED, f"output {unchecked[0].name!r}: {unchecked[0].reason}"
+    return Verdict.PASSED, f"{len(unchecked)} of {len(outputs)} outputs went unchecked" if unchecked else ""

@@ -1,0 +1,142 @@
+"""Compares one tensor with its reference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from converter.accuracy.results import OutputResult, Verdict
+from converter.accuracy.tolerances import MOVING_OPS, Rounding, is_quantiser
+from converter.graph.ir import Value
+from converter.graph.schemas import is_float
+
+# Masks fill with -10000, -1e9 or a type's extremes. Such a value must not set the scale for the numbers beside it.
+_ORDINARY_RANGE = (-5e3, 1e30)
+_INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
+_MOST_FLIPS = 0.05
+_BY_SEVERITY = (Verdict.PASSED, Verdict.NOT_CHECKED, Verdict.FAILED)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """An element passes if `|got - wanted| <= atol + rtol * |wanted|`. None stands for the default."""
+
+    rounding: Rounding
+    atol: float | None = None
+    rtol: float | None = None
+    top_k: int | None = None
+    quantised: bool = False
+    """Whether integers stand for real numbers, and so may be off by a little."""
+
+
+def limits_for(value: Value, rounding: Rounding) -> Limits:
+    """The default limits for a value of a graph."""
+    node = value.producer
+    while node is not None and node.op_type in (*MOVING_OPS, "MaxPool", "Relu", "Clip"):
+        node = node.operands[0].producer
+    return Limits(rounding, quantised=node is not None and (is_quantiser(node) or node.op_type in _INTEGER_PRODUCTS))
+
+
+def type_text(tensor: Any) -> str:
+    if isinstance(tensor, np.ndarray | np.generic):
+        return f"{'string' if tensor.dtype.kind in 'OSU' else tensor.dtype.name}[{', '.join(map(str, tensor.shape))}]"
+    return "nothing" if tensor is None else f"{'map' if isinstance(tensor, dict) else 'sequence'} of {len(tensor)}"
+
+
+def compare(name: str, got: Any, wanted: Any, limits: Limits) -> OutputResult:
+    result = OutputResult(name, type_text(wanted), narrowest_type=limits.rounding.narrowest_type)
+    if type_text(got) != result.type:
+        return _failed(result, f"it is {type_text(got)}, but the reference gives {result.type}")
+    if wanted is None:
+        return result
+    if isinstance(wanted, dict):
+        if got.keys() != wanted.keys():
+            return _failed(result, "its keys differ from the reference's")
+        values = (np.array([side[key] for key in wanted], np.float32) for side in (got, wanted))
+        return replace(compare(name, *values, limits), type=result.type)  # type: ignore[call-arg]
+    if not isinstance(wanted, np.ndarray | np.generic):
+        members = [compare(name, one, other, limits) for one, other in zip(got, wanted, strict=True)]
+        return replace(worst(members or [result]), type=result.type)
+    if wanted.dtype.kind in "OSU":
+        wrong = np.count_nonzero(got.astype(str) != wanted.astype(str))
+        return _failed(result, f"{wrong} of {wanted.size} strings differ") if wrong else result
+    return _compare_numbers(result, np.atleast_1d(got), np.atleast_1d(wanted), limits)
+
+
+def worst(results: Sequence[OutputResult]) -> OutputResult:
+    """The result with the gravest verdict, with each figure the worst of all."""
+
+    def figures(field: str) -> list[Any]:
+        return [figure for result in results if (figure := getattr(result, field)) is not None]
+
+    gravest = max(results, key=lambda result: (_BY_SEVERITY.index(result.verdict), result.max_rel_error or 0))
+    largest = {f: max(figures(f), default=None) for f in ("max_abs_error", "max_rel_error", "nan_count", "inf_count")}
+    least = {f: min(figures(f), default=None) for f in ("cosine", "top_k_agreement")}
+    return replace(gravest, **largest, **least)  # type: ignore[arg-type]
+
+
+@np.errstate(all="ignore")
+def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, limits: Limits) -> OutputResult:
+    if got.dtype.kind == "c":
+        got, wanted = (np.stack([side.real, side.imag], axis=-1) for side in (got, wanted))
+    ours, theirs = got.astype(np.float64), wanted.astype(np.float64)
+    result.nan_count, result.inf_count = int(np.isnan(ours).sum()), int(np.isinf(ours).sum())
+    if limits.top_k and is_float(got.dtype):
+        result.top_k_agreement = _top_k_agreement(ours, theirs, limits.top_k)
+
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    odd_ones_differ = ~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    ours, theirs = ours[finite], theirs[finite]
+    error, magnitude = np.nan_to_num(np.abs(ours - theirs)), np.abs(theirs)
+    if not is_float(got.dtype):
+        # float64 cannot tell all 64-bit integers apart.
+        error = np.maximum(error, (got != wanted).ravel())
+    ordinary = (theirs > _ORDINARY_RANGE[0]) & (theirs < _ORDINARY_RANGE[1])
+    scale = float(magnitude.max(initial=0, where=ordinary))
+    result.max_abs_error = float(error.max(initial=0))
+    result.max_rel_error = float(np.nan_to_num(error / np.where(ordinary, scale or 1, magnitude)).max(initial=0))
+    result.cosine = _cosine(ours, theirs)
+
+    tolerance = limits.rounding.tolerance
+    is_real = is_float(got.dtype) or limits.quantised
+    result.rtol = (tolerance if is_real else 0.0) if limits.rtol is None else limits.rtol
+    result.atol = result.rtol * scale if limits.atol is None else limits.atol
+    by_default = limits.atol is None and limits.rtol is None
+    if by_default and limits.quantised and tolerance and not is_float(got.dtype):
+        result.atol = max(result.atol, 1.0)
+    elif by_default and is_float(got.dtype):
+        # XLA flushes subnormal numbers to zero.
+        result.atol = max(result.atol, float(np.finfo(np.float64 if got.itemsize == 8 else np.float32).tiny))
+
+    if count := int(odd_ones_differ.sum()):
+        return _failed(result, f"NaN or infinity differs from the reference in {count} of {got.size} elements")
+    beyond = int((error > result.atol + result.rtol * magnitude).sum())
+    # An index or a truth value that was computed from floats flips where two of them nearly tie.
+    flips = int(min(tolerance * 10, _MOST_FLIPS) * got.size) if by_default and not is_real else 0
+    if beyond > flips:
+        return _failed(result, f"{beyond} of {got.size} elements are beyond the tolerance")
+    # A few outliers can make `atol` larger than most elements, so the errors must also be small taken together.
+    overall = np.linalg.norm(error[ordinary]) / np.linalg.norm(theirs[ordinary])
+    if by_default and is_float(got.dtype) and scale > result.atol and overall > max(2 * tolerance, 0.01):
+        return _failed(result, f"the errors together are {overall:.0%} of the output's norm")
+    return result
+
+
+def _cosine(ours: np.ndarray, theirs: np.ndarray) -> float:
+    one, other = (side / (np.abs(side).max(initial=0) or 1) for side in (ours, theirs))
+    norms = np.linalg.norm(one) * np.linalg.norm(other)
+    return float(np.clip(one @ other / norms, -1, 1)) if norms else float(np.array_equal(one, other))
+
+
+def _top_k_agreement(ours: np.ndarray, theirs: np.ndarray, k: int) -> float | None:
+    """An element that ties with the reference's k-th counts as one of its k."""
+    if not ours.size or ours.shape[-1] <= k:
+        return None
+    ours, theirs = np.nan_to_num(ours), np.nan_to_num(theirs)
+    chosen = np.take_along_axis(theirs, np.argpartition(ours, -k)[..., -k:], axis=-1)
+    return float((chosen >= np.partition(theirs, -k)[..., -k, None]).mean())
+
+
+def _failed(result: OutputResult, reason: str) -> OutputResult:
+    return replace(result, verdict=Verdict.FAILED, reason=reason)

@@ -1,0 +1,40 @@
+"""What the user decides about a check."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from converter.errors import InvalidOptionError
+from converter.frontend.options import ImportOptions
+
+Tensors: TypeAlias = Mapping[str, Any]
+"""Arrays by name. An ONNX sequence is a list, and a map is a dict."""
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    inputs: Sequence[Tensors] = ()
+    """One mapping for each sample. Inputs that a sample lacks are generated."""
+    expect: Sequence[Tensors] = ()
+    """Recorded outputs, one mapping for each sample of `inputs`. They take the place of the reference runtime."""
+    samples: int = 2
+    """How many samples to generate where `inputs` is empty."""
+    seed: int = 0
+    atol: float | None = None
+    rtol: float | None = None
+    top_k: int = 5
+    target: str = "xla-cpu"
+    """The `arch` that runs HLIR."""
+    import_options: ImportOptions = field(default_factory=ImportOptions)
+    """Those that the model was loaded with."""
+
+    def __post_init__(self) -> None:
+        for flag, tolerance in (("--atol", self.atol), ("--rtol", self.rtol)):
+            if tolerance is not None and not 0 <= tolerance < math.inf:
+                raise InvalidOptionError(f"{flag} must be a finite number, 0 or more, not {tolerance}")
+        for flag, number, least in (("--samples", self.samples, 1), ("--seed", self.seed, 0), ("top_k", self.top_k, 1)):
+            if number < least:
+                raise InvalidOptionError(f"{flag} must be {least} or more, not {number}")
+        if self.expect and len(self.expect) != max(1, len(self.inputs)):
+            raise InvalidOptionError("give one --expect file for each --inputs file, in the same order")

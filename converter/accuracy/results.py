@@ -1,0 +1,97 @@
+"""What a check finds. Every field is a string, a finite number, None or a list, so `dataclasses.asdict` gives JSON."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_CHECKED = "not checked"
+
+
+class Blame(StrEnum):
+    PASS = "pass"
+    LOWERING = "lowering"
+    PRECISION = "precision"
+    IMPORT = "import"
+    FILES = "files"
+
+
+@dataclass
+class OutputResult:
+    """One output over all samples: each figure is the worst that any sample gave."""
+
+    name: str
+    type: str
+    verdict: Verdict = Verdict.PASSED
+    reason: str = ""
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    """The largest absolute error as a share of the output's largest magnitude."""
+    cosine: float | None = None
+    top_k_agreement: float | None = None
+    """The share of the k largest along the last axis that both sides have. None where that axis has k or fewer."""
+    nan_count: int = 0
+    inf_count: int = 0
+    atol: float | None = None
+    rtol: float | None = None
+    narrowest_type: str = ""
+    sample: int = 0
+    """The sample, counted from 0, that decided the verdict."""
+
+
+@dataclass
+class BlockError:
+    """The relative error at the end of one block of the finished graph, the worst of all samples."""
+
+    node: str
+    op_type: str
+    scope: str
+    local: float | None
+    """With the reference's values as the block's inputs."""
+    accumulated: float | None
+    """With everything before it converted too."""
+    tolerance: float
+    """The limit on `local`."""
+
+
+@dataclass
+class Fault:
+    scope: str
+    node: str
+    op_type: str
+    blame: Blame
+    detail: str
+    workaround: str
+    samples: list[int] = field(default_factory=list)
+    local_error: float | None = None
+    accumulated_error: float | None = None
+    pass_name: str | None = None
+    piece: str | None = None
+    """The folder that holds the block as model.onnx, with inputs.npz and the reference's outputs.npz."""
+
+
+@dataclass
+class Localisation:
+    faults: list[Fault] = field(default_factory=list)
+    blocks: list[BlockError] = field(default_factory=list)
+    """In the order of the graph."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class CheckResult:
+    verdict: Verdict
+    reason: str = ""
+    reference: str = ""
+    """What gave the expected outputs."""
+    runtime: str = ""
+    """What ran the written files."""
+    outputs: list[OutputResult] = field(default_factory=list)
+    samples: list[dict[str, str]] = field(default_factory=list)
+    """The type and shape of each input, for each sample."""
+    generated_inputs: list[str] = field(default_factory=list)
+    seed: int = 0
+    notes: list[str] = field(default_factory=list)
+    localisation: Localisation | None = None

@@ -1,0 +1,83 @@
+"""Makes complete, valid sets of inputs from what the user gave."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from converter import dims
+from converter.accuracy.elements import Filler
+from converter.accuracy.options import Tensors
+from converter.accuracy.sizes import size_plans
+from converter.dims import Dim
+from converter.errors import InvalidParameterError, suggestion
+from converter.graph.ir import Model, Value
+from converter.graph.schemas import is_float
+
+
+def given_inputs(model: Model, tensors: Tensors) -> dict[str, Any]:
+    """The tensors that the model takes, each in the input's own type. Raises InvalidParameterError if one cannot fit.
+
+    Other names are passed over, as a file may serve several models, unless an input is missing, which a typo explains.
+    """
+    inputs = {value.name: value for value in model.graph.inputs}
+    strangers = [name for name in tensors if name not in inputs and name not in model.frozen]
+    if strangers and (missing := [name for name in inputs if name not in tensors]):
+        raise InvalidParameterError(
+            f"--inputs: the model has no input {strangers[0]!r}. {suggestion(strangers[0], missing)}"
+        )
+    return {name: _fitted(value, tensors[name]) for name, value in inputs.items() if name in tensors}
+
+
+def why_not_generated(model: Model, given: Tensors) -> str | None:
+    for value in model.graph.inputs:
+        if value.name not in given and (value.dtype is None or value.shape is None or value.container is not None):
+            return f"the model does not say enough about input {value.name!r} to generate it. Give it with --inputs."
+    return None
+
+
+def candidates(model: Model, given: Tensors, seed: int, index: int) -> Iterator[dict[str, Any]]:
+    """Ways to complete sample `index`, the most telling first. Each pair of samples shares its shapes."""
+    graph = model.graph
+    missing = [value for value in graph.inputs if value.name not in given]
+    if not missing:
+        yield dict(given)
+        return
+    known = {
+        size.name: actual
+        for value in graph.inputs
+        if value.name in given and value.shape
+        for size, actual in zip(value.shape, np.shape(given[value.name]), strict=True)
+        if isinstance(size, Dim) and size.name is not None
+    }
+    filler = Filler(graph)
+    for plan in size_plans(graph, known, growth=index // 2):
+        shapes: dict[str, Any] = {name: getattr(tensor, "shape", ()) for name, tensor in given.items()}
+        shapes |= {value.name: tuple(dims.substitute(size, plan) for size in value.shape or ()) for value in missing}
+        for timid in (False, True):
+            random = np.random.default_rng([seed, index])
+            made = {value.name: filler.fill(value, shapes, random, timid=timid) for value in missing}
+            yield {value.name: made[value.name] if value in missing else given[value.name] for value in graph.inputs}
+
+
+def _fitted(value: Value, tensor: Any) -> Any:
+    if value.container is not None or value.dtype is None:
+        return tensor
+    array = np.asarray(tensor)
+    complaint = f"--inputs: input {value.name!r} is {value.type_text}, but was given {array.dtype}{list(array.shape)}"
+    if value.shape is not None:
+        limits = [dims.bounds(size) for size in value.shape]
+        if array.ndim != len(limits) or any(not a <= n <= b for n, (a, b) in zip(array.shape, limits, strict=True)):
+            raise InvalidParameterError(complaint)
+    if (array.dtype.kind in "OSU") != (value.dtype.kind in "OSU"):
+        raise InvalidParameterError(complaint)
+    if array.dtype != value.dtype and array.dtype.kind == "V" and array.dtype.name.startswith("void"):
+        # NumPy saves the types that it lacks as plain bytes.
+        if array.itemsize != value.dtype.itemsize:
+            raise InvalidParameterError(complaint)
+        return array.view(value.dtype)
+    with np.errstate(all="ignore"):
+        fitted = array.astype(value.dtype, copy=False)
+    if not is_float(value.dtype) and value.dtype.kind not in "OSU" and not np.array_equal(fitted, array):
+        raise InvalidParameterError(f"{complaint}, with elements that {value.dtype} cannot hold")
+    return fitted

@@ -1,0 +1,75 @@
+"""Cuts parts out of an ONNX file as it was written, so that they owe nothing to the importer."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
+
+from converter.accuracy.runners import OnnxSession
+from converter.graph.schemas import onnx_type
+
+
+class OnnxSource:
+    """External data is never read, only referred to."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = path.parent
+        self._model = onnx.load_model(path, format="protobuf", load_external_data=False)
+        self._producers = {name: node for node in self._model.graph.node for name in node.output if name}
+
+    def part(self, inputs: Mapping[str, ValueInfoProto], outputs: Iterable[ValueInfoProto]) -> ModelProto:
+        """The nodes that compute `outputs`. The walk back ends at `inputs`, of which only those reached are kept."""
+        graph, outputs = self._model.graph, list({info.name: info for info in outputs}.values())
+        needed: set[str] = set()
+        pending = [info.name for info in outputs]
+        while pending:
+            if (name := pending.pop()) not in needed:
+                needed.add(name)
+                if name not in inputs and name in self._producers:
+                    pending.extend(_reads(self._producers[name]))
+        made = needed - inputs.keys()
+
+        part = ModelProto(ir_version=max(self._model.ir_version, 4), opset_import=self._model.opset_import)
+        part.functions.extend(self._model.functions)
+        part.graph.name = graph.name or "part"
+        part.graph.node.extend(node for node in graph.node if not made.isdisjoint(node.output))
+        for node in part.graph.node:
+            # A node that is kept for one of its outputs must not define another that is now an input.
+            node.output[:] = [f"{name} (unused)" if name in inputs else name for name in node.output]
+        part.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name in made)
+        part.graph.sparse_initializer.extend(each for each in graph.sparse_initializer if each.values.name in made)
+        part.graph.input.extend(info for name, info in inputs.items() if name in needed)
+        part.graph.output.extend(outputs)
+        return part
+
+    def session(self, part: ModelProto) -> OnnxSession:
+        return OnnxSession(part.SerializeToString(), self.folder)
+
+    def save(self, part: ModelProto, path: Path) -> None:
+        """Writes a part with its weights inside."""
+        onnx.load_external_data_for_model(part, str(self.folder))
+        path.write_bytes(part.SerializeToString())
+
+
+def described(name: str, tensor: Any = None, *, with_shape: bool = False) -> ValueInfoProto:
+    """Declares a tensor like this one. An output needs no more than its name."""
+    if tensor is None:
+        return ValueInfoProto(name=name)
+    if isinstance(tensor, list):
+        return helper.make_tensor_sequence_value_info(name, onnx_type(tensor[0].dtype if tensor else np.float32), None)
+    return helper.make_tensor_value_info(name, onnx_type(tensor.dtype), tensor.shape if with_shape else None)
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for graph in (attribute.g, *attribute.graphs):
+            yield from _captures(graph)
+
+
+def _captures(graph: GraphProto) -> set[str]:
+    own = {each.name for each in (*graph.input, *graph.initializer)} | {n for node in graph.node for n in node.output}
+    return ({name for node in graph.node for name in _reads(node)} | {info.name for info in graph.output}) - own

@@ -1,0 +1,103 @@
+"""Default tolerances, from the rounding that a value meets on its way through the graph.
+
+Each op that computes has an allowance that depends on the narrowest type that it touches. Independent rounding errors
+add in quadrature, so the tolerance of a value is the root of the summed squares along its worst path.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import ml_dtypes
+import numpy as np
+
+from converter.graph.ir import Graph, Node, Value
+from converter.graph.schemas import is_float
+
+LOOSEST = 0.25
+"""No default goes beyond this, so that an output of zeros or of the wrong sign fails on any model."""
+
+# Kernels of the wide types sum thousands of terms in their own order, and approximate functions to a few units in the
+# last place. Those of narrower types compute in float32 and round once, which one unit covers.
+_WIDE_ALLOWANCES = {"float64": 1e-8, "float32": 1e-5}
+# A tie can move a quantised value by a whole step, and a range with a zero point spans up to twice the magnitude.
+_QUANTISER_STEPS = 2 * 2
+
+MOVING_OPS = frozenset(
+    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Concat Gather GatherElements "
+    "GatherND Pad Trilu Where DepthToSpace SpaceToDepth Compress".split()
+)
+_STEP_FUNCTIONS = frozenset({"Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "ThresholdedRelu", "Shrink"})
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """What a value has been through."""
+
+    variance: float = 0.0
+    largest_allowance: float = 0.0
+    narrowest_type: str = ""
+    jumps: bool = False
+    """Whether a tiny change of a float on the way can change it by much: a comparison, a rounding, a quantiser."""
+
+    @property
+    def tolerance(self) -> float:
+        return min(math.sqrt(self.variance), LOOSEST)
+
+
+def roundings(graph: Graph) -> dict[Value, Rounding]:
+    """The rounding of every output of the graph and of its nodes, counted from the graph's inputs."""
+    found: dict[Value, Rounding] = {}
+    for node in graph.nodes:
+        if node.is_sizes:
+            found[node.output] = Rounding()
+            continue
+        before = _worst(found.get(value) or _given(value) for value in node.operands)
+        found.update(dict.fromkeys(node.outputs, _chain(before, _own(node))))
+    return found | {value: _given(value) for value in graph.outputs if value not in found}
+
+
+def is_quantiser(node: Node) -> bool:
+    return node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") or node.op_type.startswith("QLinear")
+
+
+def _given(value: Value) -> Rounding:
+    """A constant may have been folded, and a float input may be rounded to zero where it is subnormal."""
+    return _of_type(value.dtype) if is_float(value.dtype) else Rounding()
+
+
+def _own(node: Node) -> Rounding:
+    inner = [node.body] if node.body is not None else node.subgraphs
+    if inner:
+        return _worst(_worst(map(roundings(graph).__getitem__, graph.outputs)) for graph in inner)
+    if is_quantiser(node) and (dtype := node.output.dtype) is not None and not is_float(dtype):
+        allowance = _QUANTISER_STEPS / 2 ** ml_dtypes.iinfo(dtype).bits
+        return Rounding(allowance**2, allowance, dtype.name, jumps=True)
+    floats = [value.dtype for value in (*node.operands, *node.outputs) if is_float(value.dtype)]
+    if node.op_type == "DequantizeLinear":
+        # Reading a narrow number rounds nothing: only the product with the scale does.
+        floats = floats[-1:]
+    if not floats or node.op_type in MOVING_OPS:
+        return Rounding()
+    own = _worst(map(_of_type, floats))
+    jumps = node.op_type in _STEP_FUNCTIONS or not all(is_float(value.dtype) for value in node.outputs)
+    return Rounding(own.variance, own.largest_allowance, own.narrowest_type, jumps)
+
+
+@cache
+def _of_type(dtype: np.dtype) -> Rounding:
+    allowance = _WIDE_ALLOWANCES.get(dtype.name) or float(ml_dtypes.finfo(dtype).eps)
+    return Rounding(allowance**2, allowance, dtype.name)
+
+
+def _worst(paths: Iterable[Rounding]) -> Rounding:
+    known = [Rounding(), *paths]
+    narrowest = max(known, key=lambda path: path.largest_allowance)
+    variance, jumps = max(path.variance for path in known), any(path.jumps for path in known)
+    return Rounding(variance, narrowest.largest_allowance, narrowest.narrowest_type, jumps)
+
+
+def _chain(first: Rounding, second: Rounding) -> Rounding:
+    both = _worst((first, second))
+    return Rounding(first.variance + second.variance, both.largest_allowance, both.narrowest_type, both.jumps)
