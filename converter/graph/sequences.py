@@ -27,7 +27,7 @@ def resolve(node: Node) -> list[Value] | None:
         return None
     reader = _READERS.get(node.op_type)
     result = reader(node) if reader else None
-    return result and [result]
+    return [result] if result else None
 
 
 def map_items(body: Callable[..., Sequence[Value]], inputs: Sequence[Value]) -> list[Value] | None:
@@ -122,7 +122,7 @@ def _split(node: Node) -> Items | None:
             return None
         if step < 1:
             raise InvalidProgramError(f"it cannot split into pieces of size {step}")
-        sizes = [dims.minimum(step, length - start) for start in range(0, length, step)]  # type: ignore[arg-type]
+        sizes = [dims.minimum(step, length - start) for start in range(0, length, step)]
     pieces = active_builder.get().emit("Split", [x, sizes], {"axis": axis}, outputs=len(sizes)) if sizes else []
     if split is None and not node.attrs["keepdims"]:
         return tuple(_emit("Squeeze", piece, [axis]) for piece in pieces)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from converter import dims
+from converter.errors import UnsupportedOpError
 from converter.graph import Value, is_float, op
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
@@ -30,7 +31,7 @@ def _spatial_axes(x: Value) -> list[int]:
 @expands("MaxPool")
 def max_pool(x: Value, *, storage_order: int, results: list[Value], **attrs: Any) -> list[Value]:
     _, windows = _windows(x, **attrs)
-    y = _pooled(x, windows, "maximum", -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min)  # type: ignore[type-var]
+    y = _pooled(x, windows, "maximum", -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min)
     return [y, _positions(x, y, windows, storage_order)] if len(results) > 1 else [y]
 
 
@@ -66,6 +67,12 @@ def average_pool(x: Value, *, count_include_pad: int, **attrs: Any) -> Value:
         if low == window.low and dims.at_most(window.high, high):
             count = count * window.kernel
             continue
+        if count_include_pad and window.dilation > 1 and window.count != own.count:
+            # Without dilation, onnxruntime agrees with PyTorch, which such models come from.
+            raise UnsupportedOpError(
+                "ONNX's tests and onnxruntime disagree on the divisor of a dilated window that overhangs the padding "
+                "under ceil_mode with count_include_pad. Use --emit onnx."
+            )
         taps = window.taps()
         counted = op.Cast((taps >= -low) & (taps < own.size + high), to=np.int64)
         count = count * along(op.ReduceSum(counted, [1], keepdims=0), 2 + axis, total)

@@ -1,7 +1,7 @@
 """The StableHLO ops that expansions need and ONNX has no plain spelling for."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -106,23 +106,27 @@ def greatest(x: Value, k: int, axis: int) -> list[Value]:
     shape[axis] = k
 
     def build(x: Op) -> list[Op]:
+        # chlo.top_k would put 0 before an earlier -0.
+        x = hlir.select(hlir.equal(x, 0), 0, x)
         values, places = (hlir.move_axis(found, -1, axis) for found in hlir.top_k(hlir.move_axis(x, axis, -1), k))
         return [values, hlir.convert(places, np.int64)]
 
     return _primitive(build, [x], (x.dtype, tuple(shape)), (np.int64, tuple(shape)))
 
 
-def fft(real: Value, imaginary: Value, *, inverse: bool) -> list[Value]:
-    """Along the last axis, which is static."""
+def fft(parts: Sequence[Value], kind: Literal["FFT", "IFFT", "RFFT"]) -> list[Value]:
+    """From the real part (and the imaginary one, unless RFFT) to both parts, along the last axis, which is static."""
+    *rows, length = shape_of(parts[0])
+    assert isinstance(length, int)
 
-    def build(real: Op, imaginary: Op) -> list[Op]:
-        spectrum = hlir.fft(hlir.complex(real, imaginary), "IFFT" if inverse else "FFT", real.shape[-1:])  # type: ignore[arg-type]
+    def build(*parts: Op) -> list[Op]:
+        spectrum = hlir.fft(parts[0] if kind == "RFFT" else hlir.complex(*parts), kind, [length])
         return [hlir.real(spectrum), hlir.imag(spectrum)]
 
-    return _primitive(build, [real, imaginary], *[(real.dtype, shape_of(real))] * 2)
+    return _primitive(build, parts, *[(parts[0].dtype, (*rows, length // 2 + 1 if kind == "RFFT" else length))] * 2)
 
 
-def rng(distribution: Any, shape: Shape, dtype: np.dtype) -> Value:
+def rng(distribution: Literal["UNIFORM", "NORMAL"], shape: Shape, dtype: np.dtype) -> Value:
     def build(sizes: Op) -> Op:
         return hlir.rng(distribution, hlir.to_sizes(sizes), dtype)
 

@@ -18,7 +18,7 @@ from converter.lowering.sampling import cubic_weight, linear_weight
 class Axis(NamedTuple):
     """Scalars that say how one axis is resized. `start` and `end` are the region of interest."""
 
-    index: int
+    number: int
     before: Value
     after: Value
     scale: Value
@@ -63,16 +63,16 @@ def resize(
     for axis in reversed(plan):
         at = _coordinates(axis, coordinate_transformation_mode)
         if mode == "nearest":
-            y = op.Gather(y, _clamped(_nearest(at, nearest_mode), axis), axis=axis.index)
+            y = op.Gather(y, _clamped(_nearest(at, nearest_mode), axis), axis=axis.number)
         else:
             stretch = op.Min(axis.scale, 1.0) if antialias else None
             y = _interpolated(y, at, axis, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
         if crops:
-            outside.append(along((at < 0) | (at > _float(axis.before - 1)), axis.index, y))
+            outside.append(along((at < 0) | (at > _float(axis.before - 1)), axis.number, y))
     if outside:
         y = op.Where(reduce(op.Or, outside), op.CastLike(extrapolation_value, y), y)
     if y.dtype != x.dtype and not is_float(x.dtype) and (antialias or mode == "cubic"):
-        limits = np.iinfo(x.dtype)  # type: ignore[type-var]
+        limits = np.iinfo(x.dtype)
         y = op.Clip(op.Round(y), limits.min, limits.max)
     return op.CastLike(y, x)
 
@@ -169,6 +169,6 @@ def _interpolated(x: Value, at: Value, axis: Axis, cubic: float | None, stretch:
     weights, indices = op.CastLike(weights, x), _clamped(taps, axis)
     if stretch is None:
         columns = ((op.Gather(indices, tap, axis=1), op.Gather(weights, tap, axis=1)) for tap in range(2 * radius))
-        return reduce(op.Add, (op.Gather(x, i, axis=axis.index) * along(w, axis.index, x) for i, w in columns))
-    weights = op.Reshape(weights, [0, 0, *[1] * (len(shape_of(x)) - 1 - axis.index)])
-    return op.ReduceSum(op.Gather(x, indices, axis=axis.index) * weights, [axis.index + 1], keepdims=0)
+        return reduce(op.Add, (op.Gather(x, i, axis=axis.number) * along(w, axis.number, x) for i, w in columns))
+    weights = op.Reshape(weights, [0, 0, *[1] * (len(shape_of(x)) - 1 - axis.number)])
+    return op.ReduceSum(op.Gather(x, indices, axis=axis.number) * weights, [axis.number + 1], keepdims=0)

@@ -1,15 +1,15 @@
-"""Fourier transforms and the mel filter bank, in float64: a bin may be far smaller than the signal."""
+"""Fourier transforms and the mel filter bank."""
 
 import math
 
 import numpy as np
 
-from converter.dims import Size
-from converter.errors import InvalidProgramError
+from converter.dims import Dim, Size
+from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.graph import Value, op
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
-from converter.lowering.expansion import expands, static_elements
+from converter.lowering.expansion import expands, static_elements, widened
 from converter.lowering.windows import Window
 
 
@@ -27,25 +27,36 @@ def _fitted(x: Value, length: Size) -> Value:
     return op.Pad(x, [0, length - shape_of(x)[-1]], None, [-1])
 
 
-def _components(x: Value) -> tuple[Value, Value]:
-    if shape_of(x)[-1] not in (1, 2):
-        raise InvalidProgramError(f"the last dimension of its signal is {shape_of(x)[-1]}, not 1 (real) or 2 (complex)")
-    real = op.Gather(_double(x), 0, axis=-1)
-    if shape_of(x)[-1] == 1:
-        return real, op.Expand(np.float64(0), op.Shape(real))
-    return real, op.Gather(_double(x), 1, axis=-1)
+def _components(x: Value) -> list[Value]:
+    """The real part, and the imaginary one if there is any."""
+    count = shape_of(x)[-1]
+    if isinstance(count, Dim):
+        raise UnsupportedOpError("the last dimension of its signal is symbolic. Pin it with --input-shape.")
+    if count not in (1, 2):
+        raise InvalidProgramError(f"the last dimension of its signal is {count}, not 1 (real) or 2 (complex)")
+    return [op.Gather(widened(x), part, axis=-1) for part in range(count)]
 
 
-def _transform(real: Value, imaginary: Value, *, inverse: bool = False) -> list[Value]:
+def _transform(parts: list[Value], *, inverse: bool = False, onesided: bool = False) -> list[Value]:
     """Along the last axis. StableHLO's FFT needs a static length, so a symbolic one takes a product with the basis."""
-    length = shape_of(real)[-1]
-    if isinstance(length, int):
-        return primitives.fft(real, imaginary, inverse=inverse)
+    real, length = parts[0], shape_of(parts[0])[-1]
     steps = op.Range(0, length, 1)
-    angles = _double(op.Mod(op.Unsqueeze(steps, [1]) * steps, length)) * (math.tau if inverse else -math.tau) / length
-    cos, sin = op.Cos(angles), op.Sin(angles)
-    parts = [real @ cos - imaginary @ sin, real @ sin + imaginary @ cos]
-    return [part / length for part in parts] if inverse else parts
+    if isinstance(length, int) and len(parts) == 2:
+        parts = primitives.fft(parts, "IFFT" if inverse else "FFT")
+    elif isinstance(length, int):
+        parts = primitives.fft(parts, "RFFT")
+        if not onesided:
+            # The upper half of a real signal's spectrum is the conjugate of the lower half.
+            real, imaginary = (op.Gather(part, op.Min(steps, length - steps), axis=-1) for part in parts)
+            parts = [real, op.Where(steps * 2 > length, -imaginary, imaginary)]
+        parts = [parts[0] / length, -parts[1] / length] if inverse else parts
+    else:
+        turns = _double(op.Mod(op.Unsqueeze(steps, [1]) * steps, length)) / length
+        cos, sin = (op.CastLike(f(turns * (math.tau if inverse else -math.tau)), real) for f in (op.Cos, op.Sin))
+        spectrum = [real @ cos, real @ sin]
+        parts = [spectrum[0] - parts[1] @ sin, spectrum[1] + parts[1] @ cos] if len(parts) == 2 else spectrum
+        parts = [part / length for part in parts] if inverse else parts
+    return [_fitted(part, length // 2 + 1) for part in parts] if onesided else parts
 
 
 def _joined(parts: list[Value], like: Value) -> Value:
@@ -61,15 +72,14 @@ def dft(x: Value, dft_length: Value | None = None, axis: Value | None = None, *,
     swap = [{index: rank - 2, rank - 2: index}.get(i, i) for i in range(rank)]
     size = shape_of(x)[index]
     length = _size(dft_length, "dft_length") if dft_length else 2 * (size - 1) if inverse and onesided else size
-    parts, half = list(_components(op.Transpose(x, perm=swap))), length // 2 + 1
+    parts, half = _components(op.Transpose(x, perm=swap)), length // 2 + 1
     if inverse and onesided:
         # Each bin that has a mirror image in the missing half counts twice.
         bins = op.Range(0, half, 1)
-        weights = _double(op.Where(op.Equal(bins, 0) | op.Equal(bins * 2, length), 1, 2))
+        weights = op.CastLike(op.Where(op.Equal(bins, 0) | op.Equal(bins * 2, length), 1, 2), parts[0])
         parts = [_fitted(part, half) * weights for part in parts]
-    parts = _transform(_fitted(parts[0], length), _fitted(parts[1], length), inverse=bool(inverse))
-    if onesided:
-        parts = parts[:1] if inverse else [_fitted(part, half) for part in parts]
+    parts = _transform([_fitted(part, length) for part in parts], inverse=bool(inverse), onesided=onesided > inverse)
+    parts = parts[:1] if inverse and onesided else parts
     return op.Transpose(_joined(parts, x), perm=swap)
 
 
@@ -81,9 +91,8 @@ def stft(
     size = shape_of(signal)[1]
     length = shape_of(window)[0] if window else _size(frame_length, "frame_length") if frame_length else size
     taps = Window(size, length, static_elements(step, "frame_step")[0]).taps()
-    frames = [op.Gather(part, taps, axis=1) * (_double(window) if window else 1) for part in _components(signal)]
-    parts = _transform(*frames)
-    return _joined([_fitted(part, length // 2 + 1) for part in parts] if onesided else parts, signal)
+    frames = [op.Gather(part, taps, axis=1) * (widened(window) if window else 1) for part in _components(signal)]
+    return _joined(_transform(frames, onesided=bool(onesided)), signal)
 
 
 @expands("MelWeightMatrix")

@@ -1,0 +1,146 @@
+"""The com.microsoft ops, against onnxruntime's kernels."""
+
+import numpy as np
+import pytest
+
+from converter.errors import UnsupportedOpError
+from tests.single_op import Fixed, assert_op_matches, case, levels, normal, run_op
+
+X, OTHER, GAMMA, BETA = normal(2, 5, 16), normal(2, 5, 16, seed=1), Fixed(normal(16)), Fixed(normal(16, seed=1))
+SIZES = (2, 5)
+QKV = [X, Fixed(normal(16, 48) / 4), Fixed(normal(48))]
+MASK = np.int32([[1, 1, 1, 0, 0], [0, 1, 1, 1, 1]])
+PAST = normal(2, 4, 3, 4)
+COS, SIN = Fixed(np.cos(normal(20, 8))), Fixed(np.sin(normal(20, 8)))
+IDS = np.int32([[1, 0, 1, 1, 0], [0, 0, 1, 0, 1]])
+SCALE, ZERO = Fixed(0.037, np.float32), Fixed(120, np.uint8)
+OUT = Fixed(0.053, np.float32), Fixed(100, np.uint8)
+
+
+def ms(op_type, *inputs, **how):
+    return case(f"com.microsoft:{op_type}", *inputs, **how)
+
+
+def grouped(batch, length, room, filled, *more, **how):
+    """GroupQueryAttention with four heads over two, given `length` new tokens."""
+    new = [normal(batch, length, width, seed=i) for i, width in enumerate((64, 32, 32))]
+    past = [normal(batch, 2, room, 16, seed=i) for i in range(2)]
+    lengths = np.int32(filled) - 1, np.int32(max(filled))
+    return ms("GroupQueryAttention", *new, *past, *lengths, *more, num_heads=4, kv_num_heads=2, **{"outputs": 3, **how})
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "how"),
+    [
+        ms("Gelu", X),
+        ms("BiasGelu", X, BETA),
+        ms("FastGelu", X, BETA),
+        ms("QuickGelu", X, alpha=1.5),
+        case("SimplifiedLayerNormalization", X, GAMMA, epsilon=0.1),
+        ms("SkipLayerNormalization", X, OTHER, GAMMA, BETA, GAMMA, outputs=["y", "", "", "sum"], symbolic=SIZES),
+        ms("SkipSimplifiedLayerNormalization", X, OTHER, GAMMA, epsilon=0.1),
+        ms(
+            "EmbedLayerNormalization",
+            IDS * 6,
+            IDS,
+            *(Fixed(normal(n, 16)) for n in (7, 9, 2)),
+            GAMMA,
+            BETA,
+            MASK,
+            outputs=3,
+            symbolic=SIZES,
+        ),
+        ms("Attention", *QKV, MASK, num_heads=4, symbolic=SIZES),
+        ms("Attention", *QKV, np.int32([3, 0]), num_heads=4, mask_filter_value=-3.0, symbolic=SIZES),
+        ms("Attention", *QKV, np.int32([4, 5, 1, 2]), None, normal(1, 4, 5, 5), num_heads=4, scale=0.3),
+        ms("Attention", *QKV, None, np.stack([PAST, -PAST]), num_heads=4, unidirectional=1, outputs=2, symbolic=[5, 3]),
+        ms("Attention", *QKV, MASK, num_heads=2, unidirectional=1, qkv_hidden_sizes=[12, 12, 24], atol=2e-3),
+        ms("MultiHeadAttention", X, OTHER, -X, QKV[2], MASK, normal(2, 4, 5, 5), num_heads=4, symbolic=SIZES),
+        ms("MultiHeadAttention", X, OTHER, -X, None, None, None, PAST, -PAST, num_heads=4, unidirectional=1, outputs=3),
+        ms("MultiHeadAttention", X, PAST, -PAST, QKV[2], num_heads=4),
+        ms("RotaryEmbedding", X, np.array([3]), COS, SIN, symbolic=SIZES),
+        ms(
+            "RotaryEmbedding",
+            normal(2, 3, 5, 32),
+            IDS.astype(np.int64),
+            COS,
+            SIN,
+            interleaved=1,
+            rotary_embedding_dim=16,
+            num_heads=3,
+        ),
+        grouped(1, 5, 0, [5], COS, SIN, do_rotary=1, symbolic=[5, 0]),
+        grouped(3, 1, 6, [7, 4, 7], COS, SIN, do_rotary=1, rotary_interleaved=1, softcap=1.5),
+        grouped(1, 3, 6, [9], local_window_size=4),
+        grouped(1, 3, 12, [7], None, None, None, normal(1, 4, 3, 7)),
+        grouped(1, 3, 6, [9], COS, SIN, np.array([[9, 2, 4]]), do_rotary=1),
+        grouped(1, 3, 0, [3], COS, SIN, np.array([[9, 2, 4]]), do_rotary=1),
+        ms("FusedMatMul", normal(3, 2, 5, 4), normal(2, 5, 4, 6), transBatchA=1, alpha=0.5),
+        ms("FusedMatMul", normal(2, 4, 3), normal(6, 4), transA=1, transB=1),
+        ms(
+            "FusedConv",
+            normal(1, 2, 5, 5),
+            normal(3, 2, 2, 2),
+            normal(3),
+            activation="Clip",
+            activation_params=[0.0, 1.0],
+        ),
+        ms("FusedGemm", normal(3, 4), normal(5, 4), normal(5), transB=1, activation="LeakyRelu", activation_alpha=0.3),
+        ms(
+            "MatMulNBits",
+            normal(3, 40),
+            Fixed(levels(5, 3, 8)),
+            Fixed(normal(15) / 9),
+            Fixed(levels(10)),
+            K=40,
+            N=5,
+            block_size=16,
+        ),
+        ms(
+            "MatMulNBits",
+            normal(3, 32),
+            Fixed(levels(5, 2, 16)),
+            Fixed(normal(5, 2) / 99),
+            K=32,
+            N=5,
+            block_size=16,
+            bits=8,
+        ),
+        ms("GatherBlockQuantized", Fixed(levels(7, 16)), IDS * 6, Fixed(normal(7, 2)), block_size=16),
+        ms("DynamicQuantizeMatMul", X, Fixed(levels(16, 16)), SCALE, ZERO, BETA),
+        ms("MatMulIntegerToFloat", levels(3, 16), Fixed(levels(16, 16)), SCALE, GAMMA, ZERO, ZERO, BETA),
+        ms(
+            "QAttention",
+            levels(2, 5, 16),
+            Fixed(levels(16, 48)),
+            QKV[2],
+            SCALE,
+            Fixed(0.001, np.float32),
+            MASK,
+            ZERO,
+            ZERO,
+            num_heads=4,
+        ),
+        ms("QLinearAdd", levels(3, 4), SCALE, ZERO, levels(4), SCALE, ZERO, *OUT),
+        ms("QLinearSigmoid", levels(3, 4), SCALE, ZERO, *OUT),
+        ms("QLinearConcat", *OUT, levels(3, 4), SCALE, ZERO, levels(2, 4), *OUT, axis=0),
+        ms("QLinearGlobalAveragePool", levels(1, 3, 4, 5), SCALE, ZERO, *OUT, channels_last=1),
+        ms("QGemm", levels(3, 4), SCALE, ZERO, levels(5, 4), SCALE, ZERO, np.int32([9, 99, 0, 5, 1]), *OUT, transB=1),
+    ],
+)
+def test_matches_onnxruntime(op_type, inputs, how):
+    assert_op_matches(op_type, inputs, **how)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "how"),
+    [
+        ms("Attention", *QKV, num_heads=4, do_rotary=1),
+        ms("FusedConv", normal(1, 2, 5, 5), normal(3, 2, 2, 2), activation="Novel"),
+        ms("QuickGelu", X, novel=1),
+        ms("SkipLayerNormalization", X, OTHER, GAMMA, outputs=2),
+    ],
+)
+def test_forms_without_an_expansion_are_refused(op_type, inputs, how):
+    with pytest.raises(UnsupportedOpError):
+        run_op(op_type, inputs, **how)
