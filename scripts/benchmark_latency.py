@@ -117,10 +117,8 @@ def main() -> int:
         figures = f"{result.ours * 1e3:.1f} | {result.reference * 1e3:.1f} | {ratios[-1]:.2f} | {result.first_run:.1f}"
         print(f"| {name} | {figures} | {result.error:.0e} |", flush=True)
     if ratios:
-        mean = statistics.geometric_mean(ratios)
-        print(
-            f"\nGeometric mean of {len(ratios)} ratios: {mean:.2f}; worst {max(ratios):.2f}; {arguments.threads} threads"
-        )
+        mean, worst = statistics.geometric_mean(ratios), max(ratios)
+        print(f"\nGeometric mean of {len(ratios)} ratios: {mean:.2f}; worst {worst:.2f}; {arguments.threads} threads")
     return int(len(ratios) < len(names))
 
 

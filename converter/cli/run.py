@@ -29,6 +29,8 @@ def command(
         typer.echo(f"note: {notice}", err=True)
     executor = Executor(compiled, device)
     outputs = executor.run(feeds)
+    if compiled.compilations and not notices and not commands.is_folder(program):
+        typer.echo("note: the binary had no code for these shapes, so they were compiled now", err=True)
     for name, array in outputs.items():
         typer.echo(f"{name!r}: {array.dtype}{list(array.shape)}")
     if save:

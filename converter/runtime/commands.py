@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from converter.errors import InvalidParameterError
+from converter.errors import InvalidParameterError, suggestion
 from converter.runtime.compiled import CompiledProgram, RecompiledWarning
 from converter.runtime.options import CompileOptions
 from converter.runtime.program import Program
+from converter.runtime.signature import by_index
+
+
+def is_folder(path: Path) -> bool:
+    """Whether a path stands for an output folder, rather than a binary."""
+    return path.is_dir() or path.name == "model.mlir"
 
 
 def open_program(path: Path, **options: Any) -> tuple[CompiledProgram, list[str]]:
     """The program in an output folder or a binary, and notices for the user. Options that are None are not given."""
     given = {name: value for name, value in options.items() if value is not None}
-    if path.is_dir() or path.name == "model.mlir":
+    if is_folder(path):
         chosen = CompileOptions(**given)
         return Program.from_folder(path if path.is_dir() else path.parent).compile(chosen), []
     if path.suffix in (".onnx", ".pb") and path.exists():
@@ -39,6 +46,56 @@ def split_inputs(given: Mapping[str, np.ndarray], program: CompiledProgram) -> t
         raise InvalidParameterError(f"Missing input: {', '.join(missing)}. {found}")
     others = ", ".join(repr(name) for name in given if name not in feeds)
     return feeds, [f"ignored, as the model has no such input: {others}"] if others else []
+
+
+def shape_sets(
+    program: CompiledProgram, given: Sequence[Mapping[str, Sequence[Any]]], dims: Sequence[str]
+) -> list[dict[str, tuple[int, ...]]]:
+    """Complete input shapes: each of `given`, with each combination of the sizes in `dims` ("batch=1,4,8").
+
+    A size that is given for one input holds for the same dimension of the others.
+    """
+    known = [name for info in program.inputs for name in info.dims if name]
+    choices: dict[str, list[int]] = {}
+    for text in dims:
+        name, _, listed = (part.strip() for part in text.rpartition("="))
+        sizes = [size.strip() for size in listed.split(",")]
+        if not name or not all(size.isdecimal() for size in sizes):
+            raise InvalidParameterError(f"--dim takes a name and sizes, like batch=1,4,8, not {text!r}.")
+        if name not in known:
+            raise InvalidParameterError(
+                f"--dim: no input has a dimension {name!r}. {suggestion(name, dict.fromkeys(known))}"
+            )
+        choices.setdefault(name, []).extend(map(int, sizes))
+    return [
+        _completed(program, shapes, dict(zip(choices, sizes, strict=True)))
+        for shapes in given or [{}]
+        for sizes in itertools.product(*choices.values())
+    ]
+
+
+def _completed(
+    program: CompiledProgram, shapes: Mapping[str, Sequence[Any]], named: dict[str, int]
+) -> dict[str, tuple[int, ...]]:
+    given = by_index(shapes, program.inputs, "input")
+    for index, shape in given.items():
+        info = program.inputs[index]
+        if len(shape) != len(info.shape) or not all(size is None or isinstance(size, int) for size in shape):
+            raise InvalidParameterError(f"Input {info.name!r} is {info}: give it {len(info.shape)} exact sizes.")
+        named = {dim: size for dim, size in zip(info.dims, shape, strict=True) if dim and size is not None} | named
+    complete = {}
+    for index, info in enumerate(program.inputs):
+        sizes = []
+        for axis, (fixed, dim) in enumerate(zip(info.shape, info.dims, strict=True)):
+            candidates = (given[index][axis] if index in given else None, fixed, named.get(dim or ""))
+            if (size := next((each for each in candidates if each is not None), None)) is None:
+                raise InvalidParameterError(
+                    f"Input {info.name!r} is {info}, and axis {axis} has no size to compile for. "
+                    f"Give it with {f'--dim {dim}=SIZES, ' if dim else ''}--input-shape or --inputs."
+                )
+            sizes.append(size)
+        complete[info.name] = tuple(sizes)
+    return complete
 
 
 def require_other_file(target: Path, sources: Iterable[Path]) -> None:

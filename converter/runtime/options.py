@@ -20,7 +20,7 @@ class CompileOptions:
     """Checked when made."""
 
     arch: str = "xla-cpu"
-    """The target. IREE's take a processor after a colon: `iree-cuda:sm_90`."""
+    """The target. IREE's take a processor after a colon: `iree-cuda:sm_86`."""
     resource: int | None = None
     """The number of cores to use; all by default."""
     hlir: str = "default"

@@ -1,5 +1,6 @@
 """Copies some ops of a function into a module of their own."""
 
+import hashlib
 from collections.abc import Sequence
 
 from jaxlib.mlir import ir
@@ -33,6 +34,8 @@ def outline(
         func.ReturnOp([copies[slot] for slot in results])
     return Stage(
         mlir.bytecode(module),
+        # Of the text, because bytecode names the release that wrote it.
+        hashlib.sha256(module.operation.get_asm(binary=True, print_generic_op_form=True)).hexdigest(),
         tuple(operands),
         tuple(numbers),
         tuple(results),

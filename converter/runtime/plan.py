@@ -5,10 +5,8 @@ Steps pass values through numbered slots. A program without data-dependent sizes
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,15 +37,12 @@ class Stage:
     """
 
     module: bytes
+    digest: str
     operands: Slots
     numbers: Slots
     results: Slots
     result_types: tuple[np.dtype, ...]
     dynamic: bool
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.module).hexdigest()
 
     def run(self, values: Values, machine: Machine) -> None:
         numbers = [machine.read(values[slot]) for slot in self.numbers]

@@ -13,8 +13,10 @@ import numpy as np
 from jax.errors import JaxRuntimeError
 from jax.extend.backend import get_backend, get_compile_options
 from jaxlib import xla_client
+from jaxlib.mlir import ir
 
 from converter.errors import InternalError, OutOfMemoryError, UnsupportedDeviceError, UnsupportedOpError
+from converter.runtime import mlir
 from converter.runtime.targets import device_index, processor
 
 _environment = threading.Lock()
@@ -48,6 +50,8 @@ class XlaTarget:
         return [device_name(device) for device in self._devices]
 
     def compile(self, module: bytes, device: int) -> XlaKernel:
+        if self._platform == "cuda":
+            module = _in_full_precision(module)
         with _translated("compile"):
             return XlaKernel(self._client.compile_and_load(module, [self._devices[device]], self._options(device)))
 
@@ -94,6 +98,17 @@ def upload(array: Any, device: Any) -> Any:
 def download(buffer: Any) -> np.ndarray:
     with _translated("run"):
         return np.asarray(buffer)
+
+
+def _in_full_precision(source: bytes) -> bytes:
+    """Keeps a GPU from rounding float32 products to TensorFloat-32, where the module does not say otherwise."""
+    with mlir.parsed(source) as module:
+        highest = ir.ArrayAttr.get([ir.Attribute.parse("#stablehlo<precision HIGHEST>")] * 2)
+        for operation in mlir.nested_operations(module.operation):
+            is_product = operation.name in ("stablehlo.dot_general", "stablehlo.dot", "stablehlo.convolution")
+            if is_product and not any(key in operation.attributes for key in ("precision_config", "algorithm")):
+                operation.attributes["precision_config"] = highest
+        return mlir.bytecode(module)
 
 
 def _client(platform: str) -> Any:
