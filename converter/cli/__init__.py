@@ -1,0 +1,5 @@
+"""The command line. Each module of this package that has a function `command` is the subcommand of its name."""
+
+from converter.cli.app import main, run
+
+__all__ = ["main", "run"]

@@ -1,0 +1,100 @@
+"""Dispatches to a command, and turns what it raises into a message and an exit status."""
+
+import gc
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from converter import __version__
+from converter.errors import ScopeFuseError
+
+_DEFAULT_COMMAND = "convert"
+_DEBUG = "SCOPEFUSE_DEBUG"
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Runs `convert-model` in this process and returns its exit status."""
+    arguments = sys.argv[1:] if argv is None else list(argv)
+    app = _application()
+    if arguments and _is_for_default_command(arguments[0], [str(info.name) for info in app.registered_commands]):
+        arguments.insert(0, _DEFAULT_COMMAND)
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="convert-model")
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 4
+    except Exception as error:
+        if os.environ.get(_DEBUG):
+            raise
+        if isinstance(error, ScopeFuseError):
+            _complain(str(error))
+            return error.exit_status
+        _complain(f"{type(error).__name__}: {error}\nThis was not foreseen. Set {_DEBUG}=1 to see where it happened.")
+        return 4
+    return 0
+
+
+def run() -> NoReturn:
+    """The console script."""
+    # So that a terminated conversion removes its unfinished folder, like an interrupted one.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Imports and graphs make many objects that live to the end, which the default threshold rescans over and over.
+    gc.set_threshold(200_000, 20, 100)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
+def _application() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        result_callback=_exit,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    app.callback()(_top_level)
+    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    for name in sorted(names, key=lambda name: name != _DEFAULT_COMMAND):
+        if command := getattr(importlib.import_module(f"{__package__}.{name}"), "command", None):
+            app.command(name)(command)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"scopefuse {__version__}")
+        raise typer.Exit
+
+
+def _top_level(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Convert an ONNX or TensorFlow model to HLIR or fused ONNX: convert-model MODEL
+
+    See `convert-model convert --help` for its flags. Exit statuses: 0 done, 1 accuracy check failed, 2 bad usage or
+    input, 3 unsupported op or type, 4 anything else.
+    """
+
+
+def _exit(status: int | None, **top_level_options: object) -> NoReturn:
+    raise typer.Exit(status or 0)
+
+
+def _is_for_default_command(first: str, commands: list[str]) -> bool:
+    if first in (*commands, "-h", "--help", "--version"):
+        return False
+    is_mistyped_command = first.isalpha() and get_close_matches(first, commands) and not Path(first).exists()
+    return not is_mistyped_command
+
+
+def _complain(message: str) -> None:
+    from converter.report.text import printable
+
+    typer.echo("error: " + "\n".join(map(printable, message.split("\n"))), err=True)

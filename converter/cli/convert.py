@@ -1,0 +1,61 @@
+"""`convert-model [convert]`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from converter.cli import options
+
+
+def command(
+    model: options.ModelArgument,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="DIR", help="Default: ./NAME.hlir, or ./NAME.fused for ONNX.")
+    ] = None,
+    emit: Annotated[Literal["hlir", "onnx"], Option(help="What to write.")] = "hlir",
+    input_shape: options.InputShape = None,
+    in_nodes: options.InNodes = None,
+    out_nodes: options.OutNodes = None,
+    freeze: options.Freeze = None,
+    signature: options.Signature = None,
+    plugin: options.Plugins = None,
+    enable: options.Enable = None,
+    disable: options.Disable = None,
+    exclude_scope: options.ExcludeScopes = None,
+    check: Annotated[bool, Option(help="Compare the written files with the source model.")] = True,
+    inputs: options.Inputs = None,
+    expect: options.Expect = None,
+    atol: options.Atol = None,
+    rtol: options.Rtol = None,
+    seed: options.Seed = 0,
+    html: Annotated[bool, Option("--html", help="Also write report.html into the output folder.")] = False,
+) -> int:
+    """Convert a model, fuse its blocks and check the result. This is the default command."""
+    from converter.pipeline import convert
+    from converter.report.conversion import print_conversion
+    from converter.report.text import console
+
+    conversion = convert(
+        model,
+        output,
+        emit=emit,
+        input_shapes=options.joined(input_shape),
+        in_nodes=in_nodes,
+        out_nodes=out_nodes,
+        freeze=freeze,
+        signature=signature,
+        plugins=plugin,
+        enable=enable,
+        disable=disable,
+        exclude_scopes=exclude_scope,
+        check=check,
+        inputs=inputs,
+        expect=expect,
+        atol=atol,
+        rtol=rtol,
+        seed=seed,
+        html=html,
+    )
+    print_conversion(conversion, console())
+    return 0 if conversion.ok else 1

@@ -1,0 +1,57 @@
+"""The arguments and flags that several commands share. Their values go to `pipeline.Settings.of` as they are."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+ModelArgument = Annotated[
+    str, Argument(metavar="MODEL", help="A .onnx or .pb file, a SavedModel folder, or hf://OWNER/REPO/FILE.")
+]
+InputShape = Annotated[
+    list[str] | None,
+    Option(
+        "--input-shape",
+        "--input_shape",
+        metavar='"a:1,3;b:1~8,-1"',
+        help="Pin sizes, bound them (MIN~MAX), or leave them open (-1).",
+    ),
+]
+InNodes = Annotated[
+    list[str] | None, Option("--in-nodes", metavar='"n:0;m:1"', help="Cut the model: these tensors become inputs.")
+]
+OutNodes = Annotated[
+    list[str] | None,
+    Option("--out-nodes", "--out_nodes", metavar='"n:0;m:1"', help="Cut the model: these tensors become its outputs."),
+]
+Freeze = Annotated[
+    list[str] | None, Option("--freeze", metavar="NAME", help="Make an input the constant that --inputs gives it.")
+]
+Signature = Annotated[str | None, Option("--signature", metavar="KEY", help="The signature of a SavedModel.")]
+Plugins = Annotated[
+    list[str] | None, Option("--plugin", metavar="FILE_OR_MODULE", help="Load passes and lowerings. May be repeated.")
+]
+Enable = Annotated[
+    list[str] | None,
+    Option("--enable", "--enable_scope_fusion_passes", metavar="PASS,...", help="Switch on passes that are off."),
+]
+Disable = Annotated[list[str] | None, Option("--disable", metavar="PASS,...", help="Switch off passes.")]
+ExcludeScopes = Annotated[
+    list[str] | None, Option("--exclude-scope", metavar="GLOB", help="Leave these scopes unfused. May be repeated.")
+]
+Inputs = Annotated[
+    list[Path] | None,
+    Option("--inputs", metavar="FILE.npz", help="Inputs for the check, one file a sample. Default: generated."),
+]
+Expect = Annotated[
+    list[Path] | None,
+    Option("--expect", metavar="FILE.npz", help="Recorded outputs to check against, one file for each of --inputs."),
+]
+Atol = Annotated[float | None, Option("--atol", help="Absolute tolerance. Default: follows the model's types.")]
+Rtol = Annotated[float | None, Option("--rtol", help="Relative tolerance. Default: follows the model's types.")]
+Seed = Annotated[int, Option("--seed", help="Seed of the generated inputs.")]
+
+
+def joined(input_shape: list[str] | None) -> str:
+    """A repeated --input-shape as one."""
+    return ";".join(input_shape or ())

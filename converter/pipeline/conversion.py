@@ -1,0 +1,116 @@
+"""`converter.convert`: the whole path from a model file to a checked output folder."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypeAlias, get_args
+
+from converter import accuracy
+from converter.accuracy import CheckOptions, CheckResult, Verdict
+from converter.errors import InvalidOptionError
+from converter.export import folder
+from converter.frontend import hub, locate
+from converter.pipeline.settings import Names, Settings, Shapes
+from converter.pipeline.stages import Emit, count_nodes, prepare, write
+from converter.report.document import Conversion, NodeCounts
+from converter.scope import Plugin
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Sample: TypeAlias = PathLike | Mapping[str, Any]
+
+__all__ = ["Conversion", "convert", "read_samples"]
+
+
+def convert(
+    model: PathLike,
+    output: PathLike | None = None,
+    *,
+    emit: Emit = "hlir",
+    input_shapes: Shapes | None = None,
+    in_nodes: Names | None = None,
+    out_nodes: Names | None = None,
+    freeze: Names | None = None,
+    signature: str | None = None,
+    plugins: Plugin | Iterable[Plugin] | None = None,
+    enable: Names | None = None,
+    disable: Names | None = None,
+    exclude_scopes: Names | None = None,
+    check: bool = True,
+    inputs: Sample | Sequence[Sample] | None = None,
+    expect: Sample | Sequence[Sample] | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    seed: int = 0,
+    html: bool = False,
+) -> Conversion:
+    """Converts a model file, a SavedModel or an `hf://` address into the folder `output`, and checks the result.
+
+    The arguments are the flags of `convert-model`. A failed check raises nothing: see `Conversion.ok`. It leaves an
+    earlier output as it was, and writes to `<output>.failed` instead. All else raises a `ScopeFuseError`.
+    """
+    if emit not in get_args(Emit):
+        raise InvalidOptionError(f"--emit takes hlir or onnx, not {emit!r}")
+    if expect and not check:
+        raise InvalidOptionError("--expect gives the outputs to check against, so it cannot go with --no-check")
+    settings = Settings.of(
+        input_shapes=input_shapes,
+        in_nodes=in_nodes,
+        out_nodes=out_nodes,
+        freeze=freeze,
+        signature=signature,
+        plugins=plugins,
+        enable=enable,
+        disable=disable,
+        exclude_scopes=exclude_scopes,
+    )
+    options = CheckOptions(read_samples(inputs), read_samples(expect), seed=seed, atol=atol, rtol=rtol)
+    path = locate(model)
+    target = Path(output).expanduser() if output else _default_output(os.fspath(model), path, emit)
+    has_earlier_output = bool(folder.replaceable_files(target, [path]))
+
+    started = time.perf_counter()
+    prepared = prepare(path, settings, options.inputs[0] if options.inputs else None)
+    graph = prepared.model.graph
+    with folder.drafting(target) as draft:
+        write(prepared, draft, emit)
+        seconds = time.perf_counter() - started
+        checked = CheckResult(Verdict.NOT_CHECKED, "--no-check was given")
+        if check:
+            checked = accuracy.check(prepared.model, draft, replace(options, import_options=prepared.import_options))
+        if checked.verdict is Verdict.FAILED and has_earlier_output:
+            target = target.with_name(f"{target.name}.failed")
+        conversion = Conversion(
+            os.fspath(model),
+            target,
+            emit,
+            settings.as_json(),
+            {value.name: value.type_text for value in graph.inputs},
+            {name: value.type_text for name, value in zip(prepared.model.output_names, graph.outputs, strict=True)},
+            NodeCounts(prepared.model.source_node_count, prepared.normalised_node_count, count_nodes(prepared.model)),
+            prepared.log.fusions,
+            prepared.log.refusals,
+            checked,
+            seconds,
+        )
+        folder.write_report(draft, asdict(conversion))
+        folder.publish(draft, target, prepared.model.files)
+    return conversion
+
+
+def read_samples(given: Sample | Sequence[Sample] | None) -> list[Mapping[str, Any]]:
+    """One mapping for each .npz file or mapping that is given."""
+    if not given:
+        return []
+    from converter.runtime.npz import read_tensors
+
+    samples = [given] if isinstance(given, str | os.PathLike | Mapping) else given
+    return [sample if isinstance(sample, Mapping) else read_tensors(sample) for sample in samples]
+
+
+def _default_output(source: str, path: Path, emit: Emit) -> Path:
+    # Every repository on the hub calls its file model.onnx.
+    repository = source.removeprefix(hub.SCHEME).split("/")[1] + "-" if source.startswith(hub.SCHEME) else ""
+    name = path.resolve().name if path.is_dir() else path.stem
+    return Path(f"{repository}{name}.{'hlir' if emit == 'hlir' else 'fused'}")

@@ -1,0 +1,117 @@
+"""The choices that decide what a conversion writes."""
+
+import operator
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from converter.errors import InvalidOptionError, InvalidParameterError, suggestion
+from converter.frontend.options import ImportOptions, SizeRequest
+from converter.scope import Plugin
+
+Names: TypeAlias = str | Iterable[str]
+Shapes: TypeAlias = str | Mapping[str, Sequence[int | tuple[int, int] | None]]
+
+_LARGEST_SIZE = 2**31 - 1
+_SHAPE_FORM = 'Write --input-shape "a:1,3,224,224;b:1~8,-1".'
+
+
+@dataclass(frozen=True)
+class Settings:
+    input_shapes: Mapping[str, Sequence[SizeRequest]] = field(default_factory=dict)
+    in_nodes: Sequence[str] = ()
+    out_nodes: Sequence[str] = ()
+    freeze: Sequence[str] = ()
+    signature: str | None = None
+    plugins: Sequence[Plugin] = ()
+    enable: Sequence[str] = ()
+    disable: Sequence[str] = ()
+    exclude_scopes: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        input_shapes: Shapes | None = None,
+        in_nodes: Names | None = None,
+        out_nodes: Names | None = None,
+        freeze: Names | None = None,
+        signature: str | None = None,
+        plugins: Plugin | Iterable[Plugin] | None = None,
+        enable: Names | None = None,
+        disable: Names | None = None,
+        exclude_scopes: Names | None = None,
+    ) -> "Settings":
+        """Takes Python values, the command line's spellings, or what `as_json` gave."""
+        several = isinstance(plugins, Iterable) and not isinstance(plugins, str)
+        listed: Any = plugins if several else [plugins] if plugins else []
+        return cls(
+            _shapes(input_shapes or {}),
+            _names(in_nodes, ";"),
+            _names(out_nodes, ";"),
+            _names(freeze, ";"),
+            signature,
+            tuple(listed),
+            _names(enable, ",;"),
+            _names(disable, ",;"),
+            (exclude_scopes,) if isinstance(exclude_scopes, str) else tuple(exclude_scopes or ()),
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        """A plugin that was given as an object is recorded by its repr, which cannot be loaded again."""
+        plugins = [os.fspath(p) if isinstance(p, str | os.PathLike) else repr(p) for p in self.plugins]
+        return {item.name: getattr(self, item.name) for item in fields(self)} | {"plugins": plugins}
+
+    def import_options(self, inputs: Mapping[str, Any] | None = None) -> ImportOptions:
+        """`inputs` supplies the values of frozen inputs."""
+        given = inputs or {}
+        for name in self.freeze:
+            if name not in given:
+                hint = suggestion(name, given) if given else "Give --inputs FILE.npz."
+                raise InvalidParameterError(f"--freeze {name!r} needs a tensor of that name in --inputs. {hint}")
+        frozen = {name: np.asarray(given[name]) for name in self.freeze}
+        return ImportOptions(self.input_shapes, self.in_nodes, self.out_nodes, frozen, self.signature)
+
+
+def _names(given: Names | None, separators: str) -> tuple[str, ...]:
+    texts = [given] if isinstance(given, str) else given or ()
+    return tuple(filter(None, (name.strip() for text in texts for name in re.split(f"[{separators}]", text))))
+
+
+def _shapes(given: Shapes) -> dict[str, tuple[SizeRequest, ...]]:
+    if not isinstance(given, str):
+        return {name: tuple(_size(name, size) for size in shape) for name, shape in given.items()}
+    shapes: dict[str, tuple[SizeRequest, ...]] = {}
+    for item in _names(given, ";"):
+        name, colon, sizes = (part.strip() for part in item.rpartition(":"))
+        if not (colon and name):
+            raise InvalidOptionError(f"--input-shape: {item!r} does not start with an input's name. {_SHAPE_FORM}")
+        if name in shapes:
+            raise InvalidOptionError(f"--input-shape: {name!r} is given twice")
+        listed = sizes.strip("[]()").strip().removesuffix(",")
+        shapes[name] = tuple(_parse_size(name, text.strip()) for text in listed.split(",")) if listed else ()
+    return shapes
+
+
+def _parse_size(name: str, text: str) -> SizeRequest:
+    if text in ("-1", "?", "None"):
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,20})(?:\s*~\s*([0-9]{1,20}))?", text)):
+        raise InvalidOptionError(f"--input-shape: {text!r}, for {name!r}, is no size, -1 or MIN~MAX. {_SHAPE_FORM}")
+    return _size(name, (int(match[1]), int(match[2])) if match[2] else int(match[1]))
+
+
+def _size(name: str, given: Any) -> SizeRequest:
+    if given is None or given == -1:
+        return None
+    try:
+        low, high = map(operator.index, given if isinstance(given, Sequence) else (given, given))
+    except (TypeError, ValueError):
+        raise InvalidOptionError(f"the shape of {name!r}: {given!r} is no size, None or (min, max)") from None
+    if not 0 <= low <= high <= _LARGEST_SIZE:
+        raise InvalidOptionError(f"the shape of {name!r}: {given} is not within 0 to {_LARGEST_SIZE:,}, least first")
+    return low if low == high else (low, high)

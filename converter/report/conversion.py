@@ -1,0 +1,78 @@
+"""Shows a conversion in the terminal."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from converter.report.accuracy import print_check
+from converter.report.document import Conversion
+from converter.report.text import printable
+
+_MOST_ROWS = 8
+
+
+def print_conversion(conversion: Conversion, console: Console) -> None:
+    nodes = conversion.nodes
+    console.print(Text(printable(conversion.model), style="bold"))
+    _print_fusions(conversion, console)
+    _print_refusals(conversion, console)
+    console.print(
+        f"Nodes: {nodes.source:,} in the source, {nodes.normalised:,} normalised, {nodes.fused:,} after fusion"
+    )
+    console.print(f"Output: {printable(conversion.output)} ({conversion.emit.upper()}, {conversion.seconds:.1f} s)")
+    print_check(console, conversion.check)
+
+
+def _print_fusions(conversion: Conversion, console: Console) -> None:
+    by_op: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for fusion in conversion.fusions:
+        label = f"{fusion.op} (by {fusion.pass_name})" if fusion.kind == "rewritten" else f"hlir.{fusion.op}"
+        by_op[fusion.kind, label].append(fusion.scope)
+    if not by_op:
+        console.print("Nothing was fused.")
+        return
+    table = Table("", "into", "count", "scopes", box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
+    table.columns[2].justify, table.columns[3].overflow = "right", "fold"
+    for (kind, label), scopes in by_op.items():
+        table.add_row(kind, Text(printable(label), style="green"), str(len(scopes)), "\n".join(_collapsed(scopes)))
+    console.print(table)
+
+
+def _print_refusals(conversion: Conversion, console: Console) -> None:
+    by_reason: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    # A pass that raised comes first, so that it is never among the rows left out.
+    for refusal in sorted(conversion.refusals, key=lambda refusal: refusal.stage != "error"):
+        by_reason[refusal.pass_name, refusal.stage, refusal.reason].append(refusal.scope)
+    for (name, stage, reason), scopes in list(by_reason.items())[:_MOST_ROWS]:
+        where = printable(scopes[0]) + (f" and {len(scopes) - 1} more" if len(scopes) > 1 else "")
+        label = ("not fused", "red" if stage == "error" else "yellow")
+        console.print(Text.assemble(label, f" by {printable(name)} ({stage}): {where}: {printable(reason)}"))
+    if len(by_reason) > _MOST_ROWS:
+        console.print(f"{len(by_reason) - _MOST_ROWS} more reasons are in report.json.")
+
+
+def _collapsed(scopes: Sequence[str]) -> list[str]:
+    """Scopes that differ only in their numbers share a line: `/layer.{0-11}/norm`."""
+    alike: defaultdict[tuple[str, ...], list[list[str]]] = defaultdict(list)
+    for scope in scopes:
+        parts = re.split(r"([0-9]{1,9})", scope)
+        alike[tuple(parts[::2])].append(parts[1::2])
+    lines = []
+    for texts, rows in alike.items():
+        numbers = [_numbers(column) for column in zip(*rows, strict=True)]
+        lines.append(printable("".join(text + number for text, number in zip(texts, [*numbers, ""], strict=True))))
+    return lines if len(lines) <= _MOST_ROWS else [*lines[: _MOST_ROWS - 1], "more in report.json"]
+
+
+def _numbers(texts: Sequence[str]) -> str:
+    numbers = sorted(set(map(int, texts)))
+    if len(numbers) == 1:
+        return texts[0]
+    if numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"{{{numbers[0]}-{numbers[-1]}}}"
+    shown = numbers if len(numbers) <= 4 else [*numbers[:2], "...", numbers[-1]]
+    return f"{{{','.join(map(str, shown))}}}"

@@ -1,0 +1,46 @@
+"""The result of a conversion, which report.json records."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from converter.accuracy.results import CheckResult, Verdict
+from converter.fusion import Fusion, Refusal
+
+
+@dataclass(frozen=True)
+class NodeCounts:
+    source: int
+    normalised: int
+    fused: int
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `converter.convert` did."""
+
+    model: str
+    output: Path
+    """The folder that was written."""
+    emit: str
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    """The type of each, such as `float32[batch, 384]`."""
+    nodes: NodeCounts
+    fusions: list[Fusion]
+    refusals: list[Refusal]
+    check: CheckResult
+    seconds: float
+    """Spent converting, without the check."""
+
+    @property
+    def ok(self) -> bool:
+        """False if the check failed. A conversion that was not checked is ok."""
+        return self.check.verdict is not Verdict.FAILED
+
+    @property
+    def fusion_counts(self) -> Counter[str]:
+        """How many of each fused op were made."""
+        return Counter(fusion.op for fusion in self.fusions)
