@@ -83,6 +83,7 @@ def _final_tensors(body: Body, structure: Structure) -> dict[str, Port]:
         if node.name not in read
         and not node.op.startswith(_GIVE_NO_RESULT)
         and node.op not in _PLUMBING
+        and "/AssertGuard" not in node.name
         and not structure.place(node.name)
         and not (node.op == "Exit" and structure.place(node.input(0).node) in used_loops)
     ]

@@ -20,10 +20,11 @@ def _call(tracer: Tracer, node: SourceNode, name: str, *arguments: Traced) -> li
     if len(arguments) != len(function.arguments):
         raise InvalidProgramError(f"{name} takes {len(function.arguments)} arguments, not {len(arguments)}")
     *scope, last = node.name.split("/")
+    is_signature = shared.source.variables is not None and not scope and not shared.called and "PartitionedCall" in last
     if any(inner.startswith(f"{node.name}/") for inner in function.nodes):
         # TensorFlow names the nodes of a branch or loop body in full.
         scope = []
-    elif not last.endswith("PartitionedCall"):
+    elif not last.endswith("PartitionedCall") and not is_signature:
         # A second call from one scope has a number, which keeps the two apart.
         scope.append(last)
     shared.called.append(name)

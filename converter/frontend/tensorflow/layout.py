@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from converter import dims
 from converter.frontend.tensorflow.operands import entries, reshape, shape_of, unsqueeze, vector
 from converter.graph import Node, Value, op
 from converter.graph.builder import GraphBuilder
@@ -19,15 +20,67 @@ Order: TypeAlias = Sequence[int]
 """A permutation: the tensor that the source has is `Transpose(stored, order)`."""
 
 _LAYERS = frozenset(
-    "Conv ConvTranspose MaxPool AveragePool BatchNormalization LRN Resize DepthToSpace SpaceToDepth".split()
+    [
+        "Conv",
+        "ConvTranspose",
+        "MaxPool",
+        "AveragePool",
+        "BatchNormalization",
+        "LRN",
+        "Resize",
+        "DepthToSpace",
+        "SpaceToDepth",
+    ]
 )
 _ELEMENTWISE = frozenset(
-    """Abs Add And Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Greater GreaterOrEqual IsInf IsNaN LeakyRelu Less
-    LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt
-    Sub Tanh Where Xor""".split()
+    [
+        "Abs",
+        "Add",
+        "And",
+        "Cast",
+        "Ceil",
+        "Clip",
+        "Cos",
+        "Div",
+        "Elu",
+        "Equal",
+        "Erf",
+        "Exp",
+        "Floor",
+        "Greater",
+        "GreaterOrEqual",
+        "IsInf",
+        "IsNaN",
+        "LeakyRelu",
+        "Less",
+        "LessOrEqual",
+        "Log",
+        "Max",
+        "Min",
+        "Mod",
+        "Mul",
+        "Neg",
+        "Not",
+        "Or",
+        "Pow",
+        "Reciprocal",
+        "Relu",
+        "Round",
+        "Selu",
+        "Sigmoid",
+        "Sign",
+        "Sin",
+        "Softplus",
+        "Softsign",
+        "Sqrt",
+        "Sub",
+        "Tanh",
+        "Where",
+        "Xor",
+    ]
 )
-_REDUCTIONS = frozenset("ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd".split())
-_ALONG_AN_AXIS = frozenset("Concat Split Softmax LogSoftmax Gather".split())
+_REDUCTIONS = frozenset(["ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"])
+_ALONG_AN_AXIS = frozenset(["Concat", "Split", "Softmax", "LogSoftmax", "Gather"])
 _MOVABLE = _ELEMENTWISE | _REDUCTIONS | _ALONG_AN_AXIS | {"Pad", "Slice", "Tile", "Squeeze", "Unsqueeze", "Reshape"}
 
 
@@ -46,10 +99,21 @@ def keep_channels_first(model: Model) -> None:
 class _Sinker(Replay):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self._worth_moving = _worth_moving(graph)
+        layers = (node for node in graph.walk() if node.op_type in _LAYERS)
+        self._entrances = {n for layer in layers if (n := layer.operands[0].producer) and n.op_type == "Transpose"}
+        self._worth_moving = _worth_moving(graph, self._entrances)
         self._from_layers: set[Value] = set()
 
     def copy(self, node: Node, inputs: list[Value | None]) -> Sequence[Value]:
+        if node.op_type == "MatMul" and (product := self._dense_after_flatten(*filter(None, inputs))):
+            return [product]
+        if (
+            node in self._entrances
+            and (x := inputs[0])
+            and _stored(x) is x
+            and _only_moves_units(x, node.attrs["perm"])
+        ):
+            return [reshape(x, [shape_of(x)[axis] for axis in node.attrs["perm"]])]
         held = next((found for x in _data_inputs(node, inputs) if (found := self._held(x))), None)
         results = _moved(node, inputs, held) if held and node in self._worth_moving else None
         if results is None:
@@ -58,6 +122,21 @@ class _Sinker(Replay):
         else:
             self._from_layers.update(_stored(result) for result in results)
         return results
+
+    def _dense_after_flatten(self, x: Value, weights: Value) -> Value | None:
+        """Reorders the rows of the weights in place of the image, where that can be done as they are written."""
+        if x.rank != 2 or weights.rank != 2 or not x.producer or x.producer.op_type != "Reshape":
+            return None
+        image = x.producer.operands[0]
+        order = self._held(image)
+        if not order or order[0] != 0 or not weights.is_constant:
+            return None
+        sizes, (rows, columns) = shape_of(image)[1:], shape_of(weights)
+        if dims.product(sizes) != rows:
+            return None
+        inverse = [*np.argsort(order[1:]).tolist(), len(sizes)]
+        reordered = reshape(op.Transpose(reshape(weights, [*sizes, columns]), perm=inverse), [rows, columns])
+        return reshape(_stored(image), [shape_of(image)[0], rows]) @ reordered if reordered.is_constant else None
 
     def _held(self, x: Value) -> Order | None:
         """The pending transpose of a layer's result. The transposes of attention are none of this pass's business."""
@@ -70,12 +149,17 @@ def _stored(x: Value) -> Value:
     return x.producer.operands[0] if x.producer and x.producer.op_type == "Transpose" else x
 
 
+def _only_moves_units(x: Value, order: Order) -> bool:
+    others = [axis for axis in order if x.shape is None or x.shape[axis] != 1]
+    return others == sorted(others)
+
+
 def _data_inputs(node: Node, inputs: Sequence[Value | None]) -> list[Value]:
     is_variadic = node.op_type in _ELEMENTWISE or node.op_type == "Concat"
     return [x for x in (inputs if is_variadic else inputs[:1]) if x is not None]
 
 
-def _worth_moving(graph: Graph) -> set[Node]:
+def _worth_moving(graph: Graph, entrances: set[Node]) -> set[Node]:
     """The nodes on a way to the next layer or to a global pool, and a bias or activation that is a layer's only reader.
 
     Moving a transpose through anything else would gain nothing, and would put a layer norm on the wrong axis.
@@ -89,8 +173,8 @@ def _worth_moving(graph: Graph) -> set[Node]:
     worth = set()
     for node in reversed(nodes):
         data = _data_inputs(node, node.inputs)
-        if node.op_type == "Transpose":
-            wanted.update(data if any(r.op_type in _LAYERS for r in readers.get(node.output, ())) else ())
+        if node in entrances:
+            wanted.update(data)
         elif node.op_type in _MOVABLE and (_is_global_pool(node) or not wanted.isdisjoint(node.outputs)):
             wanted.update(data)
             worth.add(node)

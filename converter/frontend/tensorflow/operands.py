@@ -99,6 +99,10 @@ def entries(integers: Value) -> list[Entry]:
 
 def pad(x: Value, before: Sequence[Entry], after: Sequence[Entry], fill: Value | None = None) -> Value:
     amounts = [*before, *after]
+    if any(isinstance(amount, Value) for amount in amounts):
+        # Naming the axes keeps the sizes of the others known.
+        axes = [axis for axis, pair in enumerate(zip(before, after, strict=True)) if pair != (0, 0)]
+        return op.Pad(x, vector([side[axis] for side in (before, after) for axis in axes]), fill, axes)
     return op.Pad(x, vector(amounts), fill) if any(amount != 0 for amount in amounts) else x
 
 

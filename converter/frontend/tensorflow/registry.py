@@ -6,26 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from converter.errors import InvalidProgramError, UnsupportedOpError
+import numpy as np
+
+from converter.errors import InvalidProgramError, UnsupportedDataTypeError, UnsupportedOpError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-HINTS = frozenset(
-    {
-        *(
-            "validate_indices",
-            "use_cudnn_on_gpu",
-            "grad_a",
-            "grad_b",
-            "grad_x",
-            "grad_y",
-            "message",
-            "parallel_iterations",
-        ),
-        *("config", "config_proto", "executor_type", "output_shapes", "container", "shared_name", "debug_name"),
-        *("allowed_devices", "bad_indices_policy", "clear_after_read", "identical_element_shapes", "tensor_array_name"),
-    }
-)
+_HINTS = """N validate_indices use_cudnn_on_gpu grad_a grad_b grad_x grad_y message bad_indices_policy clear_after_read
+    identical_element_shapes tensor_array_name"""
+HINTS = frozenset(_HINTS.split())
 """Attributes that change no result."""
 
 
@@ -46,8 +35,10 @@ class Importer:
         named = {}
         for name, value in attrs.items():
             if name in parameters and parameters[name].kind is inspect.Parameter.KEYWORD_ONLY:
+                if value is None and "dtype" in str(parameters[name].annotation):
+                    raise UnsupportedDataTypeError("strings, complex numbers and quantised types are not supported")
                 named[name] = value
-            elif not is_redundant(name):
+            elif name not in HINTS and not _is_type(value):
                 raise UnsupportedOpError(f"its attribute {name!r} is not supported")
         try:
             self.signature.bind(*inputs, **named)
@@ -70,7 +61,8 @@ def imports(*op_types: str, outputs: str = "") -> Callable[[Function], Function]
     return register
 
 
-def is_redundant(attribute: str) -> bool:
-    """Whether an attribute is a hint, or gives types and counts that the inputs show."""
-    typed = attribute.endswith(("dtype", "_type", "_num_elements")) or attribute in ("type", "U")
-    return attribute in HINTS or attribute[:1] in ("T", "N", "S") or typed
+def _is_type(attribute: object) -> bool:
+    """None stands for a type that the graph lacks."""
+    if isinstance(attribute, tuple):
+        return bool(attribute) and all(map(_is_type, attribute))
+    return attribute is None or isinstance(attribute, np.dtype)

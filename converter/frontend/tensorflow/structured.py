@@ -71,9 +71,11 @@ def while_loop(initial: Sequence[Traced], condition: Function, body: Function, f
         state = [lessons.get(index, variable) for index, variable in enumerate(state)]
         forget_names()
     changes_shape = any(_extent(before) != _extent(after) for before, after in zip(state, final, strict=True))
-    if changes_shape or len(failures_in(final)) > len(failures_in(initial)):
-        return _unrolled(initial, condition, body) or final
-    return final
+    failures = len(failures_in(final))
+    if not changes_shape and failures == len(failures_in(initial)):
+        return final
+    unrolled = _unrolled(initial, condition, body)
+    return unrolled if unrolled and (changes_shape or len(failures_in(unrolled)) < failures) else final
 
 
 def _trace_loop(

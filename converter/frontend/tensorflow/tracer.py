@@ -135,7 +135,7 @@ class Tracer:
         return Failure(failures) if (failures := failures_in(inputs)) else function(inputs)
 
     def _failure(self, node: SourceNode, error: ScopeFuseError) -> Failure:
-        inputs = [] if node.op in ("Merge", "Exit") else self.get(port for port in node.inputs)
+        inputs = self.get(port for port in node.inputs if not self._untraced([port]))
         return Failure(failures_in(inputs), error, node.op, self.full_name(node))
 
     def _scope(self, node: SourceNode) -> ScopePath:

@@ -43,6 +43,13 @@ class Window:
     def extents(self) -> list[int]:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
 
+    @property
+    def pads_as_in_onnx(self) -> bool:
+        """Whether SAME is ONNX's SAME_UPPER on all runtimes, which differ on dilated windows and on gaps between them."""
+        return max(self.dilations) == 1 and all(
+            size >= step for size, step in zip(self.kernel, self.strides, strict=True)
+        )
+
     def counts(self, padded: Sequence[Size]) -> list[Size]:
         """How many windows fit along each axis."""
         axes = zip(padded, self.extents, self.strides, strict=True)
@@ -57,7 +64,9 @@ class Window:
         if padding not in ("SAME", "VALID"):
             raise InvalidProgramError(f"{padding!r} is no kind of padding")
         totals = [
-            dims.maximum((dims.ceildiv(size, stride) - 1) * stride + extent - size, 0) if padding == "SAME" else 0
+            dims.maximum((dims.ceildiv(size, stride) - 1) * stride + extent - size, 0)
+            if padding == "SAME" and extent > 1
+            else 0
             for size, extent, stride in zip(sizes, self.extents, self.strides, strict=True)
         ]
         return [total // 2 for total in totals], [total - total // 2 for total in totals]

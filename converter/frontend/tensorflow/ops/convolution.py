@@ -5,7 +5,7 @@ from typing import Any
 
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.frontend.tensorflow.operands import entries, narrow, rank_of, reshape, shape_of, static
+from converter.frontend.tensorflow.operands import entries, narrow, pad, rank_of, reshape, shape_of, static
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.windows import Window, channels_first, padded, restore_format, spatial
 from converter.graph import Value, op
@@ -43,7 +43,7 @@ def _convolve(
     before, after = window.pads(shape_of(x)[2:], padding, explicit, data_format)
     attrs: dict[str, Any] = {"pads": [*before, *after]}
     if not dims.is_static(attrs["pads"]):
-        is_automatic = padding == "SAME" and max(window.dilations) == 1
+        is_automatic = padding == "SAME" and window.pads_as_in_onnx
         x, attrs = (x, {"auto_pad": "SAME_UPPER"}) if is_automatic else (padded(x, before, after), {})
     attrs |= {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
     groups = groups or _groups(shape_of(x)[1], shape_of(weights)[-2])
@@ -100,14 +100,12 @@ def dilated_conv(
     """SpaceToBatchND, a VALID convolution of `op_type` and BatchToSpaceND, as the one convolution that they spell."""
     rates = static(block.elements, "block shape")
     margins = [padding - crop for padding, crop in zip(entries(paddings), entries(crops), strict=True)]
-    if any(isinstance(margin, Value) for margin in margins):
-        raise UnsupportedOpError("its paddings must follow from shapes, not from the data")
     window = _window(weights, strides, [1, *rates, 1], "NHWC")
     groups = 0
     if op_type == "DepthwiseConv2dNative":
         (groups,), weights = static(shape_of(weights)[-2:-1], "number of channels"), _one_group_per_channel(weights)
-    if any(isinstance(margin, int) and margin < 0 for margin in margins):
-        x, margins = op.Pad(x, [0, *margins[::2], 0, 0, *margins[1::2], 0]), [0] * len(margins)
+    if not all(isinstance(margin, int) and margin >= 0 for margin in margins):
+        x, margins = pad(x, [0, *margins[::2], 0], [0, *margins[1::2], 0]), [0] * len(margins)
     return _convolve(x, weights, window, "EXPLICIT", [0, 0, *margins, 0, 0], "NHWC", groups)
 
 

@@ -8,10 +8,12 @@ from functools import reduce
 import ml_dtypes
 import numpy as np
 
+from converter.dims import Size
 from converter.errors import UnsupportedOpError
 from converter.frontend.tensorflow.operands import cast, dtype_of, full, like, rank_of, shape_of, static, unsqueeze
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, is_float, op
+from converter.graph.ir import active_builder
 
 _SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Exp Floor Log Neg Reciprocal Relu Selu
     Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh Add Sub Mul Div Pow Less Greater BitwiseAnd BitwiseOr
@@ -44,8 +46,6 @@ for _name, _op_type in ({name: name for name in _SAME_NAME.split()} | _RENAMED).
 
 @imports("Cast")
 def convert(x: Value, *, DstT: np.dtype, Truncate: bool = False) -> Value:
-    if DstT.kind in "cO":
-        raise UnsupportedOpError("casts to complex numbers and strings are not supported")
     if Truncate and is_float(x.dtype) and is_float(DstT):
         raise UnsupportedOpError("a cast that truncates the mantissa is not supported")
     return cast(x, DstT)
@@ -124,14 +124,23 @@ def truncated_remainder(x: Value, y: Value) -> Value:
 @imports("FloorMod")
 def floored_remainder(x: Value, y: Value) -> Value:
     if not is_float(x.dtype):
-        return op.Mod(x, y)
+        return _on_sizes(operator.mod, x, y) or op.Mod(x, y)
     rest = truncated_remainder(x, y)
     return op.Where(~op.Equal(rest, 0) & op.Xor(rest < 0, y < 0), rest + y, rest)
 
 
 @imports("FloorDiv")
 def floor_div(x: Value, y: Value) -> Value:
-    return op.Floor(x / y) if is_float(x.dtype) else (x - op.Mod(x, y)) / y
+    if is_float(x.dtype):
+        return op.Floor(x / y)
+    return _on_sizes(operator.floordiv, x, y) or (x - op.Mod(x, y)) / y
+
+
+def _on_sizes(function: Callable[[Size, Size], Size], x: Value, y: Value) -> Value | None:
+    """Symbolic sizes divide as TensorFlow does, whatever their sign, so the result stays symbolic."""
+    if x.sizes is None or y.constant is None or not np.all(y.constant > 0):
+        return None
+    return active_builder.get().sizes(np.frompyfunc(function, 2, 1)(x.sizes, y.constant.astype(object)), x.dtype)
 
 
 @imports("TruncateDiv")

@@ -115,8 +115,8 @@ def rows_by_index(x: Value, indices: Value) -> tuple[Value, Value]:
 
 @imports("UniqueWithCounts", outputs="y idx count")
 def unique_with_counts(x: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
-    values, _, inverse, counts = op.Unique(x, sorted=0, outputs=4)
-    return [values, cast(inverse, out_idx), cast(counts, out_idx)]
+    values, _, inverse, counts = op.Unique(cast(x, np.int64) if x.dtype == INT32 else x, sorted=0, outputs=4)
+    return [cast(values, x.dtype), cast(inverse, out_idx), cast(counts, out_idx)]
 
 
 @imports("Unique", outputs="y idx")

@@ -14,6 +14,7 @@ from converter.errors import UnsupportedOpError
 from converter.frontend.tensorflow.operands import (
     cast,
     dtype_of,
+    full,
     iota,
     like,
     pad,
@@ -24,7 +25,7 @@ from converter.frontend.tensorflow.operands import (
     vector,
 )
 from converter.frontend.tensorflow.registry import imports
-from converter.frontend.tensorflow.windows import Window, channels_first, restore_format, spatial
+from converter.frontend.tensorflow.windows import Window, channels_first, padded, restore_format, spatial
 from converter.graph import Value, is_float, op
 
 Ints = Sequence[int]
@@ -46,8 +47,16 @@ def _pool(
     if math.prod(ksize) != math.prod(window.kernel) or math.prod(strides) != math.prod(window.strides):
         raise UnsupportedOpError("pooling across the batch, or across channels and space at once, is not supported")
     before, after = window.pads(shape_of(x)[2:], padding, explicit, data_format)
-    attrs |= {"pads": [*before, *after]} if dims.is_static([*before, *after]) else {"auto_pad": "SAME_UPPER"}
-    return getattr(op, op_type)(x, kernel_shape=window.kernel, strides=window.strides, **attrs)
+    pool = partial(getattr(op, op_type), kernel_shape=window.kernel, strides=window.strides, **attrs)
+    if dims.is_static([*before, *after]):
+        return pool(x, pads=[*before, *after])
+    if window.pads_as_in_onnx:
+        return pool(x, auto_pad="SAME_UPPER")
+    if "outputs" in attrs:
+        raise UnsupportedOpError("with strides wider than the window, its size must be known; try --input-shape")
+    if op_type == "MaxPool":
+        return pool(padded(x, before, after, like(x, -np.inf)))
+    return pool(padded(x, before, after)) / pool(padded(full([1, 1, *shape_of(x)[2:]], like(x, 1)), before, after))
 
 
 @imports("AvgPool")
