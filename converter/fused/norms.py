@@ -26,7 +26,7 @@ def rms_norm(
 def group_norm(
     x: Value, scale: Value | None = None, bias: Value | None = None, *, groups: int, channel_axis: int, epsilon: float
 ) -> Value:
-    """Standardises each group of adjacent channels of each sample (axis 0). Scale and bias have the shape [channels]."""
+    """Standardises each group of adjacent channels of each sample (axis 0). Scale and bias are [channels]."""
     shape = shape_of(x)
     if not 0 < channel_axis < len(shape):
         raise InvalidParameterError(f"channel_axis {channel_axis} is no axis of {x.type_text} after the batch")

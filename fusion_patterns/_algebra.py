@@ -1,0 +1,215 @@
+"""Reads the graph as formulas in one tensor, so that passes compare mathematics, not spellings.
+
+Means and norms become sums, and sums are linear. The centred, moments and mean-of-squares forms of a variance thus give
+one polynomial, and the shift inside a softmax cancels. Whatever has no formula is an atom of its own. Axes of size 1
+are ignored: whether the broadcasts line up is for the probe to say.
+"""
+
+import math
+from functools import reduce
+from operator import add
+from typing import Any
+
+from converter import dims
+from converter.dims import Dim
+from converter.graph import Node, Value, is_float
+from converter.scope import ScopeGraph
+from fusion_patterns._polynomial import Call, Polynomial
+from fusion_patterns._walk import ARITHMETIC, RESHAPES, data_operands, made_by, reduced_axes, shape_of, varying_axes
+
+SUMS = frozenset({"ReduceMean", "ReduceSum", "ReduceSumSquare", "ReduceL2", "GlobalAveragePool"})
+POINTWISE = ARITHMETIC | RESHAPES | {"Expand", "Max", "Clip", "Relu"}
+EXPONENTIAL = frozenset({"Exp", "Log", "ReduceLogSumExp", "ReduceLogSum", "ReduceMax"})
+
+_READABLE = POINTWISE | SUMS | EXPONENTIAL
+_DEEPEST = 20
+_LARGEST_FLOAT32 = 3.4e38
+
+
+class Algebra:
+    """`algebra[value]` is the value as a polynomial in `x`."""
+
+    def __init__(self, x: Value, graph: ScopeGraph) -> None:
+        self.x = x
+        self.variable = Polynomial.of(x)
+        self._graph = graph
+        self._known = {x: self.variable}
+        self._from_x = {x}
+
+    def __getitem__(self, value: Value) -> Polynomial:
+        return self._read(value, _DEEPEST)
+
+    def is_free_of_x(self, formula: Polynomial) -> bool:
+        return self._from_x.isdisjoint(formula.leaves())
+
+    def foreign(self, formula: Polynomial) -> list[Value]:
+        """The tensors other than x that a formula holds."""
+        return list(dict.fromkeys(v for v in formula.leaves() if isinstance(v, Value) and v is not self.x))
+
+    def count(self, axes: tuple[int, ...]) -> Polynomial:
+        return _size(dims.product(shape_of(self.x)[axis] for axis in axes))
+
+    def sum(self, formula: Polynomial, axes: tuple[int, ...]) -> Polynomial:
+        result = Polynomial({})
+        for monomial, factor in formula.terms.items():
+            outside = frozenset(item for item in monomial if self._is_constant_along(item[0], axes))
+            inside = Polynomial({monomial - outside: 1})
+            result += Polynomial({outside: factor}) * self._sum_of(inside, axes)
+        return result
+
+    def mean(self, formula: Polynomial, axes: tuple[int, ...]) -> Polynomial:
+        return self.sum(formula, axes) / self.count(axes)
+
+    def variance(self, axes: tuple[int, ...]) -> Polynomial:
+        return self.mean(self.variable**2, axes) - self.mean(self.variable, axes) ** 2
+
+    def exp(self, formula: Polynomial) -> Polynomial:
+        result = Polynomial.constant(1)
+        for monomial, factor in formula.terms.items():
+            term = Polynomial({monomial: 1})
+            if not monomial:
+                result *= math.exp(factor)
+            elif logarithm := lone_call(term, "Log"):
+                result *= logarithm.argument**factor
+            else:
+                result *= Polynomial.of(Call("Exp", term), factor)
+        return result
+
+    def log(self, formula: Polynomial) -> Polynomial:
+        term = formula.single
+        # The logarithm of a single weight is not expanded: it is -inf where the weight underflows.
+        if term is None or term[1] < 0 or (Call("Exp", self.variable) in formula.atoms()):
+            return Polynomial.of(Call("Log", formula))
+        result = Polynomial.constant(math.log(term[1]))
+        for atom, power in term[0]:
+            is_exp = isinstance(atom, Call) and atom.function == "Exp"
+            result += (atom.argument if is_exp else Polynomial.of(Call("Log", Polynomial.of(atom)))) * power
+        return result
+
+    def _read(self, value: Value, depth: int) -> Polynomial:
+        if value not in self._known:
+            try:
+                self._known[value] = self._expand(value, depth) or Polynomial.of(value)
+            except ArithmeticError:
+                self._known[value] = Polynomial.of(value)
+        return self._known[value]
+
+    def _expand(self, value: Value, depth: int) -> Polynomial | None:
+        if (number := value.scalar) is not None:
+            return Polynomial.constant(float(number))
+        if value.sizes is not None and value.sizes.size == 1:
+            return _size(value.sizes.item())
+        if not depth or not is_float(value.dtype) or (node := made_by(value, _READABLE, self._graph)) is None:
+            return None
+        operands = node.operands[:1] if node.op_type == "Clip" else data_operands(node)
+        formulas = [self._read(operand, depth - 1) for operand in operands]
+        if not self._from_x.isdisjoint(operands):
+            self._from_x.add(value)
+        elif node.op_type not in POINTWISE or any(map(self.foreign, formulas)):
+            return None
+        return self._pointwise(node, *formulas) if node.op_type in POINTWISE else self._statistic(node, formulas[0])
+
+    def _pointwise(self, node: Node, first: Polynomial, *others: Polynomial) -> Polynomial | None:
+        match node.op_type, *others:
+            case "Add" | "Sum", *_:
+                return reduce(add, others, first)
+            case "Sub", second:
+                return first - second
+            case "Mul", second:
+                return first * second
+            case "Div", second:
+                return first / second
+            case "Pow", second:
+                return None if second.number is None else first**second.number
+            case "Max", second:
+                low, high = (first, second) if second.number is None else (second, first)
+                return self._at_least(high, low.number)
+            case ["Clip"]:
+                floor, ceiling = node.input(1), node.input(2)
+                is_open = ceiling is None or (ceiling.scalar or 0) >= _LARGEST_FLOAT32
+                return self._at_least(first, floor and floor.scalar) if is_open else None
+            case ["Relu"]:
+                return self._at_least(first, 0)
+            case ["Neg"]:
+                return first * -1
+            case ["Sqrt"]:
+                return first**0.5
+            case ["Reciprocal"]:
+                return first**-1
+            case ["Abs"]:
+                return Polynomial.of(Call("Abs", first))
+            case ["Cast" | "Expand"]:
+                return first
+            case [_]:
+                before, after = ([size for size in shape_of(v) if size != 1] for v in (node.operands[0], node.output))
+                return first if before == after else None
+        return None
+
+    def _statistic(self, node: Node, formula: Polynomial) -> Polynomial | None:
+        if node.op_type in ("Exp", "Log"):
+            return self.exp(formula) if node.op_type == "Exp" else self.log(formula)
+        axes, shape = reduced_axes(node), shape_of(node.operands[0])
+        if axes is None or len(shape) != self.x.rank or any(shape[axis] != shape_of(self.x)[axis] for axis in axes):
+            return None
+        match node.op_type:
+            case "ReduceSum":
+                return self.sum(formula, axes)
+            case "ReduceSumSquare":
+                return self.sum(formula**2, axes)
+            case "ReduceL2":
+                return self.sum(formula**2, axes) ** 0.5
+            case "ReduceLogSum":
+                return self.log(self.sum(formula, axes))
+            case "ReduceLogSumExp":
+                return self.log(self.sum(self.exp(formula), axes))
+            case "ReduceMax":
+                return Polynomial.of(Call("Peak", formula, axes))
+        return self.mean(formula, axes)
+
+    def _sum_of(self, term: Polynomial, axes: tuple[int, ...]) -> Polynomial:
+        if term.number is not None:
+            return self.count(axes)
+        if (inner := lone_call(term, "Sum")) and set(inner.parameter).isdisjoint(axes):
+            term, axes = inner.argument, tuple(sorted((*axes, *inner.parameter)))
+        return Polynomial.of(Call("Sum", term, axes))
+
+    def _at_least(self, formula: Polynomial, floor: float | None) -> Polynomial | None:
+        if floor is None or floor < 0:
+            return None
+        if floor == 0:
+            # A variance is negative only by rounding.
+            for axes in summed_axes(formula):
+                share = formula.coefficient(self.sum(self.variable**2, axes)) * self.count(axes)
+                if (share.number or 0) > 0 and not formula.minus(self.variance(axes) * share, 1e-6).terms:
+                    return formula
+            return None
+        term = formula.single
+        if term and term[1] > 0 and term[0] and all(power == 0.5 for _, power in term[0]):
+            return Polynomial.of(Call("Floor", formula**2, floor**2)) ** 0.5
+        return Polynomial.of(Call("Floor", formula, floor))
+
+    def _is_constant_along(self, atom: Any, axes: tuple[int, ...]) -> bool:
+        if isinstance(atom, Value):
+            return atom is not self.x and varying_axes(shape_of(atom), self.x.rank or 0).isdisjoint(axes)
+        if not isinstance(atom, Call):
+            return True
+        rest = tuple(set(axes) - set(atom.parameter)) if atom.function in ("Sum", "Peak") else axes
+        return not rest or all(self._is_constant_along(inner, rest) for inner in atom.argument.atoms())
+
+
+def calls(formula: Polynomial, function: str) -> list[Call]:
+    """The calls of a function among the atoms of a formula."""
+    return list(dict.fromkeys(a for a in formula.atoms() if isinstance(a, Call) and a.function == function))
+
+
+def lone_call(formula: Polynomial, function: str) -> Call | None:
+    """The call that a formula consists of, if it is no more than that."""
+    return next((call for call in calls(formula, function) if formula == Polynomial.of(call)), None)
+
+
+def summed_axes(formula: Polynomial) -> list[tuple[int, ...]]:
+    return sorted({call.parameter for call in calls(formula, "Sum")})
+
+
+def _size(size: dims.Size) -> Polynomial:
+    return Polynomial.of(size) if isinstance(size, Dim) else Polynomial.constant(size)

@@ -1,0 +1,163 @@
+"""Brings the tensors of an attention into the shape [batch, heads, rows, columns].
+
+An axis is followed as a list of factors: axes of some earlier tensor, or repetitions. That sees through any chain of
+transposes and reshapes, and finds key and value heads that were repeated for a group of query heads.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from operator import mul
+from typing import NamedTuple
+
+from converter import dims
+from converter.dims import Shape, Size
+from converter.graph import Node, Value
+from converter.scope import ScopeGraph
+from fusion_patterns._rewrite import Plan
+from fusion_patterns._walk import RESHAPES, is_float_cast, made_by, padded, shape_of
+
+_MOVES = RESHAPES | {"Transpose", "Expand", "Tile"}
+_LONGEST_CHAIN = 10
+
+
+class Factor(NamedTuple):
+    size: Size
+    axis: int | None
+    """The axis of the source, or None for a repetition. Axes of size 1 are no factors."""
+
+
+Axes = list[list[Factor]]
+
+
+class Role(NamedTuple):
+    """Which axes of a tensor (None: it has none) are the leading ones, then its rows and its columns."""
+
+    axes: Sequence[int | None]
+    lead: Shape
+    """The full sizes of the leading axes, to which the tensor broadcasts."""
+
+
+class Operand(NamedTuple):
+    plan: Plan
+    scale: float
+    cost: tuple[object, ...]
+
+
+def arranged(plan: Plan, role: Role, batch: Size) -> Plan:
+    """A bias, a mask or an operand, as it is, in four dimensions."""
+    found = _arrange(plan, _own_axes(plan.shape), role, batch, grouped=False)
+    assert found is not None
+    return found[0]
+
+
+def operands(value: Value, role: Role, batch: Size, like: Value, graph: ScopeGraph, *, grouped: bool) -> list[Operand]:
+    """The ways to get a query, key or value from the tensors that it was made of. The first is the tensor itself."""
+    found = []
+    for distance, (source, moves, scale, numbers) in enumerate(_sources(value, like, graph)):
+        axes: Axes | None = _own_axes(source.shape)
+        for move in moves:
+            axes = None if axes is None else _moved(axes, move)
+        if axes is not None and (result := _arrange(source, axes, role, batch, grouped=grouped)):
+            plan, steps, expands = result
+            heads = dims.bounds(plan.shape[1])[1]
+            found.append(
+                Operand(plan, scale, (expands, heads, -numbers, plan.leaves[0].dtype != like.dtype, steps, -distance))
+            )
+    return found
+
+
+def number_factor(node: Node) -> tuple[Value, float] | None:
+    """The tensor and the number whose product a node is, if it is that."""
+    if node.op_type == "Neg":
+        return node.operands[0], -1.0
+    if node.op_type not in ("Mul", "Div"):
+        return None
+    tensor, other = node.operands
+    if node.op_type == "Mul" and other.scalar is None:
+        tensor, other = other, tensor
+    if not other.scalar or tensor.shape != node.output.shape:
+        return None
+    return tensor, float(other.scalar) if node.op_type == "Mul" else 1 / float(other.scalar)
+
+
+def _sources(value: Value, like: Value, graph: ScopeGraph) -> Iterator[tuple[Plan, list[Node], float, int]]:
+    """Each earlier tensor, with the moves and the scale that lead from it to `value`, and the count of scalings."""
+    moves: list[Node] = []
+    scale, numbers = 1.0, 0
+    for _ in range(_LONGEST_CHAIN):
+        yield Plan.of(value), moves, scale, numbers
+        if (node := made_by(value, _MOVES | {"Mul", "Div", "Neg", "Cast"}, graph)) is None:
+            return
+        source = node.operands[0]
+        if node.op_type in _MOVES:
+            before = made_by(source, ("Mul", "Div"), graph) if node.op_type == "Reshape" else None
+            if scaled := before and number_factor(before):
+                # The projection is scaled before it is split into heads.
+                yield Plan.of(scaled[0]).reshaped(shape_of(value)), moves, scale * scaled[1], numbers + 1
+            value, moves = source, [node, *moves]
+        elif scaled := number_factor(node):
+            value, scale, numbers = scaled[0], scale * scaled[1], numbers + 1
+        elif is_float_cast(node) and source.dtype == like.dtype:
+            value = source
+        else:
+            return
+
+
+def _own_axes(shape: Shape) -> Axes:
+    return [[] if size == 1 else [Factor(size, axis)] for axis, size in enumerate(shape)]
+
+
+def _moved(axes: Axes, node: Node) -> Axes | None:
+    """None if a reshape cuts through a factor."""
+    shape = shape_of(node.output)
+    if node.op_type == "Transpose":
+        return [axes[axis] for axis in node.attrs["perm"]]
+    if node.op_type in ("Expand", "Tile"):
+        before, axes = padded(shape_of(node.operands[0]), len(shape)), [[]] * (len(shape) - len(axes)) + axes
+        if 0 in before or any(new // old * old != new for old, new in zip(before, shape, strict=True)):
+            return None
+        return [
+            a if new == old else [Factor(new // old, None), *a] for a, old, new in zip(axes, before, shape, strict=True)
+        ]
+    pending, regrouped = [factor for axis in axes for factor in axis], []
+    for size in shape:
+        products = list(accumulate((factor.size for factor in pending), mul, initial=1))
+        if size not in products:
+            return None
+        regrouped.append(pending[: products.index(size)])
+        pending = pending[products.index(size) :]
+    return None if pending else regrouped
+
+
+def _arrange(source: Plan, axes: Axes, role: Role, batch: Size, *, grouped: bool) -> tuple[Plan, int, bool] | None:
+    """The plan, the number of its steps, and whether it has to repeat elements."""
+    *leading, rows, columns = ([] if axis is None else axes[axis] for axis in role.axes)
+    if any(factor.axis is None for factor in (*rows, *columns)):
+        return None
+    lead: list[Factor] = []
+    for factors, size in zip(leading, role.lead, strict=True):
+        lead += factors or ([] if size == 1 else [Factor(size, None)])
+    moved = iter(factor.axis or 0 for factor in (*lead, *rows, *columns) if factor.axis is not None)
+    turned = source.transposed([axis if size == 1 else next(moved) for axis, size in enumerate(source.shape)])
+    matrix = [dims.product(factor.size for factor in axis) for axis in (rows, columns)]
+
+    own = [1 if factor.axis is None else factor.size for factor in lead]
+    full = [factor.size for factor in lead]
+    products = list(accumulate(full, mul, initial=1))
+    if batch in products:
+        cut = products.index(batch)
+        heads = _kept(own[cut:], full[cut:], grouped and dims.is_static(full[cut:]))
+        needed = [*_kept(own[:cut], full[:cut], False), *heads]
+        target = [dims.product(needed[:cut]), dims.product(heads)]
+    else:
+        needed = _kept(own, full, False)
+        target = [1, 1] if dims.product(needed) == 1 else [batch, dims.product(needed) // batch]
+    plan = turned if needed == own else turned.reshaped([*own, *matrix]).expanded([*needed, *matrix])
+    result = plan.reshaped([*target, *matrix])
+    return result, (turned is not source) + (result is not plan), needed != own
+
+
+def _kept(own: list[Size], full: list[Size], grouped: bool) -> list[Size]:
+    """The sizes that some factors must have to become one axis. Repetitions at the end are what a group shares."""
+    last = max((index + 1 for index, size in enumerate(own) if size != 1), default=0)
+    return [*full[:last], *own[last:]] if grouped or not last else full

@@ -1,0 +1,133 @@
+"""Follows each element of the last axis of a tensor through slices, concatenations, signs and products with tables."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from converter import dims
+from converter.graph import Node, Value
+from converter.scope import ScopeGraph
+from fusion_patterns._walk import RESHAPES, data_operands, is_float_cast, made_by, padded, shape_of
+
+SELECTIONS = frozenset({"Slice", "Split", "Gather"})
+LANE_OPS = RESHAPES | SELECTIONS | {"Concat", "Transpose", "Neg", "Mul", "Add", "Sub", "Cast"}
+
+_DEEPEST = 14
+_MOST_LANES = 4096
+
+
+class Term(NamedTuple):
+    """`sign` * x[..., lane], times the element `entry` of the trailing `depth` axes of `table`, if there is one."""
+
+    lane: int
+    sign: float = 1
+    table: Value | None = None
+    depth: int = 0
+    entry: int = 0
+
+
+class Lanes:
+    """`lanes[value]` is an array over the axes that stand for the last one of `x`. Each element is a sum of terms.
+
+    It is None if the value is no such function of x.
+    """
+
+    def __init__(self, x: Value, graph: ScopeGraph) -> None:
+        *self._outer, width = shape_of(x)
+        self._graph = graph
+        own = np.frompyfunc(lambda lane: (Term(lane),), 1, 1)
+        is_small = isinstance(width, int) and width <= _MOST_LANES
+        self._known: dict[Value, np.ndarray | None] = {x: own(np.arange(width)) if is_small else None}
+
+    def __getitem__(self, value: Value) -> np.ndarray | None:
+        return self._read(value, _DEEPEST)
+
+    def _read(self, value: Value, depth: int) -> np.ndarray | None:
+        if value not in self._known:
+            rank, shape = len(self._outer), shape_of(value)
+            tail = tuple(size for size in shape[rank:] if isinstance(size, int))
+            fits = [*self._outer, *tail] == list(shape) and 0 < math.prod(tail) <= _MOST_LANES
+            node = made_by(value, LANE_OPS, self._graph) if depth and fits else None
+            self._known[value] = node and self._apply(node, value, tail, depth)
+        return self._known[value]
+
+    def _apply(self, node: Node, result: Value, tail: tuple[int, ...], depth: int) -> np.ndarray | None:
+        operands = data_operands(node)
+        found = [self._read(operand, depth - 1) for operand in operands]
+        known = [lanes for lanes in found if lanes is not None]
+        if node.op_type == "Mul" and len(known) == 1:
+            return _times(known[0], operands[found[0] is not None], tail)
+        if len(known) < len(found) or (node.op_type in ("Add", "Sub") and known[0].shape != known[1].shape):
+            return None
+        first = known[0]
+        match node.op_type:
+            case "Neg":
+                return _scaled(first, -1)
+            case "Add":
+                return first + known[1]
+            case "Sub":
+                return first + _scaled(known[1], -1)
+            case "Cast":
+                return first if is_float_cast(node) else None
+            case "Transpose":
+                rank, perm = len(self._outer), node.attrs["perm"]
+                return (
+                    first.transpose([axis - rank for axis in perm[rank:]])
+                    if list(perm[:rank]) == [*range(rank)]
+                    else None
+                )
+            case "Concat":
+                axis = self._axis(node.attrs["axis"], operands[0])
+                return None if axis < 0 else np.concatenate(known, axis)
+            case "Slice" | "Split" | "Gather":
+                return self._select(node, first, result)
+        return first.reshape(tail) if node.op_type in RESHAPES else None
+
+    def _axis(self, axis: int, x: Value) -> int:
+        """Negative for one of the outer axes."""
+        return axis % len(shape_of(x)) - len(self._outer)
+
+    def _select(self, node: Node, lanes: np.ndarray, result: Value) -> np.ndarray | None:
+        x, *others = node.inputs
+        assert x is not None
+        if not all(value is None or value.is_constant for value in others):
+            return None
+        if node.op_type == "Slice":
+            starts, ends, axes, steps = (value and value.elements for value in map(node.input, range(1, 5)))
+            index = [slice(None)] * lanes.ndim
+            for i, (start, end) in enumerate(zip(starts or (), ends or (), strict=True)):
+                if (axis := self._axis(axes[i] if axes else i, x)) >= 0:
+                    index[axis] = slice(start, end, steps[i] if steps else 1)
+                elif steps and steps[i] < 0:
+                    return None
+            return lanes[(*index, ...)]
+        if (axis := self._axis(node.attrs["axis"], x)) < 0:
+            return None
+        if node.op_type == "Gather":
+            return lanes.take(np.ravel(node.operands[1].elements or ()), axis).reshape(
+                shape_of(result)[len(self._outer) :]
+            )  # type: ignore[arg-type]
+        sizes = [int(dims.bounds(shape_of(part)[axis + len(self._outer)])[0]) for part in node.outputs]
+        return np.split(lanes, np.cumsum(sizes), axis)[node.outputs.index(result)]
+
+
+def _mapped(lanes: np.ndarray, change: Callable[[Term, int], Term], entries: np.ndarray | int = 0) -> np.ndarray:
+    apply = np.frompyfunc(lambda terms, entry: tuple(change(term, entry) for term in terms), 2, 1)
+    return apply(np.atleast_1d(lanes), entries).reshape(np.broadcast_shapes(lanes.shape, np.shape(entries)))
+
+
+def _scaled(lanes: np.ndarray, number: float) -> np.ndarray:
+    return _mapped(lanes, lambda term, _: term._replace(sign=term.sign * number))
+
+
+def _times(lanes: np.ndarray, table: Value, tail: tuple[int, ...]) -> np.ndarray | None:
+    if table.scalar is not None:
+        return _scaled(lanes, table.scalar)
+    depth = len(tail)
+    own = padded(shape_of(table), depth)[-depth:] if depth else ()
+    if lanes.ndim != depth or not dims.is_static(own) or any(term.table for terms in lanes.flat for term in terms):
+        return None
+    entries = np.arange(math.prod(own)).reshape(own)  # type: ignore[arg-type]
+    return _mapped(lanes, lambda term, entry: Term(term.lane, term.sign, table, depth, entry), entries)

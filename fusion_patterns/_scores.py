@@ -1,0 +1,174 @@
+"""What happens to the scores of an attention between the product and the softmax, as attributes and operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from converter import dims, fused
+from converter.graph import Node, Value, op
+from converter.scope import Declined, ScopeGraph
+from fusion_patterns._heads import number_factor
+from fusion_patterns._rewrite import Plan
+from fusion_patterns._walk import made_by
+
+ABSORBING = -1e30
+"""No score changes a sum with a number below this."""
+
+_LARGEST_READ_MASK = 1 << 20
+
+Arrange = Callable[[Plan], Plan]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The steps so far, in the terms of `hlir.attention`. Each method returns the scores after one more."""
+
+    dtype: Any
+    scale: float = 1.0
+    softcap: float = 0.0
+    bias: Plan | None = None
+    mask: Plan | None = None
+    mask_value: float = -math.inf
+    bias_after_mask: bool = False
+    causal: bool = False
+    factors: tuple[Plan, ...] = ()
+    """Tensors that multiply the product, and go to the query or the key."""
+    addends: tuple[Value, ...] = ()
+    """The tensors that were added, each of which may be a mask."""
+
+    def after(self, node: Node, scores: Value, arrange: Arrange, graph: ScopeGraph) -> Scores:
+        """`node` reads `scores`, and `arrange` brings its other operands into four dimensions."""
+        others = [value for value in node.operands if value is not scores]
+        if scaled := number_factor(node):
+            return self._times(scaled[1])
+        match node.op_type, *others:
+            case ["Tanh"] if not (self.bias or self.mask or self.softcap):
+                return replace(self, softcap=1.0)
+            case "Where", condition, fill:
+                return self._masked(
+                    arrange(_kept(condition, node.operands[1] is scores, graph)), arrange(Plan.of(fill)), fill.scalar
+                )
+            case "Add" | "Sum", *addends if addends:
+                result = self
+                for addend in addends:
+                    result = result._plus(addend, arrange, graph)
+                return result
+            case "Sub", other:
+                if node.operands[0] is scores:
+                    return self._biased(arrange(Plan.of(other)) * -1.0)
+                return self._times(-1.0)._biased(arrange(Plan.of(other)))
+            case "Max" | "Clip", floor if self.bias and not self.mask and (floor.scalar or 0) <= ABSORBING:
+                return replace(self, bias=self.bias.then(lambda bias: op.Max(bias, floor.scalar)))
+            case "Mul", other if kept := _indicator(other, graph):
+                return self._masked(arrange(kept), Plan.literal(0, self.dtype), 0.0)
+            case "Mul" | "Div", other if not (self.bias or self.mask or self.softcap):
+                factor = arrange(Plan.of(other))
+                if 1 in factor.shape[2:]:
+                    return replace(
+                        self, factors=(*self.factors, factor.then(op.Reciprocal) if node.op_type == "Div" else factor)
+                    )
+        raise Declined("scores that are scaled, capped, biased and masked, in this order", f"a further {node.op_type}")
+
+    def as_causal(self, queries: dims.Size, keys: dims.Size) -> Scores | None:
+        """The same, with `causal` for a constant triangle, if the mask or the bias is one."""
+        plan = self.mask or self.bias
+        if (
+            plan is None
+            or len(plan.leaves) != 1
+            or plan.shape != (1, 1, queries, keys)
+            or not dims.is_static(plan.shape)
+        ):
+            return None
+        constant = plan.leaves[0]
+        if not constant.is_constant or not 1 < dims.bounds(queries * keys)[1] <= _LARGEST_READ_MASK:
+            return None
+        elements = np.reshape(constant.constant, plan.shape[2:])  # type: ignore[arg-type]
+        earlier = np.tri(*elements.shape, dtype=bool)
+        # Whether the mask is negated or transposed on its way is for the probe to say.
+        if self.mask and (np.array_equal(elements != 0, earlier) or np.array_equal(elements == 0, earlier)):
+            return replace(self, mask=None, causal=True)
+        if not self.mask and np.array_equal(elements, np.where(earlier, 0, -np.inf)):
+            return replace(self, bias=None, causal=True)
+        return None
+
+    def attention(self, query: Plan, key: Plan, value: Plan, scale: float, zero_masked_rows: bool) -> Plan:
+        for factor in self.factors:
+            if factor.shape[3] == 1:
+                query *= factor
+            else:
+                key *= factor.transposed([0, 1, 3, 2])
+        composite = partial(
+            fused.attention,
+            scale=self.scale * scale,
+            causal=self.causal,
+            softcap=self.softcap,
+            mask_value=self.mask_value,
+            zero_masked_rows=zero_masked_rows,
+            bias_after_mask=self.bias_after_mask,
+        )
+        lead = dims.broadcast_shapes(query.shape[:1], key.shape[:1], value.shape[:1])
+        heads = key.shape[1] if query.shape[1] == 1 else query.shape[1]
+        shape = (*lead, heads, query.shape[2], value.shape[3])
+        return Plan.call(composite, query, key, value, self.bias, self.mask, shape=shape)
+
+    def _times(self, number: float) -> Scores:
+        # cap * tanh(s / cap) is odd in s, so a negative number can go to the scale.
+        return replace(
+            self,
+            scale=self.scale * number,
+            softcap=self.softcap * abs(number),
+            bias=self.bias and self.bias * number,
+            mask_value=self.mask_value * number if self.mask else self.mask_value,
+        )
+
+    def _plus(self, addend: Value, arrange: Arrange, graph: ScopeGraph) -> Scores:
+        if self.mask is None and (choice := made_by(addend, ("Where",), graph)):
+            condition, if_true, if_false = choice.operands
+            if {if_true.scalar, if_false.scalar} == {0, -math.inf}:
+                return replace(self, mask=arrange(_kept(condition, if_true.scalar == 0, graph)))
+        return replace(self._biased(arrange(Plan.of(addend))), addends=(*self.addends, addend))
+
+    def _biased(self, addend: Plan) -> Scores:
+        if self.mask is None or self.mask_value == -math.inf or self.bias_after_mask:
+            return replace(self, bias=self.bias + addend if self.bias else addend)
+        earlier = self.bias and Plan.call(lambda mask, bias: op.Where(mask, bias, 0), self.mask, self.bias)
+        return replace(self, bias=earlier + addend if earlier else addend, bias_after_mask=True)
+
+    def _masked(self, kept: Plan, fill: Plan, number: float | None) -> Scores:
+        mask = Plan.call(op.And, self.mask, kept) if self.mask else kept
+        if number is not None and (self.mask is None or (number == self.mask_value and not self.bias_after_mask)):
+            return replace(self, mask=mask, mask_value=float(number))
+
+        # Several fill values do not fit one attribute: the scores are set to 0, and the bias brings the values.
+        def offsets(kept: Value, fill: Value, earlier: Value | None, bias: Value | None) -> Value:
+            zero = op.CastLike(np.float32(0), fill)
+            total = zero if bias is None else op.CastLike(bias, fill)
+            if earlier is not None:
+                total = (
+                    op.Where(earlier, zero, self.mask_value) + total
+                    if self.bias_after_mask
+                    else op.Where(earlier, total, self.mask_value)
+                )
+            return op.Where(kept, total, fill)
+
+        bias = Plan.call(offsets, kept, fill, self.mask, self.bias)
+        return replace(self, mask=mask, mask_value=0.0, bias=bias, bias_after_mask=True)
+
+
+def _kept(condition: Value, polarity: bool, graph: ScopeGraph) -> Plan:
+    """Where `condition` has this truth value."""
+    while negation := made_by(condition, ("Not",), graph):
+        condition, polarity = negation.operands[0], not polarity
+    return Plan.of(condition) if polarity else Plan.of(condition).then(op.Not)
+
+
+def _indicator(factor: Value, graph: ScopeGraph) -> Plan | None:
+    """Where a factor is 1, if it is 0 everywhere else."""
+    cast = made_by(factor, ("Cast",), graph)
+    return Plan.of(cast.operands[0]) if cast and cast.operands[0].dtype == bool else None

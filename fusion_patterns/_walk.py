@@ -1,0 +1,121 @@
+"""Short walks through the dataflow, and what single nodes say about axes and types."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from converter.dims import Shape
+from converter.graph import Node, Value, is_float
+from converter.scope import ScopeGraph
+
+RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sqrt", "Reciprocal", "Cast", "Sum", "Abs"})
+
+_READS_ONE_TENSOR = RESHAPES | {"Expand", "Tile", "Slice", "Split", "Gather", "Transpose"}
+
+
+def is_one_of(node: Node, op_types: Collection[str]) -> bool:
+    """Whether it is a standard op of one of these types, whose result has a known rank."""
+    return node.op_type in op_types and not node.domain and node.output.shape is not None
+
+
+def made_by(value: Value, op_types: Collection[str], graph: ScopeGraph) -> Node | None:
+    node = graph.producer(value)
+    return node if node and is_one_of(node, op_types) and all(v.shape is not None for v in node.operands) else None
+
+
+def only_reader(value: Value, op_types: Collection[str], graph: ScopeGraph) -> Node | None:
+    """The node that alone needs a value, if it is of one of these types."""
+    readers = graph.readers(value)
+    alone = len(readers) == 1 and not graph.is_output(value)
+    return readers[0] if alone and is_one_of(readers[0], op_types) else None
+
+
+def data_operands(node: Node) -> list[Value]:
+    """Its operands, less those that give axes, shapes or indices."""
+    return node.operands[:1] if node.op_type in _READS_ONE_TENSOR or node.op_type[:6] == "Reduce" else node.operands
+
+
+def upstream(start: Value, through: Collection[str], graph: ScopeGraph, limit: int) -> Iterator[Value]:
+    """`start` and the computed values that it comes from through ops of these types, nearest first."""
+    found = [start]
+    for value in found:
+        yield value
+        if node := made_by(value, through, graph):
+            fresh = (v for v in dict.fromkeys(data_operands(node)) if not v.is_constant and v not in found)
+            found.extend(list(fresh)[: limit - len(found)])
+
+
+def downstream(start: Value, through: Collection[str], graph: ScopeGraph, limit: int) -> Iterator[Value]:
+    """`start` and the values that come from it through ops of these types, nearest first."""
+    found = [start]
+    for value in found:
+        yield value
+        for node in graph.readers(value):
+            if len(found) < limit and is_one_of(node, through) and node.output not in found:
+                found.append(node.output)
+
+
+def shape_of(value: Value) -> Shape:
+    return value.shape or ()
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + tuple(shape)
+
+
+def varying_axes(shape: Shape, rank: int) -> set[int]:
+    """The axes along which a tensor is not constant when it is broadcast to this rank."""
+    return {axis for axis, size in enumerate(shape, rank - len(shape)) if size != 1}
+
+
+def reduced_axes(node: Node) -> tuple[int, ...] | None:
+    """The axes of a reduction, sorted and non-negative. None if they are not known."""
+    rank, given = len(shape_of(node.operands[0])), node.input(1)
+    if node.op_type == "GlobalAveragePool":
+        return tuple(range(2, rank))
+    if not rank or (given is not None and not given.is_constant):
+        return None
+    axes = (given and given.elements) or ([] if node.attrs.get("noop_with_empty_axes") else range(rank))
+    return tuple(sorted({axis % rank for axis in axes})) or None
+
+
+def uniform(value: Value, graph: ScopeGraph) -> float | None:
+    """The number that fills a tensor, if one does. This reads a constant."""
+    if node := made_by(value, ("ConstantOfShape",), graph):
+        return float(np.ravel(node.attrs.get("value", 0))[0])
+    if node := made_by(value, RESHAPES | {"Expand"}, graph):
+        return uniform(node.operands[0], graph)
+    if (elements := value.constant) is None or not elements.size:
+        return None
+    return float(elements.flat[0]) if (elements == elements.flat[0]).all() else None
+
+
+def is_float_cast(node: Node) -> bool:
+    return node.op_type == "Cast" and is_float(node.operands[0].dtype) and is_float(node.output.dtype)
+
+
+def width(value: Value) -> int:
+    """The bytes of one element."""
+    return 0 if value.dtype is None else value.dtype.itemsize
+
+
+def tolerance(*values: Value) -> float:
+    """How far, relatively, a constant beside these values may be from its exact value. The probe is stricter."""
+    narrow = {str(value.dtype) for value in values if width(value) < 4}
+    return 1e-2 if "bfloat16" in narrow else 2e-3 if narrow else 2e-5
+
+
+def with_casts(x: Value, output: Value, graph: ScopeGraph) -> tuple[Value, Value]:
+    """The ends of a block, moved outwards where it is cast up from a narrower type and back."""
+    entry = made_by(x, ("Cast",), graph)
+    if entry is None or not is_float_cast(entry) or width(narrow := entry.operands[0]) >= width(x):
+        return x, output
+    if output.dtype != narrow.dtype and (leave := only_reader(output, ("Cast",), graph)):
+        return (narrow, leave.output) if leave.output.dtype == narrow.dtype else (x, output)
+    return (narrow if output.dtype == narrow.dtype else x), output
+
+
+def wider_type(x: Value, output: Value) -> np.dtype | None:
+    """The type for a composite between these values, so that it rounds no more than the block did."""
+    return max(x, output, key=width).dtype

@@ -1,0 +1,221 @@
+"""Attention: a product, a softmax over one of its free axes, and a second product that sums over that axis."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from converter import dims
+from converter.dims import Shape, Size
+from converter.graph import Node, Value
+from converter.scope import Declined, ScopeGraph, register_scope_fusion_pass
+from fusion_patterns._contraction import CONTRACTIONS, Contraction, Labels, contraction
+from fusion_patterns._exponentials import softmax_at
+from fusion_patterns._heads import Role, arranged, number_factor, operands
+from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
+from fusion_patterns._scores import ABSORBING, Scores
+from fusion_patterns._standard_attention import standard_attention
+from fusion_patterns._walk import RESHAPES, data_operands, is_float_cast, is_one_of, made_by, shape_of, upstream
+
+_MOVES = RESHAPES | {"Transpose", "Cast"}
+_ON_SCORES = _MOVES | {"Mul", "Div", "Neg", "Add", "Sub", "Sum", "Tanh", "Where", "Max", "Clip"}
+_ON_WEIGHTS = _MOVES | {"Where", "Mul", "Div"}
+_MOST_STEPS = 12
+
+Order = tuple[int, ...]
+"""The axes of a tensor of scores or weights: the leading ones, then that of the queries, then that of the keys."""
+
+
+class Step(NamedTuple):
+    node: Node
+    source: Value
+
+
+def find(anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
+    if anchor.op_type == "Attention":
+        yield from standard_attention(anchor, graph)
+        return
+    softmax = softmax_at(anchor, graph)
+    if softmax is None or len(softmax.axes) != 1 or not (later := _steps_to_product(softmax.output, graph)):
+        return
+    refusal = None
+    for product, key_axis, steps in _steps_from_product(softmax.x, softmax.axes[0] - len(shape_of(softmax.x)), graph):
+        try:
+            yield from _rewrites(product, key_axis, steps, later, graph)
+        except Declined as declined:
+            refusal = refusal or declined
+        else:
+            return
+    if refusal:
+        raise refusal
+
+
+def _steps_from_product(
+    scores: Value, key_axis: int, graph: ScopeGraph, left: int = _MOST_STEPS
+) -> Iterator[tuple[Node, int, list[Step]]]:
+    """Each product that the scores may come from, with its axis of the keys, counted from the end."""
+    if product := made_by(scores, CONTRACTIONS, graph):
+        yield product, key_axis, []
+    if not left or (node := made_by(scores, _ON_SCORES, graph)) is None:
+        return
+    if node.op_type == "Transpose":
+        key_axis = node.attrs["perm"][key_axis] - len(shape_of(scores))
+    sources = {"Where": node.operands[1:], "Div": node.operands[:1]}.get(node.op_type, data_operands(node))
+    for source in sources:
+        if source.shape == scores.shape or node.op_type in _MOVES:
+            for product, axis, steps in _steps_from_product(source, key_axis, graph, left - 1):
+                yield product, axis, [*steps, Step(node, source)]
+
+
+def _steps_to_product(weights: Value, graph: ScopeGraph) -> list[Step]:
+    """The steps from the softmax up to and including a product. There are none if it leads to no product."""
+    steps: list[Step] = []
+    is_shared = False
+    while len(steps) < _MOST_STEPS:
+        readers = [node for node in graph.readers(weights) if node.op_type != "IsNaN"]
+        is_shared |= len(readers) > 1 or graph.is_output(weights)
+        ahead = [node for kinds in (CONTRACTIONS, _ON_WEIGHTS) for node in readers if is_one_of(node, kinds)]
+        if not ahead:
+            break
+        steps.append(Step(ahead[0], weights))
+        if ahead[0].op_type in CONTRACTIONS:
+            if is_shared:
+                raise Declined("weights that only the values need", "another reader, so they would be computed twice")
+            return steps
+        weights = ahead[0].output
+    return []
+
+
+def _rewrites(product: Node, key_axis: int, steps: list[Step], later: list[Step], graph: ScopeGraph) -> list[Rewrite]:
+    order, (query, query_role), (key, key_role) = _first_product(product, key_axis)
+    if key.is_constant and key.rank == 2:
+        raise Declined("keys that are computed", "a layer's weight matrix")
+    stages = [(product.output, order)]
+    for node, source in [*steps, *later[:-1]]:
+        stages.append((node.output, _order_after(node, source, stages[-1][1])))
+    output = later[-1].node.output
+    value, value_role, output_order = _second_product(*later[-1], stages[-1][1])
+    batch = _batch([_lead(*stage) for stage in stages], query, graph)
+
+    scores = Scores(product.output.dtype)
+    for (node, source), (_, order) in zip(steps, stages, strict=False):
+        if node.op_type not in _MOVES:
+            arrange = partial(_beside, Role(order, _lead(source, order)), batch)
+            scores = replace(scores, dtype=source.dtype).after(node, source, arrange, graph)
+    gain, zero_masked_rows = 1.0, False
+    for node, source in later[:-1]:
+        if scaled := number_factor(node):
+            gain *= scaled[1]
+        elif node.op_type == "Where" and [v.scalar for v in node.operands[1:] if v is not source] == [0]:
+            zero_masked_rows = True
+            if scores.mask_value <= ABSORBING and not made_by(node.operands[0], ("IsNaN",), graph):
+                # The weights are masked once more, so even a finite value leaves a fully masked row at zero.
+                scores = replace(scores, mask_value=-math.inf)
+        elif node.op_type not in _MOVES:
+            raise Declined("weights that go to the values as they are, or with NaN set to 0", f"a {node.op_type}")
+
+    choices = [
+        operands(query, query_role, batch, output, graph, grouped=False),
+        operands(key, key_role, batch, output, graph, grouped=not scores.factors),
+        operands(value, value_role, batch, output, graph, grouped=True),
+    ]
+    # A number on the values has no place in the composite.
+    choices[2] = [choice for choice in choices[2] if choice.scale == 1]
+    best, nearest = [min(found, key=lambda choice: choice.cost) for found in choices], [found[0] for found in choices]
+    causal = scores.as_causal(best[0].plan.shape[2], best[1].plan.shape[2])
+    variants = [
+        *([(causal, best)] if causal else []),
+        (scores, best),
+        *([(scores, nearest)] if nearest != best else []),
+    ]
+
+    rewrites = []
+    for variant, (q, k, v) in variants:
+        dtype = max((output, *(choice.plan.leaves[0] for choice in (q, k, v))), key=lambda x: x.dtype.itemsize).dtype  # type: ignore[union-attr]
+        result = variant.attention(*(c.plan.cast(dtype) for c in (q, k, v)), q.scale * k.scale, zero_masked_rows) * gain  # type: ignore[call-arg,arg-type]
+        result = result.reshaped([shape_of(output)[axis] for axis in output_order])
+        result = result.transposed([output_order.index(axis) for axis in range(len(output_order))])
+        rewrites.append(Rewrite({output: result}, dict.fromkeys(scores.addends, "mask")))
+    return rewrites
+
+
+def _contraction(node: Node) -> Contraction:
+    if (found := contraction(node)) is None:
+        raise Declined("a product of two tensors over one axis", f"another {node.op_type}")
+    return found
+
+
+def _first_product(node: Node, key_axis: int) -> tuple[Order, tuple[Value, Role], tuple[Value, Role]]:
+    """The order of the scores, then the query and the key."""
+    product = _contraction(node)
+    keys = product.result[key_axis] if -key_axis <= len(product.result) else None
+    sides = [side for side in (0, 1) if keys in product.labels[side]]
+    free = [label for label in product.result if sides and label not in product.labels[sides[0]]]
+    if len(sides) != 1 or not free:
+        raise Declined("a softmax over the keys", "one over an axis that queries and keys share")
+    lead = [label for label in product.result if label not in (free[-1], keys)]
+    order = tuple(map(product.result.index, (*lead, free[-1], keys)))
+    query, key = (
+        (product.operands[side], _role(product.labels[side], (*lead, rows, product.summed), _lead(node.output, order)))
+        for side, rows in ((1 - sides[0], free[-1]), (sides[0], keys))
+    )
+    return order, query, key
+
+
+def _second_product(node: Node, weights: Value, order: Order) -> tuple[Value, Role, Order]:
+    """The value, and the order of the result, whose columns are those of the value."""
+    product = _contraction(node)
+    side = product.operands.index(weights)
+    *lead, queries, keys = (product.labels[side][axis] for axis in order)
+    value, labels = product.operands[1 - side], product.labels[1 - side]
+    columns = [label for label in labels if label not in product.labels[side]]
+    if keys != product.summed or queries in labels or len(columns) != 1 or value is weights:
+        raise Declined("a second product that sums over the axis of the softmax", "one over another axis")
+    result = tuple(map(product.result.index, (*lead, queries, *columns)))
+    if _lead(node.output, result) != _lead(weights, order):
+        raise Declined("values with the batch and heads of the weights", value.type_text)
+    return value, _role(labels, (*lead, keys, *columns), _lead(weights, order)), result
+
+
+def _role(labels: Labels, wanted: Labels, lead: Shape) -> Role:
+    return Role([labels.index(label) if label in labels else None for label in wanted], lead)
+
+
+def _lead(value: Value, order: Order) -> Shape:
+    return tuple(shape_of(value)[axis] for axis in order[:-2])
+
+
+def _order_after(node: Node, source: Value, order: Order) -> Order:
+    before, after = shape_of(source), shape_of(node.output)
+    if node.op_type == "Transpose":
+        return tuple(map(node.attrs["perm"].index, order))
+    if before == after and (node.op_type != "Cast" or is_float_cast(node)):
+        return order
+    lead = tuple(range(len(before) - 2))
+    if node.op_type in RESHAPES and order[:-2] == lead and before[-2:] == after[-2:]:
+        return (*range(len(after) - 2), *(axis + len(after) - len(before) for axis in order[-2:]))
+    raise Declined("scores that keep their rows and columns", f"{node.op_type} to {node.output.type_text}")
+
+
+def _batch(leads: list[Shape], query: Value, graph: ScopeGraph) -> Size:
+    """Where heads are folded into the batch, some tensor nearby may still show them apart."""
+    if len(leads[0]) == 1:
+        nearby = (shape_of(value) for value in upstream(query, RESHAPES | {"Mul", "Div"}, graph, 4))
+        leads = [*leads, *(shape[:2] for shape in nearby if len(shape) == 4 and dims.product(shape[:2]) == leads[0][0])]
+    return next((lead[0] for lead in leads if len(lead) == 2), leads[0][0] if leads[0] else 1)
+
+
+def _beside(role: Role, batch: Size, plan: Plan) -> Plan:
+    """A tensor that broadcasts against the scores."""
+    missing = len(role.axes) - len(plan.shape)
+    axes = [None if axis is None or axis < missing else axis - missing for axis in role.axes]
+    return arranged(plan, role._replace(axes=axes), batch)
+
+
+@register_scope_fusion_pass()
+class Attention(RewritePass):
+    """softmax(mask(cap(scale * query @ keyᵀ) + bias)) @ value  ->  hlir.attention(query, key, value, bias, mask)"""
+
+    before = ("softmax", "log_softmax")
+    recovery = FromAnchors("attention", ("Softmax", "Exp", "Attention"), find)
