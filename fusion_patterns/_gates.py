@@ -145,7 +145,7 @@ def _first_column(node: Node, part: Value) -> int | None:
         return None
     if node.op_type == "Split":
         return sum(map(width_of, node.outputs[: node.outputs.index(part)]))
-    starts, axes, steps = (given and given.elements for given in map(node.input, (1, 3, 4)))
+    starts, axes, steps = (given.elements if given else None for given in map(node.input, (1, 3, 4)))
     if starts is None or not dims.is_static(starts) or any(step != 1 for step in steps or ()):
         return None
     start = next((start for start, axis in zip(starts, axes or (0, 1), strict=False) if axis in (1, -1)), 0)

@@ -17,7 +17,7 @@ def find(candidate: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
 
 
 def _blends(candidate: Value, graph: ScopeGraph) -> Iterator[tuple[Value, Value, Value]]:
-    """The update gate, old state and result of `z * h + (1 - z) * candidate`, or of `z * (h - candidate) + candidate`."""
+    """The update gate, old state and result of `z * h + (1 - z) * new`, or of `z * (h - new) + new`."""
     for factor, share in other_operands(candidate, "Mul", graph):
         if (complement := made_by(factor, ("Sub",), graph)) and complement.operands[0].scalar == 1:
             for kept, result in other_operands(share, "Add", graph):

@@ -48,8 +48,8 @@ def gru_cell(
 ) -> Value:
     """The next hidden state, `update * hidden + (1 - update) * candidate`.
 
-    The columns of the kernels and biases are the update gate, the reset gate and the candidate, in this order. The reset
-    gate scales the candidate's recurrent product and bias if `reset_after`, and otherwise the state that goes into it.
+    The columns of the kernels and biases are the update gate, the reset gate and the candidate, in this order. The
+    reset gate scales the candidate's recurrent product and bias if `reset_after`, else the state that goes into it.
     """
     wide = widened(x)
     state = cast_like(hidden, wide)

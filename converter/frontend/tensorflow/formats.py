@@ -79,9 +79,11 @@ def _text_format(head: str) -> Format | None:
 
 def _binary_format(head: bytes, path: Path) -> Format | None:
     """An ONNX model starts with a number as a SavedModel does, but goes on with a string or its graph."""
+    if path.name == "saved_model.pb" and not head.startswith(b"\x0a"):
+        return Format.SAVED_MODEL
     if re.match(rb"\x08\x01\x12" + _LENGTH + rb"[\x0a\x12]", head) and not path.name.endswith(".onnx"):
         return Format.SAVED_MODEL
-    if re.match(rb"\x0a" + _LENGTH + rb"\x0a" + _LENGTH + rb"[\w./>-]+\x12" + _LENGTH + rb"\w", head):
+    if re.match(rb"\x0a" + _LENGTH + rb"\x0a" + _LENGTH + rb"[^\x00-\x1f]+\x12" + _LENGTH + rb"\w", head):
         return Format.GRAPH
     # A MetaGraphDef starts with its list of ops.
     return Format.CHECKPOINT if re.match(rb"\x0a" + _LENGTH + rb"\x12" + _LENGTH + rb"\x0a", head) else None

@@ -77,5 +77,5 @@ def while_(tracer: Tracer, node: SourceNode) -> Results:
     body = tracer.shared.source.function(node.attr("body"))
     pairs = enumerate(zip(body.arguments, body.results, strict=True))
     fixed = {index for index, (argument, result) in pairs if body.origin(result) == argument}
-    functions = (partial(_call, tracer, node, node.attr(part)) for part in ("cond", "body"))
-    return structured.while_loop(tracer.get(node.inputs), *functions, fixed=fixed)
+    condition, step = (partial(_call, tracer, node, node.attr(part)) for part in ("cond", "body"))
+    return structured.while_loop(tracer.get(node.inputs), condition, step, fixed)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from converter.dims import Dim
 from converter.errors import InvalidParameterError, UnsupportedDataTypeError
@@ -105,8 +106,8 @@ def _at_cut(source: Source, name: str, port: Port, options: ImportOptions) -> De
         (found,) = Tracer(Import(source), body, {Port(key): value for key, value in inputs.items()}).trace([port])
     is_given = name in (*options.input_shapes, *options.frozen)
     if isinstance(found, Value):
-        shape = found.shape and [None if is_given or isinstance(size, Dim) else size for size in found.shape]
-        return DeclaredInput(found.dtype, shape)
+        sizes = [None if is_given or isinstance(size, Dim) else size for size in found.shape or ()]
+        return DeclaredInput(found.dtype, None if found.shape is None else sizes)
 
     node = body[port.node]
     attributes = ("output_types", "component_types", "Tout", "DstT", "out_type", "dtype", "T")
@@ -117,7 +118,7 @@ def _at_cut(source: Source, name: str, port: Port, options: ImportOptions) -> De
         dtype = next((r.attrs[key] for r in readers for key in ("SrcT", "T") if key in r.attrs), None)
     if dtype is None or isinstance(dtype, tuple):
         raise InvalidParameterError(f"--in-nodes: {name!r} is no tensor of numbers whose type shows. Cut elsewhere.")
-    shapes = next(
+    shapes: Any = next(
         (node.raw_attrs[key].list.shape for key in ("_output_shapes", "output_shapes") if key in node.raw_attrs), []
     )
     return DeclaredInput(dtype, declared_shape(shapes[port.slot]) if port.slot < len(shapes) else None)

@@ -19,68 +19,19 @@ from converter.graph.replay import Replay
 Order: TypeAlias = Sequence[int]
 """A permutation: the tensor that the source has is `Transpose(stored, order)`."""
 
-_LAYERS = frozenset(
-    [
-        "Conv",
-        "ConvTranspose",
-        "MaxPool",
-        "AveragePool",
-        "BatchNormalization",
-        "LRN",
-        "Resize",
-        "DepthToSpace",
-        "SpaceToDepth",
-    ]
+
+def _names(text: str) -> set[str]:
+    return set(text.split())
+
+
+_LAYERS = _names("Conv ConvTranspose MaxPool AveragePool BatchNormalization LRN Resize DepthToSpace SpaceToDepth")
+_ELEMENTWISE = _names(
+    """Abs Add And Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Greater GreaterOrEqual IsInf IsNaN LeakyRelu Less
+    LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt
+    Sub Tanh Where Xor"""
 )
-_ELEMENTWISE = frozenset(
-    [
-        "Abs",
-        "Add",
-        "And",
-        "Cast",
-        "Ceil",
-        "Clip",
-        "Cos",
-        "Div",
-        "Elu",
-        "Equal",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Greater",
-        "GreaterOrEqual",
-        "IsInf",
-        "IsNaN",
-        "LeakyRelu",
-        "Less",
-        "LessOrEqual",
-        "Log",
-        "Max",
-        "Min",
-        "Mod",
-        "Mul",
-        "Neg",
-        "Not",
-        "Or",
-        "Pow",
-        "Reciprocal",
-        "Relu",
-        "Round",
-        "Selu",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Softplus",
-        "Softsign",
-        "Sqrt",
-        "Sub",
-        "Tanh",
-        "Where",
-        "Xor",
-    ]
-)
-_REDUCTIONS = frozenset(["ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"])
-_ALONG_AN_AXIS = frozenset(["Concat", "Split", "Softmax", "LogSoftmax", "Gather"])
+_REDUCTIONS = _names("ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd")
+_ALONG_AN_AXIS = _names("Concat Split Softmax LogSoftmax Gather")
 _MOVABLE = _ELEMENTWISE | _REDUCTIONS | _ALONG_AN_AXIS | {"Pad", "Slice", "Tile", "Squeeze", "Unsqueeze", "Reshape"}
 
 
@@ -115,12 +66,11 @@ class _Sinker(Replay):
         ):
             return [reshape(x, [shape_of(x)[axis] for axis in node.attrs["perm"]])]
         held = next((found for x in _data_inputs(node, inputs) if (found := self._held(x))), None)
-        results = _moved(node, inputs, held) if held and node in self._worth_moving else None
-        if results is None:
-            results = super().copy(node, inputs)
-            self._from_layers.update(results if node.op_type in _LAYERS else ())
-        else:
-            self._from_layers.update(_stored(result) for result in results)
+        if held and node in self._worth_moving and (moved := _moved(node, inputs, held)):
+            self._from_layers.update(map(_stored, moved))
+            return moved
+        results = super().copy(node, inputs)
+        self._from_layers.update(results if node.op_type in _LAYERS else ())
         return results
 
     def _dense_after_flatten(self, x: Value, weights: Value) -> Value | None:

@@ -10,6 +10,8 @@ from converter.dims import Shape, Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.graph import Value, constant, op
 
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
 Entry: TypeAlias = Size | Value
 """An integer: static, symbolic, or else an int64 scalar that is computed at run time."""
 

@@ -37,7 +37,7 @@ _MOST_BYTES = 1 << 40
 def element_type(number: int) -> np.dtype | None:
     """None for strings, complex numbers, quantised types and handles."""
     found = _TYPES.get(number % _FIRST_REFERENCE_TYPE)
-    return found and np.dtype(found[0])  # type: ignore[return-value]
+    return np.dtype(found[0]) if found else None
 
 
 def require_type(number: int) -> np.dtype:

@@ -45,7 +45,7 @@ class Window:
 
     @property
     def pads_as_in_onnx(self) -> bool:
-        """Whether SAME is ONNX's SAME_UPPER on all runtimes, which differ on dilated windows and on gaps between them."""
+        """Whether SAME is ONNX's SAME_UPPER everywhere: runtimes differ on dilations and on gaps between windows."""
         return max(self.dilations) == 1 and all(
             size >= step for size, step in zip(self.kernel, self.strides, strict=True)
         )

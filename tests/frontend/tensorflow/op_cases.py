@@ -312,6 +312,37 @@ OPEN_IMAGE = {
 }
 
 FIXED_SHAPE = {
+    "antialiased": each(
+        tf.image.resize,
+        IMAGE,
+        size=[[3, 11]],
+        method=["bilinear", "bicubic", "lanczos3", "lanczos5", "gaussian", "mitchellcubic"],
+        antialias=[True],
+    ),
+    "transposed depthwise": (
+        lambda x: tf.nn.depthwise_conv2d_backprop_input([2, 13, 12, 2], floats(3, 3, 2, 2), x, [1, 2, 2, 1], "SAME"),
+        IMAGE,
+    ),
+    "counts": (
+        lambda x, i: [
+            tf.math.bincount(i[0]),
+            tf.math.bincount(i, x[:2, :3], maxlength=3, axis=-1),
+            tf.math.bincount(i, binary_output=True, axis=-1),
+            tf.math.confusion_matrix(i[0], i[1], 5),
+            tf.histogram_fixed_width(x, [-1.0, 1.5], 4),
+        ],
+        *(X, ints([0, 4, 0], [1, 1, 2])),
+    ),
+    "nothing moved": (
+        lambda x: [
+            *(tf.tile(x, [2, 2]), tf.pad(x, [[1, 0], [0, 2]]), tf.gather(x, [1, 1]), tf.gather(x, ints(), axis=1)),
+            *(tf.stack([x, x]), tf.unstack(x), tf.split(x, 2, 1), tf.reverse(x, [1]), tf.argmax(x), tf.cumsum(x, 1)),
+            *(tf.where(x > 0), tf.nn.softmax(x), tf.matmul(x, x, transpose_b=True), tf.math.count_nonzero(x, 1)),
+            *(tf.reduce_all(x > 0, 1), tf.math.unsorted_segment_max(x, [0, 1], 3), tf.math.segment_sum(x, [0, 0])),
+            tf.math.unsorted_segment_sum(tf.transpose(x), ints(), 2),
+        ],
+        floats(2, 0),
+    ),
     "area": resize("ResizeArea"),
     "nothing reduced": several("reduce_sum reduce_mean reduce_max reduce_min reduce_prod", floats(2, 0)),
     "nothing reshaped": (

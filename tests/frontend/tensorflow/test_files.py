@@ -198,7 +198,7 @@ def test_all_unsupported_ops_are_listed_and_unneeded_ones_are_not(tmp_path):
 
 
 def test_unfrozen_variables_are_explained(tmp_path):
-    with pytest.raises(errors.InvalidProgramError, match="not frozen.*convert_variables_to_constants"):
+    with pytest.raises(errors.InvalidProgramError, match=r"not frozen.*convert_variables_to_constants"):
         load(saved_graph(tmp_path / "m.pb", lambda x: x @ v1.Variable(WEIGHTS)), ImportOptions())
 
 
@@ -237,10 +237,10 @@ def test_a_broken_graph_is_explained(tmp_path, nodes, message):
 
 def test_a_file_that_was_cut_short_is_explained(frozen):
     frozen.write_bytes(frozen.read_bytes()[:2000])
-    with pytest.raises(errors.InvalidProgramError, match="damaged TensorFlow GraphDef.*early"):
+    with pytest.raises(errors.InvalidProgramError, match=r"damaged TensorFlow GraphDef.*early"):
         imported(frozen)
 
 
 def test_tensorflows_refusal_of_inputs_is_an_error_of_ours(frozen):
-    with pytest.raises(errors.InvalidProgramError, match="TensorFlow cannot run the model: .*[Mm]atrix"):
+    with pytest.raises(errors.InvalidProgramError, match=r"TensorFlow cannot run the model: .*[Mm]atrix"):
         reference.run(imported(frozen), {"x0": X.T})

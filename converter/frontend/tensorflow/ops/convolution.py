@@ -110,7 +110,14 @@ def dilated_conv(
 
 
 def _transposed(
-    sizes: Value, weights: Value, x: Value, window: Window, padding: str, explicit: Ints, data_format: str
+    sizes: Value,
+    weights: Value,
+    x: Value,
+    window: Window,
+    padding: str,
+    explicit: Ints,
+    data_format: str,
+    groups: dims.Size = 0,
 ) -> Value:
     """The gradient of a convolution with respect to its input, which has these `sizes`."""
     given: list[Any] = entries(sizes)
@@ -124,7 +131,7 @@ def _transposed(
     axes = zip(shape_of(x)[2:], window.strides, window.extents, before, wanted, strict=True)
     surplus = [(size - 1) * stride + extent - start - goal for size, stride, extent, start, goal in axes]
     attrs: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
-    attrs["group"] = _groups(channels, shape_of(weights)[-2]) if isinstance(channels, int) else 1
+    attrs["group"] = groups or (_groups(channels, shape_of(weights)[-2]) if isinstance(channels, int) else 1)
     if dims.is_static([*before, *surplus]):
         attrs["pads"] = [*before, *(max(extra, 0) for extra in surplus)]
         attrs["output_padding"] = [max(-extra, 0) for extra in surplus]
@@ -163,3 +170,21 @@ def transposed_conv_3d(
     dilations: Ints = (1, 1, 1, 1, 1),
 ) -> Value:
     return _transposed(sizes, weights, x, _window(weights, strides, dilations, data_format), padding, (), data_format)
+
+
+@imports("DepthwiseConv2dNativeBackpropInput")
+def transposed_depthwise_conv(
+    sizes: Value,
+    weights: Value,
+    x: Value,
+    *,
+    strides: Ints,
+    padding: str,
+    explicit_paddings: Ints = (),
+    data_format: str = "NHWC",
+    dilations: Ints = (1, 1, 1, 1),
+) -> Value:
+    window, groups = _window(weights, strides, dilations, data_format), shape_of(weights)[2]
+    return _transposed(
+        sizes, _one_group_per_channel(weights), x, window, padding, explicit_paddings, data_format, groups
+    )

@@ -6,6 +6,7 @@ import numpy as np
 
 from converter import dims
 from converter.frontend.tensorflow.operands import (
+    INT32,
     axes_of,
     cast,
     entries,
@@ -21,8 +22,6 @@ from converter.frontend.tensorflow.operands import (
 )
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, op
-
-INT32 = np.dtype(np.int32)
 
 
 @imports("GatherV2")
@@ -172,3 +171,8 @@ def lower_bound(ordered: Value, values: Value, *, out_type: np.dtype = INT32) ->
 @imports("UpperBound")
 def upper_bound(ordered: Value, values: Value, *, out_type: np.dtype = INT32) -> Value:
     return op.ReduceSum(cast(unsqueeze(ordered, 1) <= unsqueeze(values, 2), out_type), [2], keepdims=0)
+
+
+@imports("SparseTensorDenseAdd")
+def sparse_add(indices: Value, values: Value, shape: Value, dense: Value) -> Value:
+    return _scatter("add")(dense, indices, values)

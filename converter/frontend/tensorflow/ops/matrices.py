@@ -114,9 +114,8 @@ def _packed_places(rows: int, columns: int, low: int, high: int, align: str) -> 
 
 def _unpacked(diagonals: Value, rows: int, columns: int, k: Value, align: str, elsewhere: Value) -> Value:
     places = _packed_places(rows, columns, *_band(k), align)
-    sources = np.full(rows * columns, -1)
-    sources[places[places >= 0]] = np.flatnonzero(places >= 0)
-    sources = sources.reshape(rows, columns)
+    sources = np.full((rows, columns), -1)
+    sources.flat[places[places >= 0]] = np.flatnonzero(places >= 0)
     flat = reshape(diagonals, [*shape_of(diagonals)[: -places.ndim], places.size])
     return op.Where(sources >= 0, op.Gather(flat, sources.clip(0), axis=-1), elsewhere)
 

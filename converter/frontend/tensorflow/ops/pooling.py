@@ -12,6 +12,7 @@ from converter import dims
 from converter.dims import Size
 from converter.errors import UnsupportedOpError
 from converter.frontend.tensorflow.operands import (
+    INT64,
     cast,
     dtype_of,
     full,
@@ -29,7 +30,6 @@ from converter.frontend.tensorflow.windows import Window, channels_first, padded
 from converter.graph import Value, is_float, op
 
 Ints = Sequence[int]
-INT64 = np.dtype(np.int64)
 
 
 def _pool(

@@ -7,6 +7,7 @@ import numpy as np
 
 from converter import dims
 from converter.frontend.tensorflow.operands import (
+    INT64,
     axes_of,
     cast,
     dtype_of,
@@ -20,8 +21,6 @@ from converter.frontend.tensorflow.operands import (
 )
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, is_float, op
-
-INT64 = np.dtype(np.int64)
 
 
 def _of_nothing(op_type: str, dtype: np.dtype) -> Any:

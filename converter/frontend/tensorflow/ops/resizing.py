@@ -1,8 +1,9 @@
 """Image resizing under TensorFlow's three conventions: legacy, aligned corners and half-pixel centres."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from converter.frontend.tensorflow.operands import (
     entries,
     iota,
     like,
+    move_axis,
     reshape,
     scalar,
     shape_of,
@@ -24,6 +26,8 @@ from converter.frontend.tensorflow.windows import channels_first, restore_format
 from converter.graph import Value, constant, op
 
 _CUBIC_TABLE_SIZE = 1024
+_Kernel: TypeAlias = tuple[float, Callable[[np.ndarray], np.ndarray]]
+"""A radius, and the weight at each distance within it."""
 
 
 def _floats(entry: Entry) -> Value:
@@ -137,3 +141,39 @@ def _sample_places(boxes: Value, axis: int, size: Entry, count: Entry) -> tuple[
     places = op.Where(scalar(count) > 1, spaced, 0.5 * (low + high) * last)
     inside = (places >= 0) & (places <= last)
     return op.Where(inside, places, like(places, 0)), inside
+
+
+def _lanczos(radius: int) -> _Kernel:
+    return radius, lambda x: np.sinc(x) * np.sinc(x / radius)
+
+
+def _cubic(near: Sequence[float], far: Sequence[float]) -> _Kernel:
+    return 2, lambda x: np.where(x < 1, np.polyval(near, x), np.polyval(far, x))
+
+
+_KERNELS: dict[str, _Kernel] = {
+    **{f"lanczos{radius}": _lanczos(radius) for radius in (1, 3, 5)},
+    "gaussian": (1.5, lambda x: np.exp(-2 * x * x)),
+    "box": (1, lambda x: np.heaviside(0.5 - x, 0.5)),
+    "triangle": (1, lambda x: 1 - x),
+    "keyscubic": _cubic([1.5, -2.5, 0, 1], [-0.5, 2.5, -4, 2]),
+    "mitchellcubic": _cubic([7 / 6, -2, 0, 8 / 9], [-7 / 18, 2, -10 / 3, 16 / 9]),
+}
+
+
+@imports("ScaleAndTranslate")
+def scale_and_translate(
+    x: Value, size: Value, scales: Value, shifts: Value, *, kernel_type: str = "lanczos3", antialias: bool = True
+) -> Value:
+    """Each axis is resampled by one matrix."""
+    x, (radius, kernel) = cast(x, np.float32), _KERNELS[kernel_type.lower()]
+    given = static(shape_of(x)[1:3], "size"), *(static(v.elements, "size") for v in (size, scales, shifts))
+    for axis, (have, wanted, scale, shift) in enumerate(zip(*given, strict=True), start=1):
+        step = 1 / np.float32(scale)
+        centres = (np.arange(wanted, dtype=np.float32) + 0.5) * step - step * np.float32(shift)
+        distances = np.abs(np.arange(have, dtype=np.float32)[:, None] + 0.5 - centres)
+        distances *= 1 / max(step, np.float32(1)) if antialias else 1
+        weights = np.where((distances < radius) & (centres >= 0) & (centres <= have), kernel(distances), 0)
+        totals = weights.sum(axis=0)
+        x = move_axis(move_axis(x, axis, -1) @ like(x, weights / np.where(totals, totals, np.inf)), -1, axis)
+    return x

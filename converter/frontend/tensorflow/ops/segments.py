@@ -6,14 +6,17 @@ import ml_dtypes
 import numpy as np
 
 from converter.frontend.tensorflow.operands import (
+    INT32,
     Entry,
     cast,
     dtype_of,
     entries,
     full,
+    iota,
     like,
     narrow,
     rank_of,
+    reshape,
     scalar,
     shape_of,
     unsqueeze,
@@ -78,3 +81,25 @@ def bincount(ids: Value, count: Value, weights: Value) -> Value:
     """Empty weights stand for ones."""
     weights = full(shape_of(ids), like(weights, 1)) if 0 in shape_of(weights) else weights
     return _combine("Sum", weights, ids, entries(count)[0])
+
+
+@imports("DenseBincount")
+def dense_bincount(ids: Value, count: Value, weights: Value, *, binary_output: bool = False) -> Value:
+    """A matrix of ids is counted row by row."""
+    (bins,), ids = entries(count), cast(ids, np.int64)
+    weights = full([0], like(weights, 0)) if binary_output else weights
+    if ids.rank == 2:
+        rows = shape_of(ids)[0]
+        places = op.Where(ids < scalar(bins), ids + unsqueeze(iota(rows), 1) * scalar(bins), -1)
+        totals = reshape(bincount(places, scalar(rows * bins), weights), [rows, bins])
+    else:
+        totals = bincount(ids, count, weights)
+    return op.Min(totals, 1) if binary_output else totals
+
+
+@imports("HistogramFixedWidth")
+def histogram(x: Value, limits: Value, count: Value, *, dtype: np.dtype = INT32) -> Value:
+    (bins,), (low, high) = entries(count), (cast(op.Gather(limits, end), np.float64) for end in (0, 1))
+    places = op.Max(cast(x, np.float64) - low, 0) / ((high - low) / cast(scalar(bins), np.float64))
+    places = cast(op.Min(places, cast(scalar(bins - 1), np.float64)), np.int64)
+    return _combine("Sum", full(shape_of(x), constant(1, dtype)), places, bins)

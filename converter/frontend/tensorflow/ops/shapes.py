@@ -7,6 +7,7 @@ import numpy as np
 from converter import dims
 from converter.errors import InvalidProgramError
 from converter.frontend.tensorflow.operands import (
+    INT32,
     Entry,
     axes_of,
     axis_in,
@@ -27,8 +28,6 @@ from converter.frontend.tensorflow.operands import (
 )
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, is_float, op
-
-INT32 = np.dtype(np.int32)
 
 
 @imports("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "CheckNumericsV2", "DeepCopy")
@@ -167,7 +166,7 @@ def split_v(x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Valu
     (along,) = axes_of(axis, rank_of(x))
     lengths = entries(sizes)
     if -1 in lengths:
-        lengths[lengths.index(-1)] = shape_of(x)[along] - (sum(lengths) + 1)  # type: ignore[arg-type]
+        lengths[lengths.index(-1)] = shape_of(x)[along] - (sum(lengths) + 1)
     return split_into(x, along, lengths)
 
 

@@ -50,7 +50,7 @@ def _overlaps(boxes: Value, box: Value) -> Value:
 
 
 def _select(boxes: Value, scores: Value, rounds: Entry, overlap: Value, least: Value, sigma: Value) -> _Selection:
-    """Takes the best box `rounds` times, for any leading axes. With a positive `sigma` its neighbours only lose score."""
+    """Takes the best box `rounds` times, for any leading axes. A positive `sigma` only lowers its neighbours."""
     boxes, scores, overlap, least, sigma = (cast(x, np.float32) for x in (boxes, scores, overlap, least, sigma))
     *leading, count = shape_of(scores)
     if count == 0:
