@@ -8,6 +8,7 @@ from converter.scope.features import (
     ScopeAttrValue,
     ScopeBaseFeature,
     ScopeFeature,
+    ScopePathFeature,
 )
 from converter.scope.graph import ScopeGraph
 from converter.scope.inner_nodes import INPUT_FROM_FUSION_SCOPE, OUTPUT_TO_FUSION_SCOPE, InnerNodeInfo
@@ -44,6 +45,7 @@ __all__ = [
     "ScopeFeature",
     "ScopeFusionPassRegistry",
     "ScopeGraph",
+    "ScopePathFeature",
     "ScopePattern",
     "ScopeRecovery",
     "ScopeTree",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from converter.errors import InvalidParameterError
-from converter.scope.tree import Scope
+from converter.scope.tree import Scope, without_index
 
 ScopeAttrValue: TypeAlias = int | float | str | bool
 
@@ -55,7 +55,8 @@ class NodeOpTypeFeature(ScopeBaseFeature):
             raise InvalidParameterError(f"num is a count, or -1 for an absent op, not {num}")
         else:
             self._allowed, wanted = range(max(num, 0), max(num, 0) + 1), str(num) if num > 0 else "no"
-        self._expected = f"{wanted} {' or '.join(self.op_types)}"
+        self._types = " or ".join(self.op_types)
+        self._expected = f"{wanted} {self._types}"
 
     def match(self, scope: Scope) -> Match:
         if self.source:
@@ -65,7 +66,7 @@ class NodeOpTypeFeature(ScopeBaseFeature):
             count = sum(scope.op_counts[op_type] for op_type in self.op_types)
         if count in self._allowed:
             return Match(True)
-        return Match(False, self._expected, str(count), max(1, abs(count - self._allowed.start)))
+        return Match(False, self._expected, f"{count} {self._types}", max(1, abs(count - self._allowed.start)))
 
 
 class NodeAttrFeature(ScopeBaseFeature):
@@ -113,6 +114,26 @@ class ScopeFeature(ScopeBaseFeature):
             names = list(dict.fromkeys(other.last_name for other in inner))
             return Match(False, f"a sub-scope with {self.sub_scope_mask!r} in its name", ", ".join(names[:8]) or "none")
         return Match(True)
+
+
+class ScopePathFeature(ScopeBaseFeature):
+    """The scope's path ends in these parts, such as `layer.*/output/dense`, where `.*` is any index or none."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._parts = path.strip("/").split("/")
+
+    def match(self, scope: Scope) -> Match:
+        tail = scope.path[-len(self._parts) :]
+        fitting = sum(
+            part == wanted or (wanted.endswith((".*", "_*")) and without_index(part) == wanted[:-2])
+            for part, wanted in zip(reversed(tail), reversed(self._parts), strict=False)
+        )
+        missing = len(self._parts) - fitting
+        # Without the indices, equal layers give one reason.
+        found = "/".join(part if without_index(part) == part else f"{without_index(part)}.*" for part in tail)
+        found = "/".join(tail) if "*" not in self.path else found
+        return Match(not missing, f"a path that ends in {self.path}", found, missing)
 
 
 class RecoveredFeature(ScopeBaseFeature):

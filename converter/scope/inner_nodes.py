@@ -118,7 +118,8 @@ def wire(nodes: Sequence[InnerNodeInfo], inputs: Any, outputs: Any) -> Callable[
 
 def _feeds(named: dict[str, InnerNodeInfo]) -> dict[str, dict[int, Edge]]:
     """What feeds each port of each inner node, and of the boundary's outputs."""
-    feeds = {name: dict(enumerate(node.inputs)) for name, node in named.items()} | {OUTPUT_TO_FUSION_SCOPE: {}}
+    feeds = {name: dict(enumerate(node.inputs)) for name, node in named.items()}
+    feeds[OUTPUT_TO_FUSION_SCOPE] = {}
     for name, node in named.items():
         for own_port, (peer, port) in enumerate(node.outputs):
             if peer not in feeds:

@@ -84,6 +84,7 @@ def match_patterns(tree: ScopeTree, patterns: Patterns, on_miss: OnMiss | None =
 def _search(tree: ScopeTree, pattern: ScopePattern, on_miss: OnMiss | None) -> list[Scope]:
     rules = [feature for feature in pattern.features if isinstance(feature, RecoveredFeature)]
     pending = [s for s in dict.fromkeys(tree._marked) if rules[0].match(s)] if rules else tree.root.sub_scopes
+    pending.reverse()
     found = []
     while pending:
         scope = pending.pop()
@@ -93,5 +94,5 @@ def _search(tree: ScopeTree, pattern: ScopePattern, on_miss: OnMiss | None) -> l
         if on_miss:
             on_miss(scope, pattern, pattern.misses(scope))
         if not rules:
-            pending.extend(scope.sub_scopes)
+            pending.extend(reversed(scope.sub_scopes))
     return found

@@ -26,7 +26,8 @@ def hoist_shared_work(nodes: Sequence[Node]) -> None:
 
 def _is_shared(node: Node, readers: list[Node], depth: int) -> bool:
     """Whether its own branch and a sibling use it in the same way. A module's ordinary result is not used inside it."""
-    own, siblings = set(), set()
+    own: set[object] = set()
+    siblings: set[object] = set()
     for reader in readers:
         if len(reader.scope) > depth:
             uses = own if reader.scope[depth] == node.scope[depth] else siblings

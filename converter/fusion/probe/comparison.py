@@ -35,7 +35,7 @@ def compare(
             for a, b in pairs:
                 if a.shape != b.shape:
                     raise RefusedError("probe", f"the shape {list(a.shape)} on {recipe.name}", str(list(b.shape)))
-            if recipe.may_overflow and any(np.any(~np.isfinite(a) & np.isfinite(b)) for a, b in pairs):
+            if recipe.may_overflow and any(np.any(~np.isfinite(a) & ~_same(a, b)) for a, b in pairs):
                 continue
             for port, (a, b) in enumerate(pairs):
                 errors, scale = _errors(a, b)
@@ -61,9 +61,13 @@ def compare(
     return largest
 
 
+def _same(expected: np.ndarray, found: np.ndarray) -> np.ndarray:
+    return (expected == found) | (np.isnan(expected) & np.isnan(found))
+
+
 def _errors(expected: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The absolute errors, and what each is relative to. Integers, infinities and NaN must be equal."""
-    same = (expected == found) | ((expected != expected) & (found != found))
+    same = _same(expected, found)
     if not is_float(expected.dtype):
         return np.where(same, 0, np.inf), np.ones(expected.shape)
     finite = np.isfinite(expected) & np.isfinite(found)

@@ -37,7 +37,7 @@ class Prober:
 
     def __init__(self, *, native: bool = False) -> None:
         self.probes_run = 0
-        self._precisions = [_FLOAT32] if native else [_FLOAT64, _FLOAT32]
+        self._precisions: list[np.dtype] = [_FLOAT32] if native else [_FLOAT64, _FLOAT32]
         self._native = native
         self._verdicts: dict[Hashable, float | RefusedError] = {}
 

@@ -49,7 +49,8 @@ def shrunk_sizes(graphs: Sequence[Graph], least: int) -> dict[int, int]:
         for whole, parts in sorted(products, reverse=True):
             pinned.update(parts if whole in pinned else ())
         unused = (size for size in count(least) if size not in sizes)
-        parts_of, small = dict(sorted(products)), {}
+        parts_of = dict(sorted(products))
+        small: dict[int, int] = {}
         for size in sizes:
             if size in parts_of:
                 small[size] = math.prod(small[part] for part in parts_of[size])
