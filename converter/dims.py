@@ -132,7 +132,7 @@ def bounds(size: Size) -> tuple[float, float]:
     low: float = 0
     high: float = 0
     for monomial, factor in _terms(size).items():
-        least, most = reduce(_interval_product, map(_atom_bounds, monomial), (factor, factor))
+        least, most = reduce(_interval_product, [(factor, factor), *map(_atom_bounds, monomial)])
         low, high = low + least, high + most
     return low, high
 

@@ -4,6 +4,7 @@ Its norms, GELUs and attention are spelled out in elementary ops, with scoped no
 """
 
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,13 @@ class Encoder:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[TensorProto] = []
+        self.counts: Counter[tuple[str, str]] = Counter()
         self.random = np.random.default_rng(0)
 
     def op(self, scope: str, op_type: str, *inputs: Any, **attrs: Any) -> str:
         """Inputs that are not names become float32 or int64 constants."""
-        earlier = sum(node.op_type == op_type and node.name.rpartition("/")[0] == scope for node in self.nodes)
+        earlier = self.counts[scope, op_type]
+        self.counts[scope, op_type] += 1
         name = f"{scope}/{op_type}" + (f"_{earlier}" if earlier else "")
         names = [x if isinstance(x, str) else self.constant(f"{name}_constant_{i}", x) for i, x in enumerate(inputs)]
         self.nodes.append(helper.make_node(op_type, names, [f"{name}_output"], name, **attrs))
@@ -77,14 +80,14 @@ class Encoder:
         return self.norm(f"{scope}/mlp_norm", self.op(scope, "Add", x, down))
 
 
-def build() -> onnx.ModelProto:
+def build(layers: int = LAYERS) -> onnx.ModelProto:
     encoder = Encoder()
     visible = encoder.op(
         "/mask", "Cast", encoder.op("/mask", "Unsqueeze", "attention_mask", [1, 2]), to=TensorProto.FLOAT
     )
     bias = encoder.op("/mask", "Mul", encoder.op("/mask", "Sub", 1.0, visible), -1e4)
     x = encoder.embeddings("/embeddings", "input_ids")
-    for index in range(LAYERS):
+    for index in range(layers):
         x = encoder.layer(f"/encoder/layer.{index}", x, bias)
     encoder.nodes[-1].output[0] = "hidden_state"
     shape = ["batch", "sequence"]

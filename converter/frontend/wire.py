@@ -39,13 +39,29 @@ def parse(path: Path, message_type: type[M], payloads: Mapping[str, int]) -> M:
     if not path.stat().st_size:
         return message_type()
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
-        return message_type.FromString(_skeleton(buffer, 0, len(buffer), message_type.DESCRIPTOR, payloads, 0))
+        message = message_type.FromString(_skeleton(buffer, 0, len(buffer), message_type.DESCRIPTOR, payloads, 0))
+    _escape_stray_bytes(message)
+    return message
 
 
 def span_of(contents: bytes) -> Span | None:
     """Where in the file a field's bytes lie, or None if `contents` are the bytes themselves."""
     is_marker = len(contents) == _MARKER.size and contents.startswith(_MARK)
     return Span(*_MARKER.unpack(contents)[1:]) if is_marker else None
+
+
+def _escape_stray_bytes(message: Message) -> None:
+    """Protobuf gives `bytes` for a name that is not UTF-8. onnxruntime runs such models, so it becomes text here."""
+    for field, contents in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            for item in [contents] if isinstance(contents, Message) else contents:
+                if isinstance(item, Message):
+                    _escape_stray_bytes(item)
+        elif field.type == field.TYPE_STRING and not isinstance(contents, str):
+            if isinstance(contents, bytes):
+                setattr(message, field.name, contents.decode(errors="backslashreplace"))
+            elif bytes in map(type, contents):
+                contents[:] = [s.decode(errors="backslashreplace") if isinstance(s, bytes) else s for s in contents]
 
 
 def _skeleton(buffer: mmap.mmap, at: int, end: int, descriptor: Any, payloads: Mapping[str, int], depth: int) -> bytes:

@@ -123,7 +123,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
 
 def _ask_runtime(node: Node) -> list[np.ndarray] | None:
     """None if onnxruntime lacks the kernel or rejects the operands: the node then stays for the back end."""
-    arrays = [value and value.constant for value in node.inputs]
+    arrays = [value.constant if value else None for value in node.inputs]
     if any(array is not None and array.dtype == object for array in arrays):
         return None
     operands = (None if a is None else (a.dtype.name, a.shape, a.tobytes()) for a in arrays)

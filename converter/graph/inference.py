@@ -48,7 +48,7 @@ def type_proto(value: Value, names: dict[Dim, str]) -> TypeProto:
         return value.container
     if value.dtype is None:
         return TypeProto()
-    shape = value.shape and [names.get(size) if isinstance(size, Dim) else size for size in value.shape]
+    shape = None if value.shape is None else [names.get(s) if isinstance(s, Dim) else s for s in value.shape]
     return helper.make_tensor_type_proto(onnx_type(value.dtype), shape)
 
 

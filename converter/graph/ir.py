@@ -147,6 +147,8 @@ class Node:
     """The values of enclosing graphs that its subgraphs read, constants aside."""
     body: Graph | None = None
     definition: FusedOp | None = None
+    obstacle: str = ""
+    """Why the importer left an op of another domain as it was, where it knows other uses of that op."""
 
     @property
     def output(self) -> Value:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Replay:
         present = [value for value in inputs if value is not None]
         if node.body is not None:
             return self._copy_fused(node, node.body, present)
-        attrs = {k: self._traced(v) if isinstance(v, Graph) else v for k, v in node.attrs.items()}
+        attrs: dict[str, Any] = {k: self._traced(v) if isinstance(v, Graph) else v for k, v in node.attrs.items()}
         match node.domain or node.op_type:
             case "If":
                 return control_flow.if_(present[0], **attrs)

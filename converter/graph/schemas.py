@@ -14,7 +14,8 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 @dataclass(frozen=True)
 class Schema:
-    onnx: defs.OpSchema
+    onnx: Any
+    """The `onnx.defs.OpSchema`, whose published type lacks the methods for function bodies."""
     defaults: Mapping[str, Any]
     attribute_types: Mapping[str, int]
     input_types: tuple[str, ...]
@@ -42,7 +43,7 @@ def schema_of(op_type: str, domain: str = "", opset: int = NEWEST_OPSET) -> Sche
     return Schema(
         schema,
         {name: attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type},
-        {name: int(a.type) for name, a in attributes.items()},
+        {name: a.type.value for name, a in attributes.items()},
         tuple(formal.type_str for formal in schema.inputs),
         tuple(formal.type_str for formal in schema.outputs),
         all(formal.is_homogeneous for formal in schema.inputs),

@@ -128,7 +128,7 @@ def pad(node: Node) -> Value | None:
 
 @simplifies("Concat")
 def concat(node: Node) -> Value | None:
-    parts = [part for part in node.operands if 0 not in (part.shape or ())] or node.operands
+    parts = [part for part in node.operands if not part.shape or part.shape[node.attrs["axis"]] != 0] or node.operands
     if len(parts) == 1:
         return parts[0]
     return _emit("Concat", *parts, **node.attrs) if len(parts) < len(node.inputs) else None

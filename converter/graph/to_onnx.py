@@ -108,7 +108,7 @@ class Serialiser:
 
     def define(self, value: Value) -> str:
         """Gives an input or a node's output its name."""
-        self._names[value] = self._promised.pop(value, None) or self.unique(value.name)
+        self._names[value] = self._promised.pop(value, "") or self.unique(value.name)
         return self._names[value]
 
     def name(self, value: Value | None) -> str:

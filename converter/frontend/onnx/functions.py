@@ -4,13 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import FunctionProto, NodeProto, TypeProto
-
 from converter.errors import UnsupportedOpError, context
+from converter.frontend.onnx.bodies import function_body
 from converter.frontend.onnx.importer import Frame, Importer
 from converter.frontend.onnx.tensors import TensorReader
 from converter.graph.builder import GraphBuilder
-from converter.graph.inference import type_proto
 from converter.graph.ir import Graph, Model, Node
 from converter.graph.schemas import NEWEST_OPSET, onnx_attributes, schema_of
 
@@ -61,19 +59,10 @@ def _expansion(parent: GraphBuilder, node: Node) -> list[Node]:
     schema = schema_of(node.op_type)
     assert schema is not None
     attributes = onnx_attributes(node.attrs, schema, defaults_too=True)
-    if schema.onnx.has_context_dependent_function:
-        inputs = [f"in{port}" if value else "" for port, value in enumerate(node.inputs)]
-        outputs = [f"out{port}" for port in range(len(node.outputs))]
-        call = NodeProto(op_type=node.op_type, input=inputs, output=outputs, attribute=attributes)
-        types = [(type_proto(value, {}) if value else TypeProto()).SerializeToString() for value in node.inputs]
-        version = max(schema.onnx.context_dependent_function_opset_versions)
-        body = schema.onnx.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
-    else:
-        body = schema.onnx.get_function_with_opset_version(max(schema.onnx.function_opset_versions))
-    function = FunctionProto.FromString(body)
+    function = function_body(schema, attributes, node.inputs, len(node.outputs))
     frame = Frame({}, NEWEST_OPSET, node.scope, {attribute.name: attribute for attribute in attributes})
     with GraphBuilder(parent) as builder, context(f"{node.op_type} {node.name!r}"):
-        if not function.node:
+        if function is None:
             raise UnsupportedOpError("ONNX has no definition for these operands and attributes")
         results = Importer(TensorReader(Path()), {}).call(function, node.inputs, len(node.outputs), frame)
     for inner in builder.nodes:

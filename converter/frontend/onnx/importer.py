@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from converter.dims import Size
 from converter.errors import InvalidProgramError, ScopeFuseError, UnsupportedOpError
+from converter.frontend.onnx.bodies import function_body
 from converter.frontend.onnx.ordering import FunctionKey, needed_in_order
 from converter.frontend.onnx.scopes import ScopeReader
 from converter.frontend.onnx.tensors import TensorReader
@@ -104,7 +105,10 @@ class Importer:
         inputs = [frame.values[name] if name else None for name in node.input]
         outputs = max(port for port, name in enumerate(node.output) if name) + 1
         scope = self.scopes.scope_of(node, frame.scope)
-        if function := self.functions.get((node.domain, op_type, node.overload)):
+        function = self.functions.get((node.domain, op_type, node.overload))
+        if function is None and domain and (known := schema_of(op_type, domain, 1)):
+            function = function_body(known, list(protos.values()), inputs, outputs)
+        if function is not None:
             called = replace(frame, scope=self.scopes.call_scope(node, scope), arguments=protos)
             return self.call(function, inputs, outputs, called)
 
@@ -119,7 +123,11 @@ class Importer:
             return self._control_flow(node, inputs, attrs, frame)
         if schema:
             return emit_upgraded(op_type, inputs, attrs, outputs, frame.opset)
-        return self._contrib(node, domain, inputs, attrs, outputs) or self._custom(node, domain, inputs, attrs, frame)
+        try:
+            results = self._contrib(node, domain, inputs, attrs, outputs)
+        except UnsupportedOpError as error:
+            return self._custom(node, domain, inputs, attrs, frame, obstacle=str(error))
+        return results or self._custom(node, domain, inputs, attrs, frame)
 
     def _constant(self, protos: Mapping[str, AttributeProto]) -> Value:
         if len(protos) != 1:
@@ -185,27 +193,34 @@ class Importer:
     def _contrib(
         self, node: NodeProto, domain: str, inputs: list[Value | None], attrs: dict[str, Any], outputs: int
     ) -> Sequence[Value | None] | None:
-        """The op spelled in standard ones, in a scope of its own; None for a form that has no such spelling."""
+        """The op spelled in standard ones, in a scope of its own; None for an op that has no such spelling."""
         from converter.frontend.onnx.contrib import CONTRIB
 
         if (expand := CONTRIB.get((domain, node.op_type))) is None:
             return None
         builder = active_builder.get()
         with builder.at(self.scopes.call_scope(node, builder.scope), builder.source):
-            try:
-                results = expand(*inputs, outputs=outputs, **attrs)
-            except UnsupportedOpError:
-                return None
-        return results if all(value for name, value in zip(node.output, results, strict=False) if name) else None
+            results = expand(*inputs, outputs=outputs, **attrs)
+        for port, name in enumerate(node.output):
+            if name and results[port] is None:
+                raise UnsupportedOpError(f"its output {port} is not implemented")
+        return results
 
     def _custom(
-        self, node: NodeProto, domain: str, inputs: list[Value | None], attrs: dict[str, Any], frame: Frame
+        self,
+        node: NodeProto,
+        domain: str,
+        inputs: list[Value | None],
+        attrs: dict[str, Any],
+        frame: Frame,
+        obstacle: str = "",
     ) -> list[Value]:
         """An op that only a plugin can lower. The file's declarations are all that is known of its results."""
         if domain == SIZES_DOMAIN:
             raise UnsupportedOpError(f"the domain {domain!r} is reserved")
         builder = active_builder.get()
         results = builder.emit(node.op_type, inputs, attrs, outputs=len(node.output), domain=domain)
+        builder.nodes[-1].obstacle = obstacle
         for name, value in zip(node.output, results, strict=True):
             if value.dtype is None and value.container is None and name in frame.declared:
                 inference.declare(value, frame.declared[name], self.named_sizes)

@@ -72,7 +72,8 @@ def load(path: Path, options: ImportOptions) -> Model:
         used = {*result.outputs, *(value for node in result.nodes for value in node.operands)}
         result.inputs = [value for value in result.inputs if value in used or value.name in cut]
 
-    others = {entry.domain: entry.version for f in (*proto.functions, proto) for entry in f.opset_import}
+    imports = [*(entry for function in proto.functions for entry in function.opset_import), *proto.opset_import]
+    others = {entry.domain: entry.version for entry in imports}
     return Model(
         result,
         output_names,
@@ -99,7 +100,8 @@ def external_files(path: Path) -> set[PurePosixPath]:
                 yield from (*graph.initializer, *tensors(graph.node))
 
     proto = read(path)
-    found = (*proto.graph.initializer, *tensors([n for holder in (proto.graph, *proto.functions) for n in holder.node]))
+    nodes = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
+    found = (*proto.graph.initializer, *tensors(nodes))
     return {external_location(tensor) for tensor in found if tensor.data_location == TensorProto.EXTERNAL}
 
 
@@ -122,15 +124,15 @@ def _declare_inner(path: Path, names: Sequence[str], options: ImportOptions) -> 
     upstream = load(path, ImportOptions(input_shapes=shapes, out_nodes=names))
 
     def declared(value: Value) -> DeclaredInput:
-        shape = value.shape and [s if isinstance(s, int) else None if is_fresh(s) else str(s) for s in value.shape]
-        return DeclaredInput(value.dtype, shape)
+        shape = [s if isinstance(s, int) else None if is_fresh(s) else str(s) for s in value.shape or ()]
+        return DeclaredInput(value.dtype, None if value.shape is None else shape)
 
     return dict(zip(upstream.output_names, map(declared, upstream.graph.outputs), strict=True))
 
 
 def _tensor_name(graph: GraphProto, given: str, flag: str) -> str:
     """The tensor that the user means by its name, by `node`, or by `node:port`."""
-    tensors = dict.fromkeys(item.name for item in (*graph.input, *graph.initializer))
+    tensors = dict.fromkeys([*(info.name for info in graph.input), *(tensor.name for tensor in graph.initializer)])
     tensors |= dict.fromkeys(name for node in graph.node for name in node.output if name)
     if given in tensors:
         return given
@@ -150,7 +152,7 @@ def _tensor_name(graph: GraphProto, given: str, flag: str) -> str:
 def _header(proto: ModelProto) -> ModelProto:
     header = ModelProto()
     for name in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
-        if proto.HasField(name):  # type: ignore[arg-type]
+        if proto.HasField(name):
             setattr(header, name, getattr(proto, name))
     header.metadata_props.extend(proto.metadata_props)
     header.graph.name, header.graph.doc_string = proto.graph.name, proto.graph.doc_string

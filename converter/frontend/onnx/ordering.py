@@ -41,7 +41,7 @@ def needed_in_order(nodes: Sequence[NodeProto], wanted: Iterable[str], given: Co
 def _sorted(needs: dict[int, list[int]], nodes: Sequence[NodeProto]) -> Iterator[int]:
     import networkx
 
-    graph = networkx.DiGraph(needs).reverse(copy=False)
+    graph = networkx.from_dict_of_lists({**needs}, networkx.DiGraph).reverse(copy=False)
     try:
         yield from networkx.lexicographical_topological_sort(graph)
     except networkx.NetworkXUnfeasible:
@@ -57,7 +57,7 @@ def reads(node: NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs capture."""
     names = list(node.input)
     for graph in subgraphs(node):
-        own = {item.name for item in (*graph.input, *graph.initializer)}
+        own = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         own.update(tensor.values.name for tensor in graph.sparse_initializer)
         used = [*(name for inner in graph.node for name in reads(inner)), *(info.name for info in graph.output)]

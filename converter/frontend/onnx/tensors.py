@@ -52,7 +52,7 @@ class TensorReader:
         dtype, shape = numpy_type(tensor.data_type), tuple(tensor.dims)
         bits = _PACKED_BITS.get(TensorProto.DataType.Name(tensor.data_type))
         needed = (math.prod(shape) * (bits or dtype.itemsize * 8) + 7) // 8
-        if dtype == object or length not in (None, needed):
+        if dtype.hasobject or length not in (None, needed):
             raise InvalidProgramError(f"{dtype}{list(shape)} takes {needed:,} bytes, but it has {length}")
         if (short := offset + needed - path.stat().st_size) > 0:
             raise InvalidProgramError(f"{path} ends {short:,} bytes too early. Download or export it again.")

@@ -1,7 +1,7 @@
 """Rewrites the ops of older opsets in their newest form. No later stage looks at an opset."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from converter.graph.schemas import schema_of
 Inputs: TypeAlias = list[Any]
 Attrs: TypeAlias = dict[str, Any]
 Upgrade: TypeAlias = Callable[[str, Inputs, Attrs, int], list[Value] | Value | None]
+U = TypeVar("U", bound=Upgrade)
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare"
 _BECAME_INPUTS = {
@@ -55,10 +56,10 @@ def emit_upgraded(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int, opse
     return active_builder.get().emit(op_type, inputs, attrs, outputs=outputs)
 
 
-def _upgrades_op(op_types: str, before: float = float("inf")) -> Callable[[Upgrade], Upgrade]:
+def _upgrades_op(op_types: str, before: float = float("inf")) -> Callable[[U], U]:
     """An upgrade returns the results, or changes `inputs` and `attrs` in place and returns None."""
 
-    def register(upgrade: Upgrade) -> Upgrade:
+    def register(upgrade: U) -> U:
         _upgrades.update(dict.fromkeys(op_types.split(), (before, upgrade)))
         return upgrade
 
@@ -152,6 +153,13 @@ def mixed_layer_norm(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -
     wide = [value and op.Cast(value, to=np.promote_types(x.dtype, scale.dtype)) for value in inputs]
     y, *statistics = op.LayerNormalization(*wide, outputs=outputs, **attrs)
     return [op.Cast(y, to=scale.dtype), *statistics]
+
+
+@_upgrades_op("HammingWindow", before=29)
+def exact_hamming(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> Value:
+    """Its coefficients were 25/46 and 21/46. Later opsets default to 0.54 and 0.46, and earlier ones cannot say."""
+    hann = op.HannWindow(*inputs, periodic=attrs["periodic"])
+    return op.Cast(hann * (42 / 46) + 4 / 46, to=attrs["output_datatype"])
 
 
 @_upgrades_op("PRelu", before=7)

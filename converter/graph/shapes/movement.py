@@ -40,7 +40,8 @@ def reshape(x: Value, target: Value, *, allowzero: int) -> Shape | None:
     result = [source[i] if size == 0 and not allowzero else size for i, size in enumerate(wanted)]
     if -1 in result:
         open_axis = result.index(-1)
-        have, given = list(source), []
+        have = list(source)
+        given: list[Size] = []
         # Cancelling first keeps the answer right for an empty batch.
         for size in result[:open_axis] + result[open_axis + 1 :]:
             (have.remove if size in have else given.append)(size)
@@ -93,10 +94,10 @@ def transpose(x: Value, *, perm: tuple[int, ...] | None = None) -> Shape:
 
 @shape_rule("Concat")
 def concat(*parts: Value, axis: int) -> Shape:
-    # onnxruntime passes over empty parts, whatever their other sizes.
     shapes = [shape_of(part) for part in parts]
     joined = axis_of(axis, len(shapes[0]))
-    shapes = [shape for shape in shapes if 0 not in shape] or shapes
+    # onnxruntime passes over empty parts, whatever their other sizes.
+    shapes = [shape for shape in shapes if shape[joined] != 0] or shapes
     if len({len(shape) for shape in shapes}) > 1:
         raise ValueError("its inputs differ in rank")
     columns = enumerate(zip(*shapes, strict=True))

@@ -1,0 +1,31 @@
+"""The bodies of the ops that ONNX defines as functions."""
+
+from collections.abc import Sequence
+
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
+
+from converter.graph.inference import type_proto
+from converter.graph.ir import Value
+from converter.graph.schemas import Schema
+
+
+def function_body(
+    schema: Schema, attributes: Sequence[AttributeProto], inputs: Sequence[Value | None], outputs: int
+) -> FunctionProto | None:
+    """The newest definition for this use of the op, or None if ONNX has none."""
+    op, body = schema.onnx, b""
+    if op.has_context_dependent_function:
+        call = NodeProto(
+            op_type=op.name,
+            domain=op.domain,
+            input=[f"in{port}" if value else "" for port, value in enumerate(inputs)],
+            output=[f"out{port}" for port in range(outputs)],
+            attribute=attributes,
+        )
+        types = [(type_proto(value, {}) if value else TypeProto()).SerializeToString() for value in inputs]
+        version = max(op.context_dependent_function_opset_versions)
+        body = op.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    elif op.has_function:
+        body = op.get_function_with_opset_version(max(op.function_opset_versions))
+    function = FunctionProto.FromString(body)
+    return function if function.node else None

@@ -1,0 +1,112 @@
+import random
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+from tests.support import EXAMPLE, cli, save_model
+
+DENSE = "g (float[2, 6] x) => (float[] y) { y = MatMul(x, w) }"
+
+
+def refusal(path, status=2):
+    ran = cli(path, "-o", path.parent / "out", "--no-check")
+    assert ran.status == status, ran.text
+    assert not (path.parent / "out").exists()
+    return ran.text
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (b"", "empty"),
+        (EXAMPLE.read_bytes()[:100_000], "truncated"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 90387606\n", "git lfs pull"),
+        (b"\n<!DOCTYPE html><title>model.onnx</title>", "web page"),
+        (b'{"hidden_size": 384}', "not an ONNX or TensorFlow model"),
+    ],
+    ids=["empty", "truncated", "lfs", "html", "json"],
+)
+def test_a_file_that_is_no_model(tmp_path, contents, cause):
+    (tmp_path / "model.onnx").write_bytes(contents)
+    assert cause in refusal(tmp_path / "model.onnx")
+
+
+def test_a_missing_file_gets_the_nearest_name(tmp_path):
+    save_model(tmp_path, DENSE)
+    assert "Did you mean 'model.onnx'" in refusal(tmp_path / "modle.onnx")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("a = Add(x, y)  y = Relu(a)", "cycle"),
+        ("y = Add(x, lost)", "'lost', which no node"),
+        ("y = Neg(x)  y = Abs(x)", "two nodes give"),
+        ('y = Softmax<axis="last">(x)', "'axis' has the wrong type"),
+    ],
+)
+def test_a_graph_that_contradicts_itself(tmp_path, body, cause):
+    assert cause in refusal(save_model(tmp_path, f"g (float[2] x) => (float[] y) {{ {body} }}"))
+
+
+@pytest.mark.parametrize("columns", [3, 300])
+def test_a_tensor_whose_size_contradicts_its_data(tmp_path, columns):
+    path = save_model(tmp_path, DENSE, weights={"w": np.ones((6, columns), np.float32)})
+    model = onnx.load(path)
+    model.graph.initializer[0].dims[1] = 10**12
+    onnx.save(model, path)
+    assert "tensor 'w'" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("location", "cause"),
+    [
+        ("lost.data", "is missing"),
+        ("short.data", "too early"),
+        ("../outside.data", "not inside the model's folder"),
+        ("{outside}", "not inside the model's folder"),
+        ("link.data", "leaves the model's folder"),
+    ],
+)
+def test_external_data_must_be_whole_and_beside_the_model(tmp_path, location, cause):
+    (home := tmp_path / "home").mkdir()
+    (outside := tmp_path / "outside.data").write_bytes(bytes(72))
+    (home / "short.data").write_bytes(bytes(70))
+    (home / "link.data").symlink_to(outside)
+    model = onnx.load(path := save_model(home, DENSE))
+    tensor = model.graph.initializer.add(name="w", dims=[6, 3], data_type=1, data_location=TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value=location.format(outside=outside))
+    path.write_bytes(model.SerializeToString())
+    assert cause in refusal(path)
+
+
+@pytest.mark.parametrize(("levels", "recursive", "cause"), [(25, False, "1,000,000"), (1, True, "30 levels")])
+def test_functions_that_expand_without_end(tmp_path, levels, recursive, cause):
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("local", 1)]
+    model = onnx.load(path := save_model(tmp_path, "g (float[2] x) => (float[] y) { y = local.F0(x) }"))
+    for level in range(levels):
+        callee = f"F{0 if recursive else level + 1}"
+        calls = [helper.make_node(callee, [a], [b], domain="local") for a, b in ("xt", "ty")]
+        model.functions.append(helper.make_function("local", f"F{level}", ["x"], ["y"], calls, opsets))
+    onnx.save(model, path)
+    assert cause in refusal(path)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mutated_file_converts_or_is_refused_in_order(tmp_path, seed):
+    rng, original = random.Random(seed), EXAMPLE.read_bytes()
+    # The nodes come first; damage to a weight's elements would show nothing.
+    structure = original.index(b"tiny_transformer")
+    statuses = set()
+    for _ in range(40):
+        contents = bytearray(original)
+        for _ in range(rng.randint(1, 2)):
+            at = rng.randrange(structure) if rng.random() < 0.8 else -rng.randrange(1, 200)
+            contents[at] = rng.choice([0, 1, 127, 255, contents[at] ^ 1 << rng.randrange(8)])
+        (tmp_path / "model.onnx").write_bytes(contents)
+        ran = cli(tmp_path / "model.onnx", "-o", tmp_path / "out", "--no-check")
+        assert ran.status in (0, 2, 3), ran.text
+        statuses.add(ran.status)
+    assert {0, 2} <= statuses
