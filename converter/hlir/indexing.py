@@ -42,7 +42,8 @@ def gather(x: Op, indices: Op, numbers: GatherDimensionNumbers, slice_sizes: Seq
         reject("gather", [x, indices], f"slices of {list(slice_sizes)} do not fit {numbers}")
     sizes = iter(batch), iter(window)
     type_ = like(x, [next(sizes[axis in offsets]) for axis in range(rank)])
-    if 0 in type_.shape:
+    # Of an empty tensor there is nothing to read, so a dynamic size of the result must be zero.
+    if 0 in type_.shape or (0 in x.shape and type_.is_dynamic):
         return full(type_.shape, 0, x.dtype)
     if _exceeds(slice_sizes, [1 if axis in collapsed else size for axis, size in enumerate(x.shape)]) or 0 in x.shape:
         reject("gather", [x, indices], f"slices of {list(slice_sizes)} are too large")

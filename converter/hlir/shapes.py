@@ -55,7 +55,7 @@ def reshape(x: Op, shape: Sequence[Size]) -> Op:
     target = like(x, as_shape(sizes))
     if target.shape == x.shape:
         return x
-    if merge_shapes((target.size,), (x.type.size,)) is None:
+    if dims.is_static((*x.shape, *target.shape)) and target.size != x.type.size:
         reject("reshape", [x], f"{x.type.size} elements do not fill the shape {list(shape)}")
     if x.type.is_dynamic or target.is_dynamic:
         return emit("dynamic_reshape", [x, from_sizes(target.shape)], target)

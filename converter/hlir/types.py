@@ -118,7 +118,7 @@ class Type:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> Size:
         """The number of elements."""
         return dims.product(self.shape)

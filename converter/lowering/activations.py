@@ -84,7 +84,8 @@ def gelu(x: Op, *, approximate: str) -> Op:
     if approximate == "none":
         return x * 0.5 * (hlir.erf(x * math.sqrt(0.5)) + 1)
     if approximate == "tanh":
-        return x * 0.5 * (hlir.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+        # (tanh(u) + 1) / 2 is logistic(2u), which does not cancel for negative x.
+        return x * hlir.logistic((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
     raise InvalidProgramError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
 
 

@@ -70,7 +70,10 @@ def _require_support(model: Model, custom: CustomLowerings | None) -> None:
     faults = [f"{names.get(value, value.name)!r} is {fault}" for value in values if (fault := _type_fault(value))]
     held = f"HLIR cannot hold every value of this model: {faults[0]}" if faults else ""
     if missing:
-        lines = [f"  {name}: {len(nodes)}, such as {nodes[0].name!r}" for name, nodes in sorted(missing.items())]
+        lines = [
+            f"  {name}: {len(nodes)}, such as {nodes[0].name!r}{f' ({nodes[0].obstacle})' if nodes[0].obstacle else ''}"
+            for name, nodes in sorted(missing.items())
+        ]
         is_custom = any(nodes[0].domain for nodes in missing.values())
         advice = f"{_WAYS_OUT}{', or load a lowering with --plugin' if is_custom else ''}."
         raise UnsupportedOpError("\n".join(filter(None, ["these ops are not supported:", *lines, held, advice])))

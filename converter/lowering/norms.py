@@ -20,7 +20,10 @@ def softmax(x: Op, *, axis: int) -> Op:
 @lowers("LogSoftmax", widen=True)
 def log_softmax(x: Op, *, axis: int) -> Op:
     shifted = x - hlir.reduce_max(x, axis, keepdims=True)
-    return shifted - hlir.log(total(hlir.exp(shifted), [axis]))
+    # Keeping the greatest term, which is 1, out of the sum preserves log-probabilities close to zero.
+    is_top = hlir.equal(shifted, 0)
+    ties = total(is_top.astype(x.dtype), [axis]) - 1
+    return shifted - hlir.log1p(total(hlir.select(is_top, 0, hlir.exp(shifted)), [axis]) + ties)
 
 
 @lowers("Hardmax", widen=True)

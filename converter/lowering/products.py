@@ -24,7 +24,8 @@ def gemm(a: Op, b: Op, c: Op | None = None, *, alpha: float, beta: float, transA
         x = x if alpha.is_integer() and beta.is_integer() else floating(x)
         return x if factor == 1 else x * factor
 
-    product = scaled(hlir.dot_general(a, b, DotDimensionNumbers([0 if transA else 1], [1 if transB else 0])), alpha)
+    numbers = DotDimensionNumbers([-2 if transA and a.rank > 1 else -1], [1 if transB else 0])
+    product = scaled(hlir.dot_general(a, b, numbers), alpha)
     return product if c is None or beta == 0 else product + scaled(c, beta)
 
 

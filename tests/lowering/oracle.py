@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
 
 from converter import frontend
 from converter.frontend.options import ImportOptions
 from converter.lowering import lower
 from converter.runtime import Executor, Program
+from tests.support import run_onnx
 
 _LITERAL = re.compile(r"`([^`]*)`")
 
@@ -47,11 +47,12 @@ def executor_of(model, folder, custom=None):
     return Executor(Program(builder.text, builder.weights).compile())
 
 
-def reference(model, arrays):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, arrays)
+def assert_same(got, wanted, rtol=2e-5, atol=1e-6):
+    for ours, theirs in zip(got.values(), wanted.values(), strict=True):
+        if theirs.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol=rtol, atol=atol, strict=True)
+        else:
+            np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 def assert_agrees(folder, text, *feeds, dynamic=False, opset=23, rtol=2e-5):
@@ -60,11 +61,7 @@ def assert_agrees(folder, text, *feeds, dynamic=False, opset=23, rtol=2e-5):
     model = model_of(text, feeds[0], dynamic=dynamic, opset=opset)
     executor = executor_of(model, folder)
     for arrays in feeds:
-        for got, wanted in zip(executor.run(arrays).values(), reference(model, arrays), strict=True):
-            if wanted.dtype.kind == "f":
-                np.testing.assert_allclose(got, wanted, rtol=rtol, atol=1e-6, strict=True)
-            else:
-                np.testing.assert_array_equal(got, wanted, strict=True)
+        assert_same(executor.run(arrays), run_onnx(folder / "case.onnx", arrays), rtol)
 
 
 def floats(*shape, dtype=np.float32):

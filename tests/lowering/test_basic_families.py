@@ -20,6 +20,7 @@ def each(names, operands="x"):
 
 ROWS = [
     (each("Abs Neg Sign Floor Ceil Round Reciprocal IsInf IsNaN Exp"), EXTREMES),
+    (each("Relu Sign Softplus HardSigmoid ReduceSum Elu") + " y9 = Max(x, `0.`)", {"x": np.float32([np.nan, -1])}),
     (each("Sin Cos Tan Atan Sinh Cosh Tanh Asinh Erf"), X),
     ("u = Sigmoid(x)\n" + each("Asin Acos Atanh Log Sqrt", "u"), X),
     (each("Relu LeakyRelu ThresholdedRelu Elu Selu Celu Sigmoid HardSigmoid Softplus"), EXTREMES),
@@ -53,7 +54,7 @@ ROWS = [
     ("y = MatMul(x, x2)", {"x": floats(3, 0), "x2": floats(0, 2)}),
     ("y = Gemm<transA=1, alpha=0.5, beta=2.0>(x, x2, `[1., 2]`)", {"x": floats(4, 3), "x2": floats(4, 2)}),
     ('y = Einsum<equation="...ij, ...kj">(x, x) y2 = Einsum<equation="bij,bij,ik->kb">(x, x, x2)', PAIR),
-    ('y = Einsum<equation="iij->ji">(x) y2 = Einsum<equation="aBc">(x)', {"x": floats(3, 3, 2)}),
+    ('y = Einsum<equation="iij->ji">(x) y2 = Einsum<equation="cab">(x)', {"x": floats(3, 3, 2)}),
     ("y = Reshape(x, `[0, -1]`) y2 = Flatten<axis=-1>(x) u = Unsqueeze(x, `[-1, 1]`) y3 = Squeeze(u, `[1]`)", X),
     ("y = Reshape(x, s) y2 = Expand(x, e) y3 = Tile(x, t)", X | {"s": [-1, 0, 2], "e": [2, 1, 1, 4], "t": [2, 0, 1]}),
     ("s = Shape(x) y = ConstantOfShape(s) y2 = Expand(x2, s) y3 = Size(x) y4 = Tile(x, s) y5 = Transpose(x)", PAIR),
@@ -72,6 +73,7 @@ ROWS = [
     (each('Pad<mode="reflect"> Pad<mode="edge"> Pad<mode="wrap">', "x, `[1, 2, -1, 0, 1, 2]`"), X),
     ("y = Gather<axis=1>(x, i) y2 = Gather<axis=-1>(x, `-1`) y3 = Gather(x, `[1]`)", X | {"i": [[-1, 0], [2, 1]]}),
     ("y = Gather<axis=1>(x, x2)", EMPTY | {"x2": np.zeros(0, np.int64)}),
+    ("y = Slice(x, k, `[-9]`, `[1]`, `[-1]`)", EMPTY | {"k": [1]}),
     ("y = GatherElements<axis=1>(x, x2)", X | {"x2": np.int32([[[-1, 0], [2, 1]]])}),
     ("y = GatherND(x, i) y2 = GatherND<batch_dims=1>(x, i)", X | {"i": [[[1, -1]], [[0, 2]]]}),
     ('y = ScatterElements<axis=1, reduction="add">(x, i, u)', X | {"i": [[[-1, 0], [2, 0]]], "u": floats(1, 2, 2)}),
