@@ -14,7 +14,7 @@ from converter.dims import Shape, Size
 from converter.graph import Node, Value
 from converter.scope import ScopeGraph
 from fusion_patterns._rewrite import Plan
-from fusion_patterns._walk import RESHAPES, is_float_cast, made_by, padded, shape_of
+from fusion_patterns._walk import RESHAPES, alike, is_float_cast, made_by, padded, shape_of
 
 _MOVES = RESHAPES | {"Transpose", "Expand", "Tile"}
 _LONGEST_CHAIN = 10
@@ -43,21 +43,21 @@ class Operand(NamedTuple):
     cost: tuple[object, ...]
 
 
-def arranged(plan: Plan, role: Role, batch: Size) -> Plan:
+def arranged(plan: Plan, role: Role, frame: Shape) -> Plan:
     """A bias, a mask or an operand, as it is, in four dimensions."""
-    found = _arrange(plan, _own_axes(plan.shape), role, batch, grouped=False)
+    found = _arrange(plan, _own_axes(plan.shape), role, frame, grouped=False)
     assert found is not None
     return found[0]
 
 
-def operands(value: Value, role: Role, batch: Size, like: Value, graph: ScopeGraph, *, grouped: bool) -> list[Operand]:
+def operands(value: Value, role: Role, frame: Shape, like: Value, graph: ScopeGraph, *, grouped: bool) -> list[Operand]:
     """The ways to get a query, key or value from the tensors that it was made of. The first is the tensor itself."""
     found = []
     for distance, (source, moves, scale, numbers) in enumerate(_sources(value, like, graph)):
         axes: Axes | None = _own_axes(source.shape)
         for move in moves:
             axes = None if axes is None else _moved(axes, move)
-        if axes is not None and (result := _arrange(source, axes, role, batch, grouped=grouped)):
+        if axes is not None and (result := _arrange(source, axes, role, frame, grouped=grouped)):
             plan, steps, expands = result
             heads = dims.bounds(plan.shape[1])[1]
             found.append(
@@ -129,7 +129,7 @@ def _moved(axes: Axes, node: Node) -> Axes | None:
     return None if pending else regrouped
 
 
-def _arrange(source: Plan, axes: Axes, role: Role, batch: Size, *, grouped: bool) -> tuple[Plan, int, bool] | None:
+def _arrange(source: Plan, axes: Axes, role: Role, frame: Shape, *, grouped: bool) -> tuple[Plan, int, bool] | None:
     """The plan, the number of its steps, and whether it has to repeat elements."""
     *leading, rows, columns = ([] if axis is None else axes[axis] for axis in role.axes)
     if any(factor.axis is None for factor in (*rows, *columns)):
@@ -144,8 +144,9 @@ def _arrange(source: Plan, axes: Axes, role: Role, batch: Size, *, grouped: bool
     own = [1 if factor.axis is None else factor.size for factor in lead]
     full = [factor.size for factor in lead]
     products = list(accumulate(full, mul, initial=1))
-    if batch in products:
-        cut = products.index(batch)
+    batch = frame[0]
+    if alike(role.lead, frame) or batch in products:
+        cut = max(len(leading[0]), role.lead[0] != 1) if alike(role.lead, frame) else products.index(batch)
         heads = _kept(own[cut:], full[cut:], grouped and dims.is_static(full[cut:]))
         needed = [*_kept(own[:cut], full[:cut], False), *heads]
         target = [dims.product(needed[:cut]), dims.product(heads)]

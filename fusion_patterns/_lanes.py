@@ -9,7 +9,7 @@ import numpy as np
 from converter import dims
 from converter.graph import Node, Value
 from converter.scope import ScopeGraph
-from fusion_patterns._walk import RESHAPES, data_operands, is_float_cast, made_by, padded, shape_of
+from fusion_patterns._walk import RESHAPES, alike, data_operands, is_float_cast, made_by, padded, shape_of
 
 SELECTIONS = frozenset({"Slice", "Split", "Gather"})
 LANE_OPS = RESHAPES | SELECTIONS | {"Concat", "Transpose", "Neg", "Mul", "Add", "Sub", "Cast"}
@@ -48,7 +48,7 @@ class Lanes:
         if value not in self._known:
             rank, shape = len(self._outer), shape_of(value)
             tail = tuple(size for size in shape[rank:] if isinstance(size, int))
-            fits = [*self._outer, *tail] == list(shape) and 0 < math.prod(tail) <= _MOST_LANES
+            fits = alike((*self._outer, *tail), shape) and 0 < math.prod(tail) <= _MOST_LANES
             node = made_by(value, LANE_OPS, self._graph) if depth and fits else None
             self._known[value] = node and self._apply(node, value, tail, depth)
         return self._known[value]

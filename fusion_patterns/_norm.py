@@ -17,6 +17,7 @@ from fusion_patterns._polynomial import Polynomial
 from fusion_patterns._rewrite import Plan, Rewrite
 from fusion_patterns._walk import (
     RESHAPES,
+    alike,
     downstream,
     made_by,
     shape_of,
@@ -64,7 +65,8 @@ class Norm:
 
     def rewrite(self, graph: ScopeGraph) -> Rewrite:
         x, output = with_casts(self.x, self.output, graph)
-        operand = Plan.of(x).reshaped(self.shape).cast(wider_type(x, output))
+        operand = Plan.of(x).cast(wider_type(x, output))
+        operand = operand if alike(x.shape, self.shape) else operand.reshaped(self.shape)
         scale, bias = self.scale, self.bias
         composite: Callable[..., Value] = partial(getattr(fused, self.kind), epsilon=self.epsilon)
         if self.kind == "l2_norm":
@@ -94,7 +96,7 @@ def _affine_extensions(norm: Norm, graph: ScopeGraph) -> Iterator[Norm]:
     for output in downstream(norm.output, _AFFINE, graph, _LONGEST_AFFINE):
         nodes = graph.between([norm.output, *algebra.foreign(algebra[output])], [output])
         parts = affine_parts(algebra, algebra[output], algebra.variable, algebra.variable, output, 0)
-        if not nodes or parts is None or output.shape != norm.shape:
+        if not nodes or parts is None or not alike(output.shape, norm.shape):
             continue
         inner = [norm.output, *(node.output for node in nodes[:-1])]
         if any(graph.is_output(value) or not set(graph.readers(value)) <= set(nodes) for value in inner):

@@ -112,10 +112,7 @@ class Scores:
             zero_masked_rows=zero_masked_rows,
             bias_after_mask=self.bias_after_mask,
         )
-        lead = dims.broadcast_shapes(query.shape[:1], key.shape[:1], value.shape[:1])
-        heads = key.shape[1] if query.shape[1] == 1 else query.shape[1]
-        shape = (*lead, heads, query.shape[2], value.shape[3])
-        return Plan.call(composite, query, key, value, self.bias, self.mask, shape=shape)
+        return Plan.call(composite, query, key, value, self.bias, self.mask, shape=())
 
     def _times(self, number: float) -> Scores:
         # cap * tanh(s / cap) is odd in s, so a negative number can go to the scale.

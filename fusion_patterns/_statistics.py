@@ -10,7 +10,7 @@ from converter.scope import Declined, ScopeGraph
 from fusion_patterns._algebra import POINTWISE, SUMS, Algebra, calls, lone_call, summed_axes
 from fusion_patterns._norm import Norm, affine_parts
 from fusion_patterns._polynomial import Call, Polynomial
-from fusion_patterns._walk import downstream, made_by, tolerance, upstream
+from fusion_patterns._walk import alike, downstream, made_by, tolerance, upstream
 
 ROOTS = ("Sqrt", "Pow", "ReduceL2")
 
@@ -82,7 +82,7 @@ def _norms(algebra: Algebra, root: Node, graph: ScopeGraph) -> Iterator[Norm]:
     """Shortest first, but a sum of squares that is later made a mean is no L2 norm."""
     x, unit_length = algebra.x, None
     for output in downstream(root.output, POINTWISE, graph, _MOST_OUTPUTS):
-        if output.shape != x.shape:
+        if not alike(output.shape, x.shape):
             continue
         for group in calls(algebra[output], "Group"):
             if (spread := _spread(algebra, group)) is None:

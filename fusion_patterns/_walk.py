@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from converter.dims import Shape
+from converter.dims import Shape, is_static
 from converter.graph import Node, Value, is_float
 from converter.scope import ScopeGraph
 
@@ -58,6 +58,13 @@ def downstream(start: Value, through: Collection[str], graph: ScopeGraph, limit:
 
 def shape_of(value: Value) -> Shape:
     return value.shape or ()
+
+
+def alike(left: Shape | None, right: Shape | None) -> bool:
+    """Whether two shapes may be one. A symbolic size gets a new name whenever it is broadcast against another."""
+    if left is None or right is None or len(left) != len(right):
+        return False
+    return all(a == b or not (1 in (a, b) or is_static((a, b))) for a, b in zip(left, right, strict=True))
 
 
 def padded(shape: Shape, rank: int) -> Shape:

@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from converter import dims
-from converter.dims import Shape, Size
-from converter.graph import Node, Value
+from converter.dims import Shape
+from converter.graph import Node, Value, op
 from converter.scope import Declined, ScopeGraph, register_scope_fusion_pass
 from fusion_patterns._contraction import CONTRACTIONS, Contraction, Labels, contraction
 from fusion_patterns._exponentials import softmax_at
@@ -16,7 +16,7 @@ from fusion_patterns._heads import Role, arranged, number_factor, operands
 from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
 from fusion_patterns._scores import ABSORBING, Scores
 from fusion_patterns._standard_attention import standard_attention
-from fusion_patterns._walk import RESHAPES, data_operands, is_float_cast, is_one_of, made_by, shape_of, upstream
+from fusion_patterns._walk import RESHAPES, alike, data_operands, is_float_cast, is_one_of, made_by, shape_of, upstream
 
 _MOVES = RESHAPES | {"Transpose", "Cast"}
 _ON_SCORES = _MOVES | {"Mul", "Div", "Neg", "Add", "Sub", "Sum", "Tanh", "Where", "Max", "Clip"}
@@ -63,7 +63,7 @@ def _steps_from_product(
         key_axis = node.attrs["perm"][key_axis] - len(shape_of(scores))
     sources = {"Where": node.operands[1:], "Div": node.operands[:1]}.get(node.op_type, data_operands(node))
     for source in sources:
-        if source.shape == scores.shape or node.op_type in _MOVES:
+        if alike(source.shape, scores.shape) or node.op_type in _MOVES:
             for product, axis, steps in _steps_from_product(source, key_axis, graph, left - 1):
                 yield product, axis, [*steps, Step(node, source)]
 
@@ -96,12 +96,12 @@ def _rewrites(product: Node, key_axis: int, steps: list[Step], later: list[Step]
         stages.append((node.output, _order_after(node, source, stages[-1][1])))
     output = later[-1].node.output
     value, value_role, output_order = _second_product(*later[-1], stages[-1][1])
-    batch = _batch([_lead(*stage) for stage in stages], query, graph)
+    frame = _frame([_lead(*stage) for stage in stages], query, graph)
 
     scores = Scores(product.output.dtype)
     for (node, source), (_, order) in zip(steps, stages, strict=False):
         if node.op_type not in _MOVES:
-            arrange = partial(_beside, Role(order, _lead(source, order)), batch)
+            arrange = partial(_beside, Role(order, _lead(node.output, order)), frame)
             scores = replace(scores, dtype=source.dtype).after(node, source, arrange, graph)
     gain, zero_masked_rows = 1.0, False
     for node, source in later[:-1]:
@@ -116,9 +116,9 @@ def _rewrites(product: Node, key_axis: int, steps: list[Step], later: list[Step]
             raise Declined("weights that go to the values as they are, or with NaN set to 0", f"a {node.op_type}")
 
     choices = [
-        operands(query, query_role, batch, output, graph, grouped=False),
-        operands(key, key_role, batch, output, graph, grouped=not scores.factors),
-        operands(value, value_role, batch, output, graph, grouped=True),
+        operands(query, query_role, frame, output, graph, grouped=False),
+        operands(key, key_role, frame, output, graph, grouped=not scores.factors),
+        operands(value, value_role, frame, output, graph, grouped=True),
     ]
     # A number on the values has no place in the composite.
     choices[2] = [choice for choice in choices[2] if choice.scale == 1]
@@ -134,10 +134,15 @@ def _rewrites(product: Node, key_axis: int, steps: list[Step], later: list[Step]
     for variant, (q, k, v) in variants:
         dtype = max((output, *(choice.plan.leaves[0] for choice in (q, k, v))), key=lambda x: x.dtype.itemsize).dtype  # type: ignore[union-attr]
         result = variant.attention(*(c.plan.cast(dtype) for c in (q, k, v)), q.scale * k.scale, zero_masked_rows) * gain  # type: ignore[call-arg,arg-type]
-        result = result.reshaped([shape_of(output)[axis] for axis in output_order])
+        shape = tuple(shape_of(output)[axis] for axis in output_order)
+        result = result.then(partial(_in_shape, shape), shape)
         result = result.transposed([output_order.index(axis) for axis in range(len(output_order))])
         rewrites.append(Rewrite({output: result}, dict.fromkeys(scores.addends, "mask")))
     return rewrites
+
+
+def _in_shape(shape: Shape, x: Value) -> Value:
+    return x if alike(x.shape, shape) else op.Reshape(x, list(shape), allowzero=1)
 
 
 def _contraction(node: Node) -> Contraction:
@@ -173,7 +178,7 @@ def _second_product(node: Node, weights: Value, order: Order) -> tuple[Value, Ro
     if keys != product.summed or queries in labels or len(columns) != 1 or value is weights:
         raise Declined("a second product that sums over the axis of the softmax", "one over another axis")
     result = tuple(map(product.result.index, (*lead, queries, *columns)))
-    if _lead(node.output, result) != _lead(weights, order):
+    if not alike(_lead(node.output, result), _lead(weights, order)):
         raise Declined("values with the batch and heads of the weights", value.type_text)
     return value, _role(labels, (*lead, keys, *columns), _lead(weights, order)), result
 
@@ -190,27 +195,30 @@ def _order_after(node: Node, source: Value, order: Order) -> Order:
     before, after = shape_of(source), shape_of(node.output)
     if node.op_type == "Transpose":
         return tuple(map(node.attrs["perm"].index, order))
-    if before == after and (node.op_type != "Cast" or is_float_cast(node)):
+    if node.op_type not in RESHAPES and alike(before, after) and (node.op_type != "Cast" or is_float_cast(node)):
         return order
     lead = tuple(range(len(before) - 2))
-    if node.op_type in RESHAPES and order[:-2] == lead and before[-2:] == after[-2:]:
+    if node.op_type in RESHAPES and order[:-2] == lead and alike(before[-2:], after[-2:]):
         return (*range(len(after) - 2), *(axis + len(after) - len(before) for axis in order[-2:]))
     raise Declined("scores that keep their rows and columns", f"{node.op_type} to {node.output.type_text}")
 
 
-def _batch(leads: list[Shape], query: Value, graph: ScopeGraph) -> Size:
-    """Where heads are folded into the batch, some tensor nearby may still show them apart."""
+def _frame(leads: list[Shape], query: Value, graph: ScopeGraph) -> Shape:
+    """The leading sizes, of which the first is the batch and the others are the heads.
+
+    Where heads are folded into the batch, some tensor nearby may still show them apart.
+    """
     if len(leads[0]) == 1:
         nearby = (shape_of(value) for value in upstream(query, RESHAPES | {"Mul", "Div"}, graph, 4))
         leads = [*leads, *(shape[:2] for shape in nearby if len(shape) == 4 and dims.product(shape[:2]) == leads[0][0])]
-    return next((lead[0] for lead in leads if len(lead) == 2), leads[0][0] if leads[0] else 1)
+    return next((lead for lead in leads if len(lead) == 2), leads[0] or (1,))
 
 
-def _beside(role: Role, batch: Size, plan: Plan) -> Plan:
+def _beside(role: Role, frame: Shape, plan: Plan) -> Plan:
     """A tensor that broadcasts against the scores."""
     missing = len(role.axes) - len(plan.shape)
     axes = [None if axis is None or axis < missing else axis - missing for axis in role.axes]
-    return arranged(plan, role._replace(axes=axes), batch)
+    return arranged(plan, role._replace(axes=axes), frame)
 
 
 @register_scope_fusion_pass()

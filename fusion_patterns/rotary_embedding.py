@@ -11,7 +11,17 @@ from converter.scope import Declined, ScopeGraph, register_scope_fusion_pass
 from fusion_patterns._lanes import LANE_OPS, SELECTIONS, Lanes, Term
 from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
 from fusion_patterns._standard_attention import merged_heads, split_heads
-from fusion_patterns._walk import RESHAPES, downstream, made_by, padded, shape_of, upstream, wider_type, with_casts
+from fusion_patterns._walk import (
+    RESHAPES,
+    alike,
+    downstream,
+    made_by,
+    padded,
+    shape_of,
+    upstream,
+    wider_type,
+    with_casts,
+)
 
 _MOST_ANCESTORS = 20
 _MOST_OUTPUTS = 10
@@ -28,7 +38,7 @@ def find(anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
         if lanes[anchor.output] is None:
             continue
         for output in downstream(anchor.output, LANE_OPS - SELECTIONS, graph, _MOST_OUTPUTS):
-            sums = lanes[output] if output.shape == x.shape else None
+            sums = lanes[output] if alike(output.shape, x.shape) else None
             if sums is not None and len(sums[0]) == 2:
                 try:
                     found.append((len(sums), _rotation(x, output, sums, graph)))

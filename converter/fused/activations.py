@@ -14,7 +14,8 @@ def gelu(x: Value, *, approximate: str = "none") -> Value:
     if approximate == "sigmoid":
         gate = op.Sigmoid(wide * 1.702)
     elif approximate == "tanh":
-        gate = (op.Tanh((wide + wide * wide * wide * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+        # (1 + tanh(u)) / 2, without the cancellation where u is negative.
+        gate = op.Sigmoid((wide + wide * wide * wide * 0.044715) * (2 * math.sqrt(2 / math.pi)))
     else:
         gate = (op.Erf(wide * math.sqrt(0.5)) + 1) * 0.5
     return cast_like(wide * gate, x)
