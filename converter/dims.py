@@ -7,13 +7,18 @@ converting a small model.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import reduce
-from typing import Literal, NamedTuple, SupportsIndex, TypeAlias
+from functools import lru_cache, reduce
+from numbers import Integral
+from typing import Literal, NamedTuple, TypeAlias
 
 __all__ = ["Dim", "Shape", "Size", "bounds", "maximum", "minimum", "substitute", "symbol"]
+
+# Every layer of a model repeats the same few sums.
+_remembered = lru_cache(maxsize=4096, typed=True)
 
 
 class Symbol(NamedTuple):
@@ -78,16 +83,10 @@ class Dim:
         return " + ".join(term(monomial, self.terms[monomial]) for monomial in ordered).replace("+ -", "- ")
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, Dim | SupportsIndex):
-            return NotImplemented
-        return _polynomial([*self.terms.items(), *_terms(other).items()])
+        return _sum(self, other) if _is_size(other) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
-        if not isinstance(other, Dim | SupportsIndex):
-            return NotImplemented
-        return _polynomial(
-            (tuple(sorted(a + b, key=str)), m * n) for a, m in self.terms.items() for b, n in _terms(other).items()
-        )
+        return _product(self, other) if _is_size(other) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -127,6 +126,7 @@ def from_atom(atom: Atom) -> Dim:
     return Dim({(atom,): 1})
 
 
+@_remembered
 def bounds(size: Size) -> tuple[float, float]:
     """Inclusive limits that the size never leaves. They need not be tight."""
     low: float = 0
@@ -137,6 +137,7 @@ def bounds(size: Size) -> tuple[float, float]:
     return low, high
 
 
+@_remembered
 def at_most(left: Size, right: Size) -> bool:
     """Whether `left <= right` can be shown for every input."""
     if bounds(right - left)[0] >= 0:
@@ -175,6 +176,8 @@ def broadcast(left: Size, right: Size) -> Size:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule on symbolic shapes. Raises ValueError if they never can broadcast."""
+    if len(distinct := set(map(tuple, shapes)) - {()}) == 1:
+        return distinct.pop()
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
     return tuple(reduce(broadcast, sizes) for sizes in zip(*padded, strict=True))
@@ -215,6 +218,21 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
         return _FUNCTIONS[atom.function](substitute(atom.left, values), substitute(atom.right, values))
 
     return reduce(operator.add, (product(map(replaced, monomial)) * n for monomial, n in size.terms.items()))
+
+
+def _is_size(other: object) -> bool:
+    return isinstance(other, Dim | int | Integral)
+
+
+@_remembered
+def _sum(left: Dim, right: Size) -> Size:
+    return _polynomial([*left.terms.items(), *_terms(right).items()])
+
+
+@_remembered
+def _product(left: Dim, right: Size) -> Size:
+    pairs = itertools.product(left.terms.items(), _terms(right).items())
+    return _polynomial((tuple(sorted(a + b, key=str)), m * n) for (a, m), (b, n) in pairs)
 
 
 def _terms(size: Size) -> dict[Monomial, int]:
@@ -270,6 +288,7 @@ def _exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     return quotient
 
 
+@_remembered
 def _floordiv(dividend: Size, divisor: Size) -> Size:
     if (exact := _exact_quotient(dividend, divisor)) is not None:
         return exact

@@ -37,13 +37,13 @@ class Schema:
 def schema_of(op_type: str, domain: str = "", opset: int = NEWEST_OPSET) -> Schema | None:
     if not defs.has(op_type, opset, domain):
         return None
-    schema = defs.get_schema(op_type, opset, domain)
+    schema: Any = defs.get_schema(op_type, opset, domain)
     attributes = schema.attributes
     optional = defs.OpSchema.FormalParameterOption.Optional
     return Schema(
         schema,
         {name: attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type},
-        {name: a.type.value for name, a in attributes.items()},
+        {name: int(a.type) for name, a in attributes.items()},
         tuple(formal.type_str for formal in schema.inputs),
         tuple(formal.type_str for formal in schema.outputs),
         all(formal.is_homogeneous for formal in schema.inputs),
@@ -97,6 +97,7 @@ def onnx_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
+@cache
 def is_float(dtype: np.dtype | None) -> bool:
     """Also true for the float types of ml-dtypes, which NumPy does not count as floating."""
     return dtype is not None and "float" in dtype.name

@@ -41,7 +41,9 @@ def needed_in_order(nodes: Sequence[NodeProto], wanted: Iterable[str], given: Co
 def _sorted(needs: dict[int, list[int]], nodes: Sequence[NodeProto]) -> Iterator[int]:
     import networkx
 
-    graph = networkx.from_dict_of_lists({**needs}, networkx.DiGraph).reverse(copy=False)
+    graph: networkx.DiGraph[int] = networkx.DiGraph()
+    graph.add_nodes_from(needs)
+    graph.add_edges_from((source, index) for index, found in needs.items() for source in found)
     try:
         yield from networkx.lexicographical_topological_sort(graph)
     except networkx.NetworkXUnfeasible:
