@@ -4,39 +4,46 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
-
 from converter.accuracy.cases import Case, NoReferenceError, is_telling, make_cases
 from converter.accuracy.comparison import Limits, compare, limits_for, type_text, worst
-from converter.accuracy.options import CheckOptions, Tensors
+from converter.accuracy.noise import is_within_noise, shake
+from converter.accuracy.options import CheckOptions, Provenance, Tensors
 from converter.accuracy.randomness import random_values
 from converter.accuracy.references import IMPORTER_UNCHECKED, lacks_tensorflow, open_reference
 from converter.accuracy.results import CheckResult, OutputResult, Verdict
-from converter.accuracy.runners import Runner, first_line, holds_onnx, open_folder
+from converter.accuracy.runners import first_line, holds_onnx, open_folder
 from converter.accuracy.tolerances import roundings
 from converter.errors import InvalidOptionError, LibraryLoadError, ScopeFuseError, UnsupportedDeviceError
 from converter.graph.ir import Model
-from converter.graph.schemas import is_float
-
-_NOISE_MARGIN = 4
 
 
-def check(model: Model, folder: Path, options: CheckOptions | None = None) -> CheckResult:
+def check(
+    model: Model,
+    folder: Path,
+    options: CheckOptions | None = None,
+    provenance: Provenance | None = None,
+) -> CheckResult:
     """Runs the files in `folder`, which were written from `model`, and compares their outputs with the source's.
 
     A wrong or unrunnable result is a verdict. Only options and inputs that cannot be used raise an error.
+    Localisation needs the `provenance`, and saves failing pieces in `folder`.
     """
-    return check_cases(model, folder, options or CheckOptions())[0]
+    options = options or CheckOptions()
+    result, cases = _compare_outputs(model, folder, options)
+    is_wanted = options.localise == "always" or (options.localise == "on failure" and result.verdict is Verdict.FAILED)
+    if is_wanted and cases and provenance is not None:
+        from converter.accuracy.localisation import localise
+
+        result.localisation = localise(model, folder, cases, result, options, provenance)
+    return result
 
 
-def check_cases(model: Model, folder: Path, options: CheckOptions) -> tuple[CheckResult, list[Case], Runner | None]:
-    """Also gives the cases and what ran them, for those who go on to localise or to time."""
+def _compare_outputs(model: Model, folder: Path, options: CheckOptions) -> tuple[CheckResult, list[Case]]:
     holds_onnx(folder)
     try:
         reference, cases = make_cases(model, options)
     except NoReferenceError as error:
-        return CheckResult(Verdict.NOT_CHECKED, str(error)), [], None
+        return CheckResult(Verdict.NOT_CHECKED, str(error)), []
     result = CheckResult(Verdict.FAILED, reference=reference, seed=options.seed)
     result.samples = [{name: type_text(tensor) for name, tensor in case.inputs.items()} for case in cases]
     result.generated_inputs = sorted({name for case in cases for name in case.generated})
@@ -55,11 +62,15 @@ def check_cases(model: Model, folder: Path, options: CheckOptions) -> tuple[Chec
     except (InvalidOptionError, LibraryLoadError, UnsupportedDeviceError):
         raise
     except ScopeFuseError as error:
-        return replace(result, reason=f"the written files do not run: {first_line(error)}"), cases, None
+        return replace(result, reason=f"the written files do not run: {first_line(error)}"), cases
 
     result.outputs = [_over_samples(results) for results in zip(*by_sample, strict=True)]
     result.verdict, result.reason = _verdict(result.outputs)
-    return result, cases, runner
+    if options.timed_runs:
+        from converter.runtime.commands import median_latency
+
+        result.latency = median_latency(lambda: runner.run(cases[0].inputs), options.timed_runs)
+    return result, cases
 
 
 def _compare_case(
@@ -114,24 +125,6 @@ def _excuse_noise(
                 "so it cannot judge an error of this size. Try other --inputs."
             )
     return results
-
-
-def shake(tensors: Tensors) -> Tensors:
-    """The same tensors, with each float moved up or down by about one unit in the last place."""
-    random = np.random.default_rng(0)
-    shaken = dict(tensors)
-    for name, tensor in tensors.items():
-        if isinstance(tensor, np.ndarray) and is_float(tensor.dtype):
-            limits = ml_dtypes.finfo(tensor.dtype)
-            moved = tensor.astype(np.float64) * (1 + float(limits.eps) * random.choice([-1, 1], tensor.shape))
-            shaken[name] = np.where(np.abs(moved) <= float(limits.max), moved, tensor).astype(tensor.dtype)
-    return shaken
-
-
-def is_within_noise(error: OutputResult, noise: OutputResult) -> bool:
-    """Whether an error is no larger than the reference's answer to `shake`."""
-    same_odd_ones = (error.nan_count, error.inf_count) == (noise.nan_count, noise.inf_count)
-    return same_odd_ones and 0 < (error.max_rel_error or 0) <= _NOISE_MARGIN * (noise.max_rel_error or 0)
 
 
 def _over_samples(results: Sequence[OutputResult]) -> OutputResult:

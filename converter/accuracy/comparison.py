@@ -46,6 +46,7 @@ def type_text(tensor: Any) -> str:
 
 def compare(name: str, got: Any, wanted: Any, limits: Limits) -> OutputResult:
     result = OutputResult(name, type_text(wanted), narrowest_type=limits.rounding.narrowest_type)
+    result.noise_floor = limits.rounding.noise_floor
     if type_text(got) != result.type:
         return _failed(result, f"it is {type_text(got)}, but the reference gives {result.type}")
     if wanted is None:

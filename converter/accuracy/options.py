@@ -1,12 +1,15 @@
 """What the user decides about a check."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
 
 from converter.errors import InvalidOptionError
 from converter.frontend.options import ImportOptions
+from converter.fusion import FusionLog
+from converter.graph.ir import Model
 
 Tensors: TypeAlias = Mapping[str, Any]
 """Arrays by name. An ONNX sequence is a list, and a map is a dict."""
@@ -26,6 +29,9 @@ class CheckOptions:
     top_k: int = 5
     target: str = "xla-cpu"
     """The `arch` that runs HLIR."""
+    localise: Literal["on failure", "always", "never"] = "on failure"
+    timed_runs: int = 0
+    """How many further runs of the first sample to time."""
     import_options: ImportOptions = field(default_factory=ImportOptions)
     """Those that the model was loaded with."""
 
@@ -38,3 +44,14 @@ class CheckOptions:
                 raise InvalidOptionError(f"{flag} must be {least} or more, not {number}")
         if self.expect and len(self.expect) != max(1, len(self.inputs)):
             raise InvalidOptionError("give one --expect file for each --inputs file, in the same order")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How an output folder was made, so that localisation can make parts of it again."""
+
+    log: FusionLog
+    write: Callable[[Model, Path, Literal["hlir", "onnx"]], None]
+    """Writes any model into an existing folder, as the conversion did."""
+    plugin_lowerings: Collection[tuple[str, str]] = ()
+    """The domain and type of each op that a plugin lowers."""

@@ -1,16 +1,19 @@
 """Chooses what gives the expected outputs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from converter.accuracy.options import CheckOptions, Tensors
+from onnx import helper
+
+from converter.accuracy.options import CheckOptions
 from converter.accuracy.runners import ONNX_FILE, ONNXRUNTIME, OnnxSession, Runner
 from converter.accuracy.source import OnnxSource, described
 from converter.graph.evaluate import EvaluationError
-from converter.graph.ir import Model, Value
+from converter.graph.inference import type_proto
+from converter.graph.ir import Model
 
 IMPORTER_UNCHECKED = (
     "TensorFlow is not installed, so the reference is ScopeFuse's own import, without fusion. Fusion and lowering were "
@@ -39,11 +42,9 @@ def open_reference(model: Model, options: CheckOptions) -> Iterator[Runner]:
 
         signature = options.import_options.signature
         yield Runner("TensorFlow", lambda feeds: reference.run(model, {**feeds, **model.frozen}, signature))
-    elif model.is_cut:
-        yield _cut_source(model, OnnxSource(model.path))
     else:
-        session = OnnxSession(model.path)
-        yield Runner(ONNXRUNTIME, lambda feeds: session({**feeds, **model.frozen}))
+        source = _source_session(model, model.path)
+        yield Runner(ONNXRUNTIME, lambda feeds: source({**feeds, **model.frozen}))
 
 
 def imported_again(model: Model, options: CheckOptions) -> Model:
@@ -54,25 +55,12 @@ def imported_again(model: Model, options: CheckOptions) -> Model:
     return load(model.path, options.import_options)
 
 
-def source_name(model: Model, value: Value, spelled: str) -> str:
-    """The tensor of the source that an input or output stands for. The user may have named its node instead."""
-    if spelled in model.source_names:
-        return spelled
-    return next((name for name, other in model.source_names.items() if other is value), spelled)
-
-
-def _cut_source(model: Model, source: OnnxSource) -> Runner:
-    graph = model.graph
-    inputs = {value.name: source_name(model, value, value.name) for value in graph.inputs}
-    outputs = {name: source_name(model, v, name) for name, v in zip(model.output_names, graph.outputs, strict=True)}
-    sessions: list[OnnxSession] = []
-
-    def run(feeds: Tensors) -> Tensors:
-        feeds = {inputs[name]: tensor for name, tensor in feeds.items()} | model.frozen
-        if not sessions:
-            part = source.part({name: described(name, feeds[name]) for name in feeds}, map(described, outputs.values()))
-            sessions.append(source.session(part))
-        results = sessions[0](feeds)
-        return {name: results[tensor] for name, tensor in outputs.items()}
-
-    return Runner(f"the same cut of the source on {ONNXRUNTIME}", run)
+def _source_session(model: Model, path: Path) -> OnnxSession:
+    if not model.is_cut:
+        # Where onnxruntime refuses the file for its names, declarations or dead nodes, it still takes a cut of it.
+        with suppress(EvaluationError):
+            return OnnxSession(path)
+    source = OnnxSource(path)
+    inputs = {value.name: helper.make_value_info(value.name, type_proto(value, {})) for value in model.graph.inputs}
+    inputs |= {name: described(name, array) for name, array in model.frozen.items()}
+    return source.session(source.part(inputs, map(described, model.output_names)))

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+PIECES = "faults"
+"""The folder, within an output folder, that holds the failing pieces."""
+
 
 class Verdict(StrEnum):
     PASSED = "passed"
@@ -37,6 +40,8 @@ class OutputResult:
     atol: float | None = None
     rtol: float | None = None
     narrowest_type: str = ""
+    noise_floor: float = 0.0
+    """A relative error up to this may come and go with the processor or a library's version."""
     sample: int = 0
     """The sample, counted from 0, that decided the verdict."""
 
@@ -93,5 +98,7 @@ class CheckResult:
     """The type and shape of each input, for each sample."""
     generated_inputs: list[str] = field(default_factory=list)
     seed: int = 0
+    latency: float | None = None
+    """The median seconds of a run, where runs were timed."""
     notes: list[str] = field(default_factory=list)
     localisation: Localisation | None = None

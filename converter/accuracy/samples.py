@@ -8,8 +8,7 @@ import numpy as np
 from converter import dims
 from converter.accuracy.elements import Filler
 from converter.accuracy.options import Tensors
-from converter.accuracy.sizes import size_plans
-from converter.dims import Dim
+from converter.accuracy.sizes import bound_symbols, size_plans
 from converter.errors import InvalidParameterError, suggestion
 from converter.graph.ir import Model, Value
 from converter.graph.schemas import is_float
@@ -43,13 +42,7 @@ def candidates(model: Model, given: Tensors, seed: int, index: int) -> Iterator[
     if not missing:
         yield dict(given)
         return
-    known = {
-        size.name: actual
-        for value in graph.inputs
-        if value.name in given and value.shape
-        for size, actual in zip(value.shape, np.shape(given[value.name]), strict=True)
-        if isinstance(size, Dim) and size.name is not None
-    }
+    known = bound_symbols(graph.inputs, [given.get(value.name) for value in graph.inputs])
     filler = Filler(graph)
     for plan in size_plans(graph, known, growth=index // 2):
         shapes: dict[str, Any] = {name: getattr(tensor, "shape", ()) for name, tensor in given.items()}

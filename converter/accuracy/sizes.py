@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from converter import dims
 from converter.dims import Dim, Size, Symbol
@@ -66,6 +66,16 @@ def size_plans(graph: Graph, known: Mapping[str, int], growth: int = 0) -> Itera
             plans.append(plan)
     # A window that is larger than its input leaves an empty tensor, and nothing to compare after it.
     return iter(sorted(plans, key=lambda plan: any(_evaluate(size, plan) < 1 for size in inner)))
+
+
+def bound_symbols(values: Sequence[Value], tensors: Sequence[Any]) -> dict[str, int]:
+    """The sizes that these tensors give to the named dimensions of the values."""
+    return {
+        size.name: actual
+        for value, tensor in zip(values, tensors, strict=True)
+        for size, actual in zip(value.shape or (), getattr(tensor, "shape", ()), strict=False)
+        if isinstance(size, Dim) and size.name is not None
+    }
 
 
 def is_past(name: str) -> bool:

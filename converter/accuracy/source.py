@@ -9,6 +9,7 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from converter.accuracy.runners import OnnxSession
+from converter.frontend.onnx.ordering import subgraphs
 from converter.graph.schemas import onnx_type
 
 
@@ -18,6 +19,8 @@ class OnnxSource:
     def __init__(self, path: Path) -> None:
         self.folder = path.parent
         self._model = onnx.load_model(path, format="protobuf", load_external_data=False)
+        for nodes in (self._model.graph.node, *(function.node for function in self._model.functions)):
+            _rename_twins(nodes)
         self._producers = {name: node for node in self._model.graph.node for name in node.output if name}
 
     def part(self, inputs: Mapping[str, ValueInfoProto], outputs: Iterable[ValueInfoProto]) -> ModelProto:
@@ -63,11 +66,21 @@ def described(name: str, tensor: Any = None, *, with_shape: bool = False) -> Val
     return helper.make_tensor_value_info(name, onnx_type(tensor.dtype), tensor.shape if with_shape else None)
 
 
+def _rename_twins(nodes: Iterable[NodeProto]) -> None:
+    """onnxruntime refuses two nodes of one name, though nothing refers to a node by name."""
+    taken = set()
+    for index, node in enumerate(nodes):
+        if node.name and node.name in taken:
+            node.name += f"#{index}"
+        taken.add(node.name)
+        for graph in subgraphs(node):
+            _rename_twins(graph.node)
+
+
 def _reads(node: NodeProto) -> Iterator[str]:
     yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for graph in (attribute.g, *attribute.graphs):
-            yield from _captures(graph)
+    for graph in subgraphs(node):
+        yield from _captures(graph)
 
 
 def _captures(graph: GraphProto) -> set[str]:

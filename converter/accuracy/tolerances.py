@@ -25,8 +25,8 @@ _WIDE_ALLOWANCES = {"float64": 1e-8, "float32": 1e-5}
 _QUANTISER_STEPS = 2 * 2
 
 MOVING_OPS = frozenset(
-    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Concat Gather GatherElements "
-    "GatherND Pad Trilu Where DepthToSpace SpaceToDepth Compress".split()
+    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Concat Gather "
+    "GatherElements GatherND Pad Trilu Where DepthToSpace SpaceToDepth Compress".split()
 )
 _STEP_FUNCTIONS = frozenset({"Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "ThresholdedRelu", "Shrink"})
 
@@ -44,6 +44,11 @@ class Rounding:
     @property
     def tolerance(self) -> float:
         return min(math.sqrt(self.variance), LOOSEST)
+
+    @property
+    def noise_floor(self) -> float:
+        """Floats stay far below their tolerance. One tie in a quantiser can take an error from nothing to all of it."""
+        return self.tolerance if "int" in self.narrowest_type else self.tolerance / 20
 
 
 def roundings(graph: Graph) -> dict[Value, Rounding]:

@@ -3,15 +3,15 @@
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias, get_args
 
-from converter import accuracy
 from converter.accuracy import CheckOptions, CheckResult, Verdict
 from converter.errors import InvalidOptionError
 from converter.export import folder
 from converter.frontend import hub, locate
+from converter.pipeline.checking import check_prepared, write_html
 from converter.pipeline.settings import Names, Settings, Shapes
 from converter.pipeline.stages import Emit, count_nodes, prepare, write
 from converter.report.document import Conversion, NodeCounts
@@ -65,7 +65,14 @@ def convert(
         disable=disable,
         exclude_scopes=exclude_scopes,
     )
-    options = CheckOptions(read_samples(inputs), read_samples(expect), seed=seed, atol=atol, rtol=rtol)
+    options = CheckOptions(
+        read_samples(inputs),
+        read_samples(expect),
+        seed=seed,
+        atol=atol,
+        rtol=rtol,
+        localise="always" if html else "on failure",
+    )
     path = locate(model)
     target = Path(output).expanduser() if output else _default_output(os.fspath(model), path, emit)
     has_earlier_output = bool(folder.replaceable_files(target, [path]))
@@ -78,7 +85,7 @@ def convert(
         seconds = time.perf_counter() - started
         checked = CheckResult(Verdict.NOT_CHECKED, "--no-check was given")
         if check:
-            checked = accuracy.check(prepared.model, draft, replace(options, import_options=prepared.import_options))
+            checked = check_prepared(prepared, draft, options)
         if checked.verdict is Verdict.FAILED and has_earlier_output:
             target = target.with_name(f"{target.name}.failed")
         conversion = Conversion(
@@ -94,6 +101,8 @@ def convert(
             checked,
             seconds,
         )
+        if html:
+            write_html(prepared, checked, draft)
         folder.write_report(draft, asdict(conversion))
         folder.publish(draft, target, prepared.model.files)
     return conversion

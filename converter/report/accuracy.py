@@ -1,5 +1,8 @@
 """Prints the result of a check."""
 
+import json
+from dataclasses import asdict
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -21,6 +24,10 @@ def print_check(console: Console, result: CheckResult) -> None:
         _print_localisation(console, result.localisation)
     verdict = "Not checked" if result.verdict is Verdict.NOT_CHECKED else f"Check {result.verdict}"
     _say(console, f"{verdict}: {result.reason}" if result.reason else verdict, _STYLES[result.verdict])
+
+
+def print_json(console: Console, result: CheckResult) -> None:
+    console.out(json.dumps({"format": "scopefuse.check", "version": 1, **asdict(result)}, indent=2))
 
 
 def figure(number: float | None) -> str:

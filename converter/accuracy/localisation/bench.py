@@ -1,0 +1,84 @@
+"""Runs any part of a model on both sides: cut from the source, and converted the way the output folder was."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any, TypeAlias
+
+from onnx import ModelProto
+
+from converter.accuracy.localisation.blocks import Block, cuts
+from converter.accuracy.options import CheckOptions, Provenance, Tensors
+from converter.accuracy.references import imported_again
+from converter.accuracy.runners import ONNX_FILE, holds_onnx, open_folder
+from converter.accuracy.source import OnnxSource, described
+from converter.graph.ir import Graph, Model, Value
+
+Values: TypeAlias = Mapping[Value, Any]
+"""What the reference has for values of the finished graph."""
+
+
+class Bench:
+    """A TensorFlow model's source is taken to be its unfused import, which can be cut like any ONNX file."""
+
+    def __init__(
+        self, model: Model, folder: Path, options: CheckOptions, provenance: Provenance, scratch: Path
+    ) -> None:
+        self.model, self.options, self.provenance, self._scratch = model, options, provenance, scratch
+        self.emits_onnx = holds_onnx(folder)
+        if model.framework == "onnx":
+            assert model.path is not None
+            self.source, self._known = OnnxSource(model.path), model.source_names
+            self.cuts = cuts(model, self._known)
+        else:
+            self._import_as_source()
+
+    def write(self, model: Model, *, onnx: bool) -> Path:
+        folder = Path(mkdtemp(dir=self._scratch))
+        self.provenance.write(model, folder, "onnx" if onnx else "hlir")
+        return folder
+
+    def converted(self, graph: Graph) -> Callable[[Tensors], list[Any]]:
+        """Writes and compiles a graph. The result takes its inputs by name and gives its outputs in order."""
+        model = _with_graph(self.model, graph, [f"result.{index}" for index in range(len(graph.outputs))])
+        runner = open_folder(self.write(model, onnx=self.emits_onnx), self.options.target)
+        return lambda feeds: list(map(runner.run(feeds).__getitem__, model.output_names))
+
+    def reference(self, samples: Iterable[Tensors]) -> Iterable[Values]:
+        """For each sample, the model's inputs and the source's value at every cut."""
+        session = None
+        for sample in samples:
+            values = {value: sample[value.name] for value in self.model.graph.inputs}
+            feeds = {**sample, **self._frozen}
+            declared = {name: described(name, tensor) for name, tensor in feeds.items()}
+            session = session or self.source.session(self.source.part(declared, map(described, self.cuts.values())))
+            results = session(feeds)
+            yield values | {value: results[name] for value, name in self.cuts.items()}
+
+    def piece(self, block: Block, values: Values) -> tuple[ModelProto, dict[str, Any]]:
+        """The source's nodes for a block, and their inputs."""
+        at_hand = {name: values[value] for name, value in self._known.items() if value in values}
+        at_hand |= {**{value.name: values[value] for value in self.model.graph.inputs}, **self._frozen}
+        for name in [name for name in at_hand if self._known.get(name) in block.outputs]:
+            del at_hand[name]
+        inputs = {name: described(name, tensor, with_shape=True) for name, tensor in at_hand.items()}
+        outputs = [described(self.cuts[value], values[value], with_shape=True) for value in block.outputs]
+        part = self.source.part(inputs, outputs)
+        return part, {info.name: at_hand[info.name] for info in part.graph.input}
+
+    @property
+    def _frozen(self) -> Mapping[str, Any]:
+        return self.model.frozen if self.model.framework == "onnx" else {}
+
+    def _import_as_source(self) -> None:
+        unfused = imported_again(self.model, self.options)
+        theirs = {name: value for value, name in cuts(unfused, self.model.source_names).items()}
+        self.cuts = cuts(self.model, theirs)
+        self._known = {name: value for value, name in self.cuts.items()}
+        graph = Graph(unfused.graph.inputs, unfused.graph.nodes, [theirs[name] for name in self._known])
+        self.source = OnnxSource(self.write(_with_graph(unfused, graph, list(self._known)), onnx=True) / ONNX_FILE)
+
+
+def _with_graph(model: Model, graph: Graph, output_names: list[str]) -> Model:
+    return replace(model, graph=graph, output_names=output_names, header=None)

@@ -1,0 +1,82 @@
+"""Cuts a finished graph at the values that the source also has. A fused op is never cut, so looking changes nothing."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from converter import dims
+from converter.dims import Size
+from converter.graph.builder import GraphBuilder
+from converter.graph.ir import Graph, Model, Node, Value
+from converter.graph.replay import Replay
+
+
+@dataclass(eq=False)
+class Block:
+    """The nodes between one cut and the cuts before it. The last node makes `outputs`."""
+
+    nodes: list[Node]
+    inputs: list[Value]
+    outputs: list[Value]
+
+    @property
+    def node(self) -> Node:
+        return self.nodes[-1]
+
+
+class Isolated(NamedTuple):
+    """A graph in which no block reads another."""
+
+    graph: Graph
+    fed: dict[str, Value]
+    """The value of the finished graph that each input stands for."""
+
+
+def cuts(model: Model, known: Collection[str]) -> dict[Value, str]:
+    """The computed tensors that have one of the `known` names in the source, in the order of the graph."""
+    names = {value: name for name, value in reversed(model.source_names.items()) if name in known}
+    made = (value for node in model.graph.nodes if not node.is_sizes for value in node.outputs)
+    return {v: names[v] for v in made if v in names and v.dtype is not None and v.shape is not None and not v.container}
+
+
+def blocks(graph: Graph, boundaries: Collection[Value]) -> list[Block]:
+    order = {node: index for index, node in enumerate(graph.nodes)}
+    found = []
+    for last in graph.nodes:
+        if not (outputs := [value for value in last.outputs if value in boundaries]):
+            continue
+        nodes, inputs, pending = {last}, {}, last.operands
+        while pending:
+            value = pending.pop()
+            if value in boundaries or (value.producer is None and not value.is_constant):
+                inputs[value] = None
+            elif value.producer is not None and value.producer not in nodes:
+                nodes.add(value.producer)
+                pending.extend(value.producer.operands)
+        found.append(Block(sorted(nodes, key=order.__getitem__), list(inputs), outputs))
+    return found
+
+
+def isolate(model: Model, chosen: Sequence[Block]) -> Isolated:
+    """Its outputs are those of the blocks, in order. It takes the model's inputs too, which carry the symbols."""
+    needed = dict.fromkeys([*model.graph.inputs, *(value for block in chosen for value in block.inputs)])
+    named: dict[Size, Size] = {size: size for value in model.graph.inputs for size in value.shape or ()}
+
+    def declarable(size: Size) -> Size:
+        """An input's dimension is a number or a name, not a formula."""
+        return size if isinstance(size, int) else named.setdefault(size, dims.symbol(f"fed.size.{len(named)}"))
+
+    with GraphBuilder(simplify=False) as builder:
+        copies = {
+            value: builder.input(f"fed.{index}", value.dtype, value.shape and tuple(map(declarable, value.shape)))
+            for index, value in enumerate(needed)
+        }
+        for value, copy in copies.items():
+            copy.container = value.container
+        outputs: list[Value] = []
+        for block in chosen:
+            replay = Replay()
+            replay.bind(block.inputs, [copies[value] for value in block.inputs])
+            replay.run(block.nodes)
+            outputs.extend(map(replay.value, block.outputs))
+        return Isolated(builder.finish(outputs), {copy.name: value for value, copy in copies.items()})

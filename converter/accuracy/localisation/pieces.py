@@ -1,0 +1,31 @@
+"""Saves failing blocks as models of their own."""
+
+import re
+import shutil
+from pathlib import Path
+
+from converter.accuracy.localisation.blame import Suspect
+from converter.accuracy.results import PIECES
+from converter.accuracy.runners import ONNX_FILE
+from converter.accuracy.source import OnnxSource
+from converter.errors import StorageError
+from converter.runtime.npz import write_tensors
+
+
+def remove_pieces(folder: Path) -> None:
+    """Those of an earlier check would accuse blocks that may be right now."""
+    for piece in (folder / PIECES).glob("[0-9]*-*"):
+        shutil.rmtree(piece, ignore_errors=True)
+
+
+def save_piece(source: OnnxSource, suspect: Suspect, folder: Path, number: int) -> str:
+    """Returns the piece's path within the output folder."""
+    name = f"{PIECES}/{number}-{'_'.join(re.findall('[A-Za-z0-9]+', suspect.block.node.name))[-80:]}"
+    outputs = {info.name: tensor for info, tensor in zip(suspect.piece.graph.output, suspect.wanted, strict=True)}
+    write_tensors(folder / name / "inputs.npz", suspect.inputs)
+    write_tensors(folder / name / "outputs.npz", outputs)
+    try:
+        source.save(suspect.piece, folder / name / ONNX_FILE)
+    except OSError as error:
+        raise StorageError(f"Cannot write {folder / name}: {error.strerror}.") from None
+    return name

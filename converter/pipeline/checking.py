@@ -1,0 +1,89 @@
+"""Checks an output folder, while it is being written or later."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from converter import accuracy
+from converter.accuracy import CheckOptions, CheckResult, Provenance
+from converter.accuracy.results import PIECES
+from converter.errors import InvalidParameterError, InvalidProgramError, StorageError
+from converter.export.folder import REPORT, read_report, write_report
+from converter.pipeline.settings import Settings
+from converter.pipeline.stages import Prepared, count_nodes, prepare, write
+from converter.report.page import PAGE, ModelView, model_view
+from converter.scope import Plugin
+
+
+def check_prepared(prepared: Prepared, folder: Path, options: CheckOptions) -> CheckResult:
+    provenance = Provenance(
+        prepared.log,
+        lambda model, into, emit: write(replace(prepared, model=model), into, emit),
+        prepared.passes.lowerings.keys(),
+    )
+    return accuracy.check(prepared.model, folder, replace(options, import_options=prepared.import_options), provenance)
+
+
+def view_of(prepared: Prepared, checked: CheckResult) -> ModelView:
+    model = prepared.model
+    return model_view(model, prepared.log, checked, (model.source_node_count, count_nodes(model)))
+
+
+def write_html(prepared: Prepared, checked: CheckResult, folder: Path) -> None:
+    from converter.report.html import write_conversion
+
+    write_conversion(folder / PAGE, view_of(prepared, checked))
+
+
+def check_folder(
+    source: str | os.PathLike[str],
+    folder: Path,
+    options: CheckOptions,
+    plugins: Sequence[Plugin] = (),
+    *,
+    html: bool = False,
+) -> CheckResult:
+    """Checks a folder that was written earlier, with the settings that its report records.
+
+    Plugins are code, and a folder may come from anyone, so only those given here are loaded.
+    """
+    report = read_report(folder)
+    try:
+        recorded, files = Settings.of(**report["settings"]), set(report["files"])
+    except (KeyError, TypeError, AttributeError):
+        raise InvalidProgramError(f"{folder / REPORT} is damaged. Convert the model again.") from None
+    additions = {PIECES, *([PAGE] if html else [])}
+    if clash := next((name for name in additions - files if (folder / name).exists()), None):
+        raise InvalidParameterError(f"{folder / clash} was not written by ScopeFuse. Move it away first.")
+
+    settings = replace(recorded, plugins=plugins)
+    lacks_plugins = bool(recorded.plugins) and not plugins
+    if lacks_plugins:
+        settings, options = (
+            replace(settings, enable=(), disable=(), exclude_scopes=()),
+            replace(options, localise="never"),
+        )
+    prepared = prepare(source, settings, options.inputs[0] if options.inputs else None)
+    _require_same_interface(prepared, folder, [*report.get("inputs", ())], [*report.get("outputs", ())])
+    checked = check_prepared(prepared, folder, options)
+    if lacks_plugins:
+        flags = " ".join(f"--plugin {plugin}" for plugin in recorded.plugins)
+        checked.notes.append(f"Only the outputs were compared. To compare scopes, load the same plugins: {flags}")
+    if html:
+        write_html(prepared, checked, folder)
+    if added := {name for name in additions - files if (folder / name).exists()}:
+        try:
+            write_report(folder, report | {"files": sorted(files | added)})
+        except OSError as error:
+            raise StorageError(f"cannot write {folder / REPORT}: {error.strerror}") from None
+    return checked
+
+
+def _require_same_interface(prepared: Prepared, folder: Path, inputs: list[str], outputs: list[str]) -> None:
+    model = prepared.model
+    ours = [value.name for value in model.graph.inputs], list(dict.fromkeys(model.output_names))
+    if ours != (inputs, outputs):
+        raise InvalidParameterError(
+            f"{folder} was converted from another model: it maps {inputs} to {outputs}, not {ours[0]} to {ours[1]}"
+        )
