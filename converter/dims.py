@@ -168,8 +168,10 @@ def broadcast(left: Size, right: Size) -> Size:
         return right
     if not isinstance(left, Dim) and not isinstance(right, Dim):
         raise ValueError(f"sizes {left} and {right} do not broadcast")
+    if not isinstance(right, Dim):
+        return right
     for one, other in ((left, right), (right, left)):
-        if not isinstance(one, Dim) or _absorbs(one, other):
+        if _is_never_one(one) or _absorbs(one, other):
             return one
     return _symmetric("broadcast", left, right)
 
@@ -258,6 +260,10 @@ def _call(size: Size, function: str) -> Call | None:
 
 def _symmetric(function: Literal["min", "max", "broadcast"], left: Size, right: Size) -> Dim:
     return from_atom(Call(function, *sorted((left, right), key=str)))
+
+
+def _is_never_one(size: Size) -> bool:
+    return math.gcd(*_terms(size).values()) != 1 or bounds(size)[0] > 1
 
 
 def _absorbs(size: Size, other: Size) -> bool:

@@ -26,6 +26,7 @@ def test_bounds_decide_minimum():
 
 def test_a_table_cut_to_the_sequence_broadcasts_to_the_sequence():
     assert dims.broadcast(dims.minimum(a, 512), a) == a
+    assert dims.broadcast(128 * a, 128 * b) == 128 * a
     with pytest.raises(ValueError, match="2 and 3"):
         dims.broadcast_shapes((a, 2), (3,))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from converter import dims
 from converter.dims import Dim, Shape
-from converter.errors import InternalError, InvalidProgramError
+from converter.errors import InternalError
 from converter.graph import folding, inference, simplification
 from converter.graph.ir import SIZES_DOMAIN, Graph, Node, ScopePath, SourceOp, Value, active_builder
 from converter.graph.schemas import Schema, is_float, numpy_type, onnx_type, schema_of
@@ -87,7 +87,7 @@ class GraphBuilder:
         given = {k: tuple(v) if isinstance(v, list) else v for k, v in (attrs or {}).items() if v is not None}
         node = Node(op_type, values, [Value() for _ in range(outputs)], given, domain)
         if schema:
-            _require_complete(schema, node)
+            schema.require_complete(values, given, outputs)
             node.attrs = {**schema.defaults, **given}
         inference.infer(node)
         if schema and self.simplify and (results := simplification.simplify(node) or folding.fold(node)):
@@ -170,17 +170,6 @@ def _tied_type(schema: Schema | None, inputs: Sequence[Any], port: int) -> np.dt
     parameter = "T" if schema.onnx.name == "Pow" else schema.input_type(port)
     tied = (v.dtype for i, v in enumerate(inputs) if isinstance(v, Value) and schema.input_type(i) == parameter)
     return next(tied, None)
-
-
-def _require_complete(schema: Schema, node: Node) -> None:
-    for port in schema.required_inputs:
-        if node.input(port) is None and port < schema.onnx.min_input:
-            raise InvalidProgramError(f"input {schema.onnx.inputs[port].name!r} is missing")
-    if len(node.inputs) > schema.onnx.max_input or not 1 <= len(node.outputs) <= schema.onnx.max_output:
-        raise InvalidProgramError(f"it cannot have {len(node.inputs)} inputs and {len(node.outputs)} outputs")
-    for name in schema.required_attrs:
-        if name not in node.attrs:
-            raise InvalidProgramError(f"attribute {name!r} is missing")
 
 
 class _Ops:

@@ -25,6 +25,9 @@ BASE_OPSET = 23
 """Ops of older opsets are upgraded to this one on import. Later opsets only add to it."""
 
 FUSED_DOMAIN = "hlir"
+FUSED_DOMAIN_VERSION = 1
+FUSED_ATTRIBUTES_KEY = "hlir.attributes"
+"""In the metadata of an exported ONNX function: the attributes of the fused op that it stands for, as JSON."""
 SIZES_DOMAIN = "scopefuse"
 
 active_builder: ContextVar[GraphBuilder] = ContextVar("active_builder")

@@ -1,12 +1,14 @@
 """What ONNX's schemas say about an op, in the form that the graph uses."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, defs, helper, numpy_helper
+
+from converter.errors import InvalidProgramError
 
 NEWEST_OPSET = defs.onnx_opset_version()
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -23,6 +25,8 @@ class Schema:
     output_types: tuple[str, ...]
     homogeneous: bool
     """Whether inputs that share a type parameter have one type."""
+    integer_types: frozenset[str]
+    """The type parameters that admit only integers: those of indices, axes and shapes."""
     required_inputs: tuple[int, ...]
     required_attrs: tuple[str, ...]
 
@@ -31,6 +35,18 @@ class Schema:
 
     def output_type(self, port: int) -> str:
         return self.output_types[min(port, len(self.output_types) - 1)]
+
+    def require_complete(self, inputs: Sequence[object], attrs: Container[str], outputs: int) -> None:
+        """Raises InvalidProgramError unless a node has the op's required parts, and no more ports than the op has."""
+        op, last = self.onnx, len(self.input_types) - 1
+        for port in range(max(len(inputs), op.min_input)):
+            if min(port, last) in self.required_inputs and (port >= len(inputs) or inputs[port] is None):
+                raise InvalidProgramError(f"input {op.inputs[min(port, last)].name!r} is missing")
+        if len(inputs) > op.max_input or not 1 <= outputs <= op.max_output:
+            raise InvalidProgramError(f"it cannot have {len(inputs)} inputs and {outputs} outputs")
+        for name in self.required_attrs:
+            if name not in attrs:
+                raise InvalidProgramError(f"attribute {name!r} is missing")
 
 
 @cache
@@ -47,7 +63,8 @@ def schema_of(op_type: str, domain: str = "", opset: int = NEWEST_OPSET) -> Sche
         tuple(formal.type_str for formal in schema.inputs),
         tuple(formal.type_str for formal in schema.outputs),
         all(formal.is_homogeneous for formal in schema.inputs),
-        tuple(port for port, formal in enumerate(schema.inputs) if formal.option != optional),
+        frozenset(formal.type_str for formal in schema.inputs if all("int" in name for name in formal.types)),
+        tuple(port for port, formal in enumerate(schema.inputs) if formal.option != optional and formal.is_homogeneous),
         tuple(name for name, a in attributes.items() if a.required),
     )
 

@@ -43,6 +43,8 @@ def test_a_missing_file_gets_the_nearest_name(tmp_path):
     [
         ("a = Add(x, y)  y = Relu(a)", "cycle"),
         ("y = Add(x, lost)", "'lost', which no node"),
+        ("y = Unsqueeze(x, x)", "input 1 must hold integers"),
+        ("y = Concat<axis=0>(x, , x)", "input 'inputs' is missing"),
         ("y = Neg(x)  y = Abs(x)", "two nodes give"),
         ('y = Softmax<axis="last">(x)', "'axis' has the wrong type"),
     ],

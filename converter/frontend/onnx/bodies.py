@@ -1,11 +1,14 @@
-"""The bodies of the ops that ONNX defines as functions."""
+"""Functions that a model does not spell out itself, or that stand for a fused op."""
 
+import json
 from collections.abc import Sequence
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 
+from converter.errors import InvalidProgramError
 from converter.graph.inference import type_proto
-from converter.graph.ir import Value
+from converter.graph.ir import FUSED_ATTRIBUTES_KEY, FUSED_DOMAIN, Value
 from converter.graph.schemas import Schema
 
 
@@ -29,3 +32,14 @@ def function_body(
         body = op.get_function_with_opset_version(max(op.function_opset_versions))
     function = FunctionProto.FromString(body)
     return function if function.node else None
+
+
+def fused_attributes(function: FunctionProto) -> dict[str, Any] | None:
+    """The attributes of the fused op that a function was exported for, or None for any other function."""
+    text = next((entry.value for entry in function.metadata_props if entry.key == FUSED_ATTRIBUTES_KEY), None)
+    if text is None or function.domain != FUSED_DOMAIN:
+        return None
+    try:
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in json.loads(text).items()}
+    except (ValueError, AttributeError):
+        raise InvalidProgramError(f"the metadata {FUSED_ATTRIBUTES_KEY!r} of its function is damaged") from None

@@ -11,7 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from converter.dims import Size
 from converter.errors import InvalidProgramError, ScopeFuseError, UnsupportedOpError
-from converter.frontend.onnx.bodies import function_body
+from converter.frontend.onnx.bodies import function_body, fused_attributes
 from converter.frontend.onnx.ordering import FunctionKey, needed_in_order
 from converter.frontend.onnx.scopes import ScopeReader
 from converter.frontend.onnx.tensors import TensorReader
@@ -19,7 +19,7 @@ from converter.frontend.onnx.upgrades import emit_upgraded
 from converter.graph import control_flow, inference, sequences
 from converter.graph.builder import GraphBuilder
 from converter.graph.data import Data
-from converter.graph.ir import SIZES_DOMAIN, Node, ScopePath, SourceOp, Value, active_builder
+from converter.graph.ir import FUSED_DOMAIN, SIZES_DOMAIN, Node, ScopePath, SourceOp, Value, active_builder
 from converter.graph.schemas import STANDARD_DOMAINS, attribute_value, schema_of
 
 
@@ -108,6 +108,9 @@ class Importer:
         function = self.functions.get((node.domain, op_type, node.overload))
         if function is None and domain and (known := schema_of(op_type, domain, 1)):
             function = function_body(known, list(protos.values()), inputs, outputs)
+        if function is not None and (attrs := fused_attributes(function)) is not None:
+            builder.scope, builder.source = scope, SourceOp(node.name, op_type, attrs)
+            return self._fused(function, inputs, outputs, attrs, frame)
         if function is not None:
             called = replace(frame, scope=self.scopes.call_scope(node, scope), arguments=protos)
             return self.call(function, inputs, outputs, called)
@@ -128,6 +131,19 @@ class Importer:
         except UnsupportedOpError as error:
             return self._custom(node, domain, inputs, attrs, frame, obstacle=str(error))
         return results or self._custom(node, domain, inputs, attrs, frame)
+
+    def _fused(
+        self, function: FunctionProto, inputs: list[Value | None], outputs: int, attrs: dict[str, Any], frame: Frame
+    ) -> list[Value]:
+        """A fused op that ScopeFuse exported stays whole. Its body is the file's: the name alone is not trusted."""
+        with GraphBuilder() as inner:
+            arguments = [
+                v and inner.input(name, v.dtype, v.shape) for name, v in zip(function.input, inputs, strict=False)
+            ]
+            body = inner.finish(self.call(function, arguments, outputs, Frame({}, frame.opset)))
+        results = [Value(dtype=value.dtype, shape=value.shape) for value in body.outputs]
+        node = Node(function.name, [value for value in inputs if value], results, attrs, FUSED_DOMAIN, body=body)
+        return active_builder.get().append(node).outputs
 
     def _constant(self, protos: Mapping[str, AttributeProto]) -> Value:
         if len(protos) != 1:

@@ -14,7 +14,7 @@ from converter.frontend.onnx.ordering import count_nodes, subgraphs
 from converter.frontend.onnx.tensors import PAYLOADS, TensorReader, element_type, external_location
 from converter.frontend.options import ImportOptions
 from converter.graph.builder import GraphBuilder
-from converter.graph.ir import BASE_OPSET, Model, Value
+from converter.graph.ir import BASE_OPSET, FUSED_DOMAIN, FUSED_DOMAIN_VERSION, Model, Value
 from converter.graph.schemas import NEWEST_OPSET, STANDARD_DOMAINS
 from converter.graph.shapes import is_fresh
 
@@ -42,6 +42,8 @@ def load(path: Path, options: ImportOptions) -> Model:
         raise InvalidProgramError("it names no opset, so it is probably truncated. Download or export it again.")
     if (opset := standard_opset(proto.opset_import, 1)) > NEWEST_OPSET:
         raise UnsupportedOpError(f"it uses opset {opset}, but the installed onnx ends at {NEWEST_OPSET}. Upgrade onnx.")
+    if any(entry.domain == FUSED_DOMAIN and entry.version > FUSED_DOMAIN_VERSION for entry in proto.opset_import):
+        raise InvalidProgramError("it was written by a newer ScopeFuse. Upgrade to read it.")
     graph = proto.graph
     functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
     node_count = count_nodes(graph, functions)

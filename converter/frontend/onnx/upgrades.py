@@ -39,6 +39,7 @@ def emit_upgraded(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int, opse
     """Adds a standard op as `opset` defined it."""
     source = schema_of(op_type, "", opset) or schema_of(op_type)
     assert source is not None
+    source.require_complete(inputs, attrs, outputs)
     # The bounds of Clip default to those of float32, whatever the type.
     attrs = dict(attrs) if op_type == "Clip" else {**source.defaults, **attrs}
     attrs.pop("consumed_inputs", None)
