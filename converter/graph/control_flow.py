@@ -54,7 +54,7 @@ def scan(initial: Sequence[Value], scanned_inputs: Sequence[Value], body: Body, 
     rest = graph.outputs[len(initial) :]
     axes = attrs.get("scan_output_axes") or [0] * len(rest)
     scanned = [_stacked(value, length, axis) for value, axis in zip(rest, axes, strict=True)]
-    attrs |= {"body": graph, "num_scan_inputs": len(scanned_inputs)}
+    attrs = {name: given for name, given in attrs.items() if given} | {"body": graph, "num_scan_inputs": len(slices)}
     return _append("Scan", [*initial, *scanned_inputs], [*carried, *scanned], **attrs)
 
 

@@ -80,7 +80,11 @@ def _element_types(node: Node, schema: Schema) -> list[np.dtype | None]:
     for port, value in enumerate(node.inputs):
         if value is None or value.dtype is None or not schema.homogeneous:
             continue
-        if schema.input_type(port) in schema.integer_types and "int" not in str(value.dtype.type):
+        if (
+            schema.input_type(port) in schema.integer_types
+            and value.dtype.kind not in "iu"
+            and "int" not in value.dtype.name
+        ):
             raise InvalidProgramError(f"input {port} must hold integers, but is {value.type_text}")
         if bound.setdefault(schema.input_type(port), value.dtype) != value.dtype:
             raise InvalidProgramError(f"its inputs must have one element type, but are {_described(node)}")

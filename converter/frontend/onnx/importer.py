@@ -198,6 +198,11 @@ class Importer:
         elif kind == "Scan" and frame.opset >= 9 and attrs.keys() >= {"body", "num_scan_inputs"}:
             split = len(present) - attrs.pop("num_scan_inputs")
             results = control_flow.scan(present[:split], present[split:], **attrs)
+        elif kind == "Scan" and attrs.keys() >= {"body", "num_scan_inputs"} and inputs[:1] == [None]:
+            # Opset 8 scans each row of a leading batch axis.
+            split, directions = len(present) - attrs["num_scan_inputs"], attrs.get("directions", ())
+            one_row = partial(control_flow.scan, body=attrs["body"], scan_input_directions=directions)
+            results = control_flow.scan([], present, lambda *row: one_row(row[:split], row[split:]))
         elif kind == "SequenceMap" and present and "body" in attrs:
             results = sequences.map_items(attrs["body"], present) or _opaque_map(present, attrs["body"])
         if results is None:

@@ -147,7 +147,9 @@ def group_norm(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> None
 
 @_upgrades_op("LayerNormalization", before=17)
 def mixed_layer_norm(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> list[Value] | None:
-    """onnxruntime had this op before ONNX did. Its result has the type of the scale, which may differ from x's."""
+    """onnxruntime had this op before ONNX did. It ignores unknown attributes, and gives the type of the scale."""
+    for name in attrs.keys() - {"axis", "epsilon", "stash_type"}:
+        del attrs[name]
     x, scale = inputs[:2]
     if x.dtype == scale.dtype or x.dtype is None or scale.dtype is None:
         return None
