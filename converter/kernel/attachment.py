@@ -1,0 +1,85 @@
+"""Ties a kernel to a fused op."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from converter.errors import InvalidOptionError, InvalidProgramError
+from converter.kernel.memory import Memref
+from converter.kernel.program import Function
+from converter.kernel.types import MemrefType, ScalarType, f32
+
+if TYPE_CHECKING:
+    from converter.graph import FusedOp
+
+
+class _DeclinedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class AttachedKernel:
+    """What `register_kernel` makes."""
+
+    op: FusedOp | str
+    trace: Callable[..., Any]
+    types: tuple[ScalarType, ...]
+    strided: bool
+
+    @property
+    def composite(self) -> str:
+        name = self.op if isinstance(self.op, str) else self.op.name
+        return name if "." in name else f"hlir.{name}"
+
+    def build(
+        self,
+        results: Sequence[MemrefType],
+        operands: Sequence[MemrefType],
+        names: Sequence[str] | None,
+        attributes: Mapping[str, Any],
+    ) -> Function | None:
+        """The kernel for one use of the op, taking the operands and then the results; None if it declines the use."""
+        if any(each.element not in self.types for each in (*results, *operands)):
+            return None
+        signature = inspect.signature(self.trace)
+        # The operands of an op without a definition have made-up names, and go by position.
+        by_name = names if names is not None and set(names) <= signature.parameters.keys() else None
+
+        def trace(*memrefs: Memref) -> None:
+            read, written = memrefs[: len(operands)], memrefs[len(operands) :]
+            named = dict(zip(by_name, read, strict=True)) if by_name else {}
+            try:
+                bound = signature.bind(*written, *(() if by_name else read), **named, **attributes)
+            except TypeError as problem:
+                raise InvalidProgramError(f"{self.trace.__name__} does not fit {self.composite}: {problem}") from None
+            if self.trace(*bound.args, **bound.kwargs) is NotImplemented:
+                raise _DeclinedError
+
+        labels = by_name or [f"operand_{position}" for position in range(len(operands))]
+        parameters = dict(zip(labels, operands, strict=True)) | {f"result_{i}": each for i, each in enumerate(results)}
+        try:
+            function = Function(self.trace.__name__, parameters, trace, **attributes)
+        except _DeclinedError:
+            return None
+        if changed := sorted(function._written.intersection(labels)):
+            raise InvalidProgramError(f"{function.name} writes to its operand {changed[0]!r}, which others may read")
+        return function
+
+
+def register_kernel(
+    op: FusedOp | str, *, types: Collection[ScalarType] = (f32,), strided: bool = False
+) -> Callable[[Callable[..., Any]], AttachedKernel]:
+    """Makes a function the kernel of a fused op, for programs that are compiled with its module as a plugin.
+
+    The function is traced for each use whose operands and results all have element types among `types`. It gets a
+    memref with static sizes for each result, then the op's operands and attributes. It declines a use by returning
+    NotImplemented. The memrefs are row-major, unless `strided` lets the runtime fold transposes into them.
+    """
+    if not isinstance(op, str) and not hasattr(op, "operands"):
+        raise InvalidOptionError(f"write @register_kernel(OP), with a fused op or its name, not {op!r}")
+    if isinstance(types, ScalarType) or not all(isinstance(each, ScalarType) for each in types):
+        raise InvalidOptionError(f"types is a list of scalar types such as [f32], not {types!r}")
+    return lambda trace: AttachedKernel(op, trace, tuple(types), strided)
