@@ -135,6 +135,8 @@ def _slice_length(size: Size, start: Size, end: Size, step: Size) -> Size:
         return dims.ceildiv(size, -step) if whole else fresh_size()
 
     def position(index: Size) -> Size | None:
+        if index in (size, -size):
+            return size if index == size else 0
         low, high = dims.bounds(index)
         if low >= 0:
             return size if low >= _TO_THE_END and isinstance(size, Dim) else dims.minimum(index, size)
