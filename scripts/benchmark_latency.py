@@ -3,13 +3,13 @@
     python scripts/benchmark_latency.py FOLDER [--only GLOB] [--threads N] [--repeat N] [--arch ARCH] [--pin]
 
 FOLDER holds NAME.onnx and NAME.inputs.npz. The two runtimes take turns in rounds, so that a change in the machine's
-load touches both. A ratio above 1 means that ScopeFuse is slower.
+load touches both. A ratio above 1 means that ScopeFuse is slower. Like `convert-model run --repeat`, and like
+onnxruntime's arena, it keeps freed memory between runs.
 """
 
 import argparse
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,7 +21,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from measure import CONVERT_MODEL, measure
 
+from converter.runtime import keep_freed_memory
 from converter.runtime.npz import read_tensors
 
 ROUNDS = 3
@@ -45,14 +47,13 @@ def seconds(run: Callable[[], object]) -> float:
 
 def convert(model: Path, folder: Path, feeds: dict[str, np.ndarray], pin: bool) -> None:
     shapes = ";".join(f"{name}:{','.join(map(str, array.shape))}" for name, array in feeds.items())
-    script = "import sys; from converter.cli import main; sys.exit(main(sys.argv[1:]))"
-    flags = ["-o", str(folder), "--no-check", *(["--input-shape", shapes] if pin else [])]
-    done = subprocess.run([sys.executable, "-c", script, "convert", str(model), *flags], capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr.strip()[-300:])
+    flags = ["-o", folder, "--no-check", *(["--input-shape", shapes] if pin else [])]
+    measure([CONVERT_MODEL, "convert", model, *flags])
 
 
-def measure(model: Path, arguments: argparse.Namespace) -> Measurement:
+def compare(model: Path, arguments: argparse.Namespace) -> Measurement:
+    if not arguments.return_memory:
+        keep_freed_memory()
     import onnxruntime
 
     from converter.runtime import Executor, Program
@@ -95,6 +96,7 @@ def main() -> int:
     parser.add_argument("--arch", default="xla-cpu")
     parser.add_argument("--hlir", default="default")
     parser.add_argument("--pin", action="store_true", help="convert with the inputs' shapes pinned")
+    parser.add_argument("--return-memory", action="store_true", help="do not call keep_freed_memory")
     arguments = parser.parse_args()
 
     names = [path.name.removesuffix(".inputs.npz") for path in sorted(arguments.folder.glob("*.inputs.npz"))]
@@ -109,7 +111,7 @@ def main() -> int:
         # A process for each model, so that none inherits another's memory or threads.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             try:
-                result = pool.submit(measure, arguments.folder / f"{name}.onnx", arguments).result()
+                result = pool.submit(compare, arguments.folder / f"{name}.onnx", arguments).result()
             except Exception as error:
                 print(f"| {name} | failed: {' '.join(str(error).split())} |", flush=True)
                 continue

@@ -5,37 +5,45 @@ from typing import Annotated
 
 import typer
 
+Source = Annotated[Path, typer.Argument(metavar="DIR|FILE", help="An output folder, or a binary from `compile`.")]
+Arch = Annotated[str | None, typer.Option(help="The target: xla-cpu, xla-cuda, iree-cpu, ...")]
+Resource = Annotated[int | None, typer.Option(metavar="CORES", help="The number of cores to use.")]
+Pipeline = Annotated[str | None, typer.Option(metavar="PIPELINE", help="default or plain.")]
+
 
 def command(
-    program: Annotated[Path, typer.Argument(metavar="DIR|FILE", help="An output folder, or a binary from `compile`.")],
+    program: Source,
     inputs: Annotated[Path | None, typer.Option(metavar="IN.npz", help="The input tensors, by name.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Where to write the outputs.")] = None,
     repeat: Annotated[int | None, typer.Option(min=1, metavar="N", help="Time N further runs.")] = None,
-    arch: Annotated[str | None, typer.Option(help="The target: xla-cpu, xla-cuda, iree-cpu, ...")] = None,
-    resource: Annotated[int | None, typer.Option(metavar="CORES", help="The number of cores to use.")] = None,
-    hlir: Annotated[str | None, typer.Option(metavar="PIPELINE", help="default or plain.")] = None,
+    arch: Arch = None,
+    resource: Resource = None,
+    hlir: Pipeline = None,
     device: Annotated[str, typer.Option(help="The device, by index or by name.")] = "0",
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep compiled code here between runs.")] = None,
 ) -> int:
     """Run a converted model on given inputs."""
-    from converter.runtime import Executor, commands, npz
+    from converter.report.text import printable
+    from converter.runtime import Executor, commands, keep_freed_memory, npz
 
+    if repeat:
+        keep_freed_memory()
     given = npz.read_tensors(inputs) if inputs else {}
     if save:
         commands.require_other_file(save, [program, *([inputs] if inputs else [])])
     compiled, notices = commands.open_program(program, arch=arch, resource=resource, hlir=hlir, cache=cache)
     feeds, ignored = commands.split_inputs(given, compiled)
     for notice in notices + ignored:
-        typer.echo(f"note: {notice}", err=True)
+        typer.echo(f"note: {printable(notice)}", err=True)
     executor = Executor(compiled, device)
     outputs = executor.run(feeds)
     if compiled.compilations and not notices and not commands.is_folder(program):
         typer.echo("note: the binary had no code for these shapes, so they were compiled now", err=True)
     for name, array in outputs.items():
-        typer.echo(f"{name!r}: {array.dtype}{list(array.shape)}")
+        typer.echo(f"{printable(name)}: {array.dtype}{list(array.shape)}")
     if save:
         npz.write_tensors(save, outputs)
-        typer.echo(f"saved to {save}")
+        typer.echo(f"saved to {printable(save)}")
     if repeat:
         typer.echo(f"median latency: {commands.median_latency(lambda: executor.run(feeds), repeat) * 1000:.3f} ms")
     return 0

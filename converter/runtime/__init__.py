@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from converter.runtime.compiled import CompiledProgram, RecompiledWarning
     from converter.runtime.executor import Executor
+    from converter.runtime.memory import keep_freed_memory
     from converter.runtime.options import CompileOptions
     from converter.runtime.program import Program
     from converter.runtime.signature import TensorInfo
@@ -24,6 +25,7 @@ __all__ = [
     "Stream",
     "Tensor",
     "TensorInfo",
+    "keep_freed_memory",
 ]
 
 _HOMES = {
@@ -35,6 +37,7 @@ _HOMES = {
     "Stream": "stream",
     "Tensor": "tensor",
     "TensorInfo": "signature",
+    "keep_freed_memory": "memory",
 }
 
 

@@ -9,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from converter.errors import InvalidProgramError
+from converter.runtime.files import reading
 from converter.runtime.stored import StoredTensors
 
 _FORMAT = "scopefuse-binary"
 _VERSION = 1
+_METADATA_WITHIN = 4096
 
 
 class Binary(NamedTuple):
@@ -35,6 +37,12 @@ def pack(binary: Binary) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         "toolchain": json.dumps(binary.toolchain),
     }
     return tensors, metadata | {"checksum": _checksum(tensors, metadata)}
+
+
+def is_binary(path: Path) -> bool:
+    """Whether the file's header says so. The rest may be damaged."""
+    with reading(path), path.open("rb") as file:
+        return f'"format":"{_FORMAT}"'.encode() in file.read(_METADATA_WITHIN)
 
 
 def read_binary(path: Path) -> Binary:

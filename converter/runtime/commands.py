@@ -12,8 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from converter.errors import InvalidParameterError, suggestion
+from converter.errors import InvalidParameterError, context, suggestion
+from converter.runtime.binary import is_binary
 from converter.runtime.compiled import CompiledProgram, RecompiledWarning
+from converter.runtime.executor import Executor
+from converter.runtime.npz import read_tensors
 from converter.runtime.options import CompileOptions
 from converter.runtime.program import Program
 from converter.runtime.signature import by_index
@@ -98,12 +101,42 @@ def _completed(
     return complete
 
 
+def precompile(
+    program: CompiledProgram, shapes: Iterable[Mapping[str, Sequence[int]]], examples: Sequence[Path]
+) -> list[str]:
+    """Compiles for each set of shapes, and all that each example runs. Returns notices for the user."""
+    complete = [program.specialise(each) for each in shapes]
+    notices = []
+    for path in examples:
+        given = read_tensors(path)
+        with context(str(path)):
+            feeds, ignored = split_inputs(given, program)
+            # Running is the last resort, because the target may be another machine.
+            if not program.specialise({name: array.shape for name, array in feeds.items()}):
+                Executor(program).run(feeds)
+        notices += ignored
+    if not all(complete):
+        notices.append(
+            "part of this model takes its sizes or its branch from data, and is compiled when it first runs. "
+            "With --inputs, the parts that an example reaches go into the binary."
+        )
+    return notices
+
+
 def require_other_file(target: Path, sources: Iterable[Path]) -> None:
     """Refuses to write over a file that the command reads."""
     for source in sources:
         for file in [source / "model.mlir", source / "weights.safetensors"] if source.is_dir() else [source]:
             if target.exists() and file.exists() and target.samefile(file):
                 raise InvalidParameterError(f"{target} is read by this command and would be lost. Choose another name.")
+
+
+def require_absent_or_binary(target: Path) -> None:
+    """Refuses to write over a file that `compile` did not make."""
+    if target.is_file() and target.stat().st_size and not is_binary(target):
+        raise InvalidParameterError(
+            f"{target} exists and is not a binary of ScopeFuse. Remove it, or choose another name."
+        )
 
 
 def median_latency(run: Callable[[], object], repeat: int) -> float:

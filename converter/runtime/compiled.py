@@ -8,6 +8,7 @@ import os
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ class CompiledProgram:
 
         Returns False if some of the program had to wait for data, and so for its first execution.
         """
-        return self._rehearse(shapes, lambda *call: self._kernels.get(*call, 0))[1]
+        return self._rehearse(shapes, partial(self._kernels.get, device=0))[1]
 
     @property
     def binary(self) -> bytes:

@@ -122,7 +122,7 @@ class Dataflow:
         used_inside = [s for node in inner for s in node.reads] + [s for region in regions for s in region.results]
         reads = list(dict.fromkeys(operands + [slot for slot in used_inside if slot < first_inner]))
         results = [self._define(value) for value in operation.results]
-        kind = operation.attributes["call_target_name"].value if name == "stablehlo.custom_call" else name
+        kind = mlir.attribute(operation, "call_target_name").value if name == "stablehlo.custom_call" else name
         sizes = operands[_SIZE_OPERANDS.get(kind, slice(0))]
         limit = self.producers.get(operands[2]) if name == "stablehlo.real_dynamic_slice" else None
         if limit and limit.name == "stablehlo.add" and limit.operands[0] == operands[1] and self._are_ones(operands[3]):

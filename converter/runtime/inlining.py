@@ -23,7 +23,7 @@ def inline_calls(module: ir.Module) -> None:
             raise InvalidProgramError(f"The function @{name} is recursive or has no plain body, so it cannot be run.")
         if name not in flat:
             for call in [op for op in mlir.nested_operations(function) if op.name in _CALLEE]:
-                _inline(call, flatten(call.attributes[_CALLEE[call.name]].value, (*callers, name)))
+                _inline(call, flatten(mlir.attribute(call, _CALLEE[call.name]).value, (*callers, name)))
             flat.add(name)
         return function
 

@@ -69,6 +69,15 @@ def main_function(module: ir.Module) -> ir.Operation:
     return main
 
 
+def attribute(operation: ir.Operation, name: str) -> Any:
+    """The bindings give each attribute its own class, though they declare only the base."""
+    return operation.attributes[name]
+
+
+def text(module: ir.Module, **how: Any) -> str:
+    return str(module.operation.get_asm(**how))
+
+
 def body(function: ir.Operation) -> ir.Block:
     return function.regions[0].blocks[0]
 
@@ -109,7 +118,7 @@ def integers(value: ir.Value) -> list[int] | None:
         return None
     if not isinstance(element, ir.IntegerType) or element.width not in (1, 8, 16, 32, 64):
         return None
-    return list(ir.DenseIntElementsAttr(owner.attributes["value"]))
+    return list(attribute(owner.operation, "value"))
 
 
 def _diagnostic(error: ir.MLIRError) -> str:

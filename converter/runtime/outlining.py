@@ -19,7 +19,7 @@ def outline(
     module = ir.Module.create()
     with ir.InsertionPoint(module.body):
         function = func.FuncOp("main", ([flow.types[s] for s in arguments], [flow.types[s] for s in results]))
-    block = function.add_entry_block()
+    block = function.body.blocks.append(*(flow.types[slot] for slot in arguments))
     copies: dict[Slot, ir.Value] = dict(zip(arguments, block.arguments, strict=True))
     with ir.InsertionPoint(block):
         for node in nodes:
@@ -35,7 +35,7 @@ def outline(
     return Stage(
         mlir.bytecode(module),
         # Of the text, because bytecode names the release that wrote it.
-        hashlib.sha256(module.operation.get_asm(binary=True, print_generic_op_form=True)).hexdigest(),
+        hashlib.sha256(mlir.text(module, print_generic_op_form=True).encode()).hexdigest(),
         tuple(operands),
         tuple(numbers),
         tuple(results),

@@ -31,7 +31,7 @@ class Program:
         if isinstance(source, Builder):
             self.text, self.weights = source.text, {**source.weights, **self.weights}
         elif isinstance(source, ir.Module):
-            self.text = source.operation.get_asm(enable_debug_info=True)
+            self.text = mlir.text(source, enable_debug_info=True)
         elif isinstance(source, str):
             self.text = source
         else:

@@ -43,7 +43,7 @@ class Signature:
 
     @staticmethod
     def of(function: ir.Operation) -> Signature:
-        kind = ir.FunctionType(function.attributes["function_type"].value)
+        kind = mlir.attribute(function, "function_type").value
         inputs: list[TensorInfo] = []
         weights = {}
         for position, (tensor, tags) in enumerate(_tagged(function, "arg_attrs", kind.inputs)):
@@ -105,7 +105,7 @@ def by_index(given: ByNameOrIndex[T], infos: Sequence[TensorInfo], role: str) ->
 
 
 def _tagged(function: ir.Operation, key: str, types: Sequence[ir.Type]) -> list[tuple[ir.Type, Any]]:
-    tags = list(function.attributes[key]) if key in function.attributes else [{}] * len(types)
+    tags = list(mlir.attribute(function, key)) if key in function.attributes else [{}] * len(types)
     return list(zip(types, tags, strict=True))
 
 

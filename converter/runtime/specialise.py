@@ -93,5 +93,5 @@ def _bind(function: ir.Operation, shapes: Sequence[Shape], numbers: Sequence[np.
             tensor = ir.RankedTensorType.get(elements.shape, argument.type.element_type)
             argument.replace_all_uses_with(mlir.constant(elements, tensor))
             block.erase_argument(len(shapes))
-    results = ir.FunctionType(function.attributes["function_type"].value).results
+    results = mlir.attribute(function, "function_type").value.results
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))

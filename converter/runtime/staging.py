@@ -128,7 +128,7 @@ class _Cutter:
         whole = None if self._sizes_vary(node) else self.stage(node.results, {node})
         if whole is not None:
             _account(wanted, (), whole.operands + whole.numbers)
-        return Loop(whole, tuple(node.operands), *blocks, tuple(node.results))
+        return Loop(whole, tuple(node.operands), blocks[0], blocks[1], tuple(node.results))
 
     def _sizes_vary(self, loop: Node) -> bool:
         """Whether a size inside the loop depends on data that the loop carries or computes."""

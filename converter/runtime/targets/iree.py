@@ -135,7 +135,7 @@ class IreeTarget:
             raise LibraryLoadError(f"IREE's compiler is missing ({error}): pip install 'scopefuse[iree]'.") from None
         # Text, because the two libraries' bytecode need not agree.
         with mlir.parsed(module) as parsed:
-            text = parsed.operation.get_asm(enable_debug_info=True)
+            text = mlir.text(parsed, enable_debug_info=True)
         flags = [*_COMMON_FLAGS, *self._architecture.flags, f"{self._architecture.processor_flag}={self._processor}"]
         try:
             return IreeKernel(compiler.compile_str(text, input_type="stablehlo", extra_args=flags), self, device)

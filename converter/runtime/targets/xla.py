@@ -1,5 +1,6 @@
 """XLA through jaxlib, on the CPU and on CUDA."""
 
+import math
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -17,9 +18,18 @@ from jaxlib.mlir import ir
 
 from converter.errors import InternalError, OutOfMemoryError, UnsupportedDeviceError, UnsupportedOpError
 from converter.runtime import mlir
+from converter.runtime.memory import is_freed_memory_kept
 from converter.runtime.targets import device_index, processor
 
 _environment = threading.Lock()
+
+# XLA's CPU library fuses attention whole, but allocates its scores several times over in each run. That is the faster
+# way only while the C library has the memory at hand, which glibc does for blocks up to 32 MiB.
+_LARGE_SCORES = 8 << 20
+_UNFUSED_PRODUCTS = (
+    "xla_cpu_experimental_ynn_fusion_type",
+    "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION",
+)
 
 
 class XlaKernel:
@@ -50,10 +60,13 @@ class XlaTarget:
         return [device_name(device) for device in self._devices]
 
     def compile(self, module: bytes, device: int) -> XlaKernel:
+        options = self._options(device)
         if self._platform == "cuda":
             module = _in_full_precision(module)
+        elif not is_freed_memory_kept() and _has_large_attention(module):
+            options.env_option_overrides = [_UNFUSED_PRODUCTS]
         with _translated("compile"):
-            return XlaKernel(self._client.compile_and_load(module, [self._devices[device]], self._options(device)))
+            return XlaKernel(self._client.compile_and_load(module, [self._devices[device]], options))
 
     def load(self, code: bytes, device: int) -> XlaKernel:
         with _translated("load"):
@@ -109,6 +122,14 @@ def _in_full_precision(source: bytes) -> bytes:
             if is_product and not any(key in operation.attributes for key in ("precision_config", "algorithm")):
                 operation.attributes["precision_config"] = highest
         return mlir.bytecode(module)
+
+
+def _has_large_attention(source: bytes) -> bool:
+    with mlir.parsed(source) as module:
+        products = (
+            op.result.type for op in mlir.nested_operations(module.operation) if op.name == "stablehlo.dot_general"
+        )
+        return any(product.rank == 4 and math.prod(product.shape) > _LARGE_SCORES for product in products)
 
 
 def _client(platform: str) -> Any:
