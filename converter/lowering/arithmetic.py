@@ -7,6 +7,7 @@ import numpy as np
 
 from converter import hlir
 from converter.hlir import Op, kind_of
+from converter.lowering.exactness import exactly_divided, in_order
 from converter.lowering.registry import lowers
 
 _UNARY: dict[str, Callable[[Op], Op]] = {
@@ -21,12 +22,11 @@ _TRANSCENDENTAL = (
     *("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 )
-_AFFINE = {f"stablehlo.{name}": getattr(hlir, name) for name in ("add", "subtract", "multiply", "minimum", "maximum")}
 _BINARY = {
-    "Add": hlir.add,
-    "Sub": hlir.subtract,
-    "Mul": hlir.multiply,
-    "Div": hlir.divide,
+    "Add": in_order(hlir.add),
+    "Sub": in_order(hlir.subtract),
+    "Mul": in_order(hlir.multiply),
+    "Div": in_order(hlir.divide),
     "Equal": hlir.equal,
     "Less": hlir.less,
     "LessOrEqual": hlir.less_equal,
@@ -41,21 +41,6 @@ _BINARY = {
 def floating(x: Op) -> Op:
     """Integers as float64, for the ops that ONNX allows on them and that have no integer form."""
     return x if kind_of(x.dtype) == "float" else x.astype(np.float64)
-
-
-def exactly_divided(x: Op, depth: int = 3) -> Op:
-    """`x` again, for an op that rounds it to an integer, with the last few divisions that led to it made exact.
-
-    XLA divides by a scalar by multiplying with its reciprocal, which can make the floor of 21 / 7 come out as 2.
-    """
-    if x.is_argument or kind_of(x.dtype) != "float":
-        return x
-    if x.name == "stablehlo.divide":
-        return hlir.assume_shape(x.operands[0] / hlir.barrier(x.operands[1]), x.shape)
-    if depth and x.name in _AFFINE:
-        operands = [exactly_divided(operand, depth - 1) for operand in x.operands]
-        return x if operands == list(x.operands) else hlir.assume_shape(_AFFINE[x.name](*operands), x.shape)
-    return x
 
 
 def _after(prepare: Callable[[Op], Op], function: Callable[[Op], Op]) -> Callable[[Op], Op]:

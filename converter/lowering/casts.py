@@ -9,7 +9,7 @@ from converter import hlir
 from converter.errors import InvalidProgramError
 from converter.graph.schemas import numpy_type
 from converter.hlir import Op, kind_of, select
-from converter.lowering.arithmetic import exactly_divided
+from converter.lowering.exactness import exactly_divided
 from converter.lowering.registry import lowers, widened
 
 _MANTISSA_BITS = 23

@@ -19,9 +19,14 @@ _MOST_UNROLLED_NODES = 4096
 def if_(condition: Op, *, then_branch: Graph, else_branch: Graph, emitter: Emitter) -> list[Op]:
     if dims.is_static(known := condition.elements) and known:
         return emitter.inline(then_branch if known[0] else else_branch)
-    for first, second in zip(then_branch.outputs, else_branch.outputs, strict=True):
-        _require_one_rank(first, second, "its branches give")
-    return hlir.if_(condition.reshape(()), lambda: emitter.inline(then_branch), lambda: emitter.inline(else_branch))
+    lowered: list[list[Op]] = []
+
+    def branch(graph: Graph) -> list[Op]:
+        lowered.append(emitter.inline(graph))
+        _require_same_ranks(lowered[0], lowered[-1], "its branches give {} and {}")
+        return lowered[-1]
+
+    return hlir.if_(condition.reshape(()), lambda: branch(then_branch), lambda: branch(else_branch))
 
 
 @lowers("Loop")
@@ -40,7 +45,8 @@ def loop(
         return [going.reshape(()), *results]
 
     trips = count.elements[0] if is_counted and count is not None and count.elements else None
-    if varying and isinstance(trips, int) and 0 < trips * max(len(body.nodes), 1) <= _MOST_UNROLLED_NODES:
+    changes_shape = varying or any(value.shape is None for value in body.inputs[2:])
+    if changes_shape and isinstance(trips, int) and 0 < trips * max(len(body.nodes), 1) <= _MOST_UNROLLED_NODES:
         values, rows = list(initial), []
         for index in range(trips):
             results = iterate(hlir.constant(index), going, *values)[1:]
@@ -48,13 +54,15 @@ def loop(
             rows.append(results[carried:])
         return [*values, *map(hlir.stack, zip(*rows, strict=True))]
 
-    for value, result in zip(node.inputs[2:], body.outputs[1:], strict=False):
-        _require_one_rank(value, result, "a carried value is first and then")
+    def step(index: Op, going: Op, *values: Op) -> list[Op]:
+        results = iterate(index, going, *values)
+        _require_same_ranks(values, results[1:], "a carried value changes from {} to {}")
+        return results
 
     def run_to_the_end() -> list[Op]:
         return hlir.while_(
             lambda index, going, *_: going if count is None else going & (index < count.reshape(())),
-            lambda index, *state: [index + 1, *iterate(index, *state)[: 1 + carried]],
+            lambda index, *state: [index + 1, *step(index, *state)[: 1 + carried]],
             [hlir.constant(0), going, *initial],
             varying={(index + 2, axis) for index, axis in varying},
         )
@@ -65,7 +73,7 @@ def loop(
     length = hlir.to_size(count, -np.inf) if is_counted and count is not None else hlir.to_size(run_to_the_end()[0])
     return _stacking_loop(
         dims.maximum(length, 0),
-        lambda index, *values: iterate(index, hlir.constant(True), *values)[1:],
+        lambda index, *values: step(index, hlir.constant(True), *values)[1:],
         initial,
         scanned,
         emitter,
@@ -156,9 +164,10 @@ def _varying_axes(outer: Sequence[Value | None], inner: Sequence[Value], ops: Se
     }
 
 
-def _require_one_rank(first: Value | None, second: Value, subject: str) -> None:
-    if first is not None and None not in (first.rank, second.rank) and first.rank != second.rank:
-        raise UnsupportedOpError(
-            f"{subject} {first.type_text} and {second.type_text}, and HLIR needs one rank. "
-            "Decide its course with --input-shape or --freeze, or use --emit onnx."
-        )
+def _require_same_ranks(firsts: Sequence[Op], seconds: Sequence[Op], complaint: str) -> None:
+    for first, second in zip(firsts, seconds, strict=False):
+        if first.rank != second.rank:
+            raise UnsupportedOpError(
+                f"{complaint.format(first.type, second.type)}, and HLIR needs one rank. "
+                "Decide its course with --input-shape or --freeze, or use --emit onnx."
+            )

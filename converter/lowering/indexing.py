@@ -1,6 +1,8 @@
 """Gathers and scatters. A compiled module cannot raise an error, so reads clamp a bad index and writes skip it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,16 +21,21 @@ def _from_front(indices: Op, sizes: Size | Sequence[Size]) -> Op:
     return hlir.select(indices < 0, indices + hlir.from_sizes(sizes, indices.dtype), indices)
 
 
-def _combiner(x: Op, reduction: str) -> Callable[[Op, Op], Op] | None:
-    if reduction not in _REDUCTIONS:
+def _scattered(x: Op, updates: Op, reduction: str, write: Callable[..., Op], read: Callable[[Op], Op]) -> Op:
+    """`write(x, updates=, combine=)` scatters, and `read(x)` gathers from the same places."""
+    if reduction in _REDUCTIONS:
+        return write(x, updates=updates, combine=(_BOOL_REDUCTIONS if x.dtype == bool else _REDUCTIONS)[reduction])
+    if reduction != "mean":
         raise UnsupportedOpError(f"the reduction {reduction!r} is not supported")
-    return (_BOOL_REDUCTIONS if x.dtype == bool else _REDUCTIONS)[reduction]
-
-
-def _indexed_sizes(x: Op, indices: Op, skipped: int = 0) -> Sequence[Size]:
-    if not indices.rank or not isinstance(depth := indices.shape[-1], int):
-        raise UnsupportedOpError(f"the last size of its indices, {indices.type}, must be static. Use --input-shape.")
-    return x.shape[skipped : skipped + depth]
+    wide = {"float": np.float64, "uint": np.uint64}.get(hlir.kind_of(x.dtype), np.int64)
+    total, own, given = partial(write, combine=hlir.add), x.astype(wide), updates.astype(wide)
+    counts = total(hlir.full(x.shape, 1, wide), updates=hlir.full(updates.shape, 1, wide))
+    if wide is np.float64:
+        return (total(own, updates=given) / counts).astype(x.dtype)
+    # Quotients and remainders are summed apart, because the plain sum may overflow.
+    shares = read(counts)
+    whole, rest = total(own // counts, updates=given // shares), total(own % counts, updates=given % shares)
+    return (whole + rest // counts).astype(x.dtype)
 
 
 @lowers("Gather")
@@ -51,19 +58,27 @@ def gather_elements(x: Op, indices: Op, *, axis: int) -> Op:
 
 @lowers("GatherND")
 def gather_nd(x: Op, indices: Op, *, batch_dims: int) -> Op:
-    indices = _from_front(indices, _indexed_sizes(x, indices, batch_dims))
+    if not indices.rank or not isinstance(depth := indices.shape[-1], int):
+        raise UnsupportedOpError(f"the last size of its indices, {indices.type}, must be static. Use --input-shape.")
+    indices = _from_front(indices, x.shape[batch_dims : batch_dims + depth])
     batches = [hlir.iota((*indices.shape[:-1], 1), axis, indices.dtype) for axis in range(batch_dims)]
     return hlir.gather_nd(x, hlir.concatenate([*batches, indices], -1))
 
 
 @lowers("ScatterElements", "Scatter")
 def scatter_elements(x: Op, indices: Op, updates: Op, *, axis: int, reduction: str = "none") -> Op:
-    return hlir.put_along_axis(x, _from_front(indices, x.shape[axis]), updates, axis, _combiner(x, reduction))
+    place: dict[str, Any] = {"indices": _from_front(indices, x.shape[axis]), "axis": axis}
+    return _scattered(
+        x, updates, reduction, partial(hlir.put_along_axis, **place), partial(hlir.take_along_axis, **place)
+    )
 
 
 @lowers("ScatterND")
 def scatter_nd(x: Op, indices: Op, updates: Op, *, reduction: str = "none") -> Op:
-    return hlir.scatter_nd(x, _from_front(indices, _indexed_sizes(x, indices)), updates, _combiner(x, reduction))
+    depth = x.rank - (updates.rank - indices.rank + 1)
+    indices = _from_front(hlir.assume_shape(indices, (*indices.shape[:-1], depth)), x.shape[:depth])
+    write, read = partial(hlir.scatter_nd, indices=indices), partial(hlir.gather_nd, indices=indices)
+    return _scattered(x, updates, reduction, write, read)
 
 
 @lowers("TensorScatter")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.lowering.oracle import assert_agrees, floats
+from tests.lowering.oracle import assert_agrees, executor_of, floats, model_of
 
 X = {"x": floats(2, 3, 4)}
 IMAGE = {"x": floats(2, 8, 4, 6)}
@@ -34,6 +34,9 @@ ROWS = [
     ("q = Div(x, `3.`) y = Floor(q) r = Div(x, `7.`) y2 = Cast<to=7>(r)", {"x": np.arange(3000, dtype=np.float32)}),
     ("y = Cast<to=9>(x) h = Cast<to=10>(x) y2 = Cast<to=1>(h) b = Cast<to=16>(x) y3 = Cast<to=1>(b)", EXTREMES),
     ("e = Cast<to=17>(x) y = Cast<to=1>(e) f = Cast<to=19>(x) y2 = Cast<to=1>(f)", {"x": np.float32([0.3, 7e4, -500])}),
+    ("a = Add(x, `1.5 * 2**23`) y = Sub(a, `1.5 * 2**23`)", X),
+    ("m = Mul(x, `-3e38`) y = Div(m, `.5`) y2 = Mul(`2.`, m)", {"x": np.float32([0, 0.25])}),
+    ("y = ScatterND(x, x2, u)", X | {"x2": [[1, -1]], "u": floats(1, 4)}),
     ("y = Cast<to=2>(x) y2 = Cast<to=3>(x)", {"x": np.float32([-3.7, 200.2, 300])}),
     (each("ReduceSum ReduceMean ReduceProd ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceLogSumExp", "x, `[0, -1]`"), X),
     (each("ReduceSum ReduceProd ReduceMax ReduceMin ReduceL2 ReduceSumSquare", "x, `[1]`"), EMPTY),
@@ -107,3 +110,22 @@ def test_half_precision_accumulates_in_float32(tmp_path):
 def test_tensor_scatter_wraps_around(tmp_path):
     arrays = X | {"u": floats(2, 2, 4), "i": [2, 0]}
     assert_agrees(tmp_path, 'y = TensorScatter<mode="circular">(x, u, i)', arrays, dynamic=True, opset=24)
+
+
+@pytest.mark.parametrize(
+    ("data", "updates", "means"),
+    [([END, -1, 5], [END, END - 3, -2], [END - 1, -2, 5]), ([1.0, -1, 5], [2.0, 6, -2], [3, -1.5, 5])],
+)
+def test_scatters_average_without_overflow(tmp_path, data, updates, means):
+    text = """y = ScatterElements<reduction="mean">(x, `[0, 0, 1]`, u)
+        y2 = ScatterND<reduction="mean">(x, `[[0], [0], [1]]`, u)"""
+    arrays = {"x": np.array(data), "u": np.array(updates)}
+    got = executor_of(model_of(text, arrays, opset=29), tmp_path).run(arrays)
+    assert got["y"].tolist() == got["y2"].tolist() == means
+
+
+def test_gemm_of_a_stack_and_small_log_probabilities(tmp_path):
+    arrays = X | {"w": floats(3, 5), "v": np.float32([0, -20])}
+    got = executor_of(model_of("y = Gemm<transA=1>(x, w) y2 = LogSoftmax(v)", arrays, opset=29), tmp_path).run(arrays)
+    np.testing.assert_allclose(got["y"], arrays["x"].swapaxes(1, 2) @ arrays["w"], rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(got["y2"], [-np.exp(-20), -20], rtol=1e-5)

@@ -70,3 +70,10 @@ def test_scan_follows_its_axes_and_directions(tmp_path, dynamic):
         scan_output_axes = [-1], scan_output_directions = [1],
         body = b (sum, column) => (next, row) { next = Add(sum, column) row = Mul(next, column) }>"""
     assert_agrees(tmp_path, text, X, dynamic=dynamic)
+
+
+def test_a_carried_rank_may_change_only_under_a_constant_count(tmp_path):
+    body = f"<body = b ({COUNTERS}, v) => (bool more, next) {{ more = Identity(go) next = Add(v, x) }}>"
+    assert_agrees(tmp_path, f"y = Loop(`3`, , `0.`) {body}", X)
+    with pytest.raises(UnsupportedOpError, match=r"changes from float32\[\] to float32\[3, 2\]"):
+        assert_agrees(tmp_path, f"y = Loop(n, , `0.`) {body}", X | {"n": 3})

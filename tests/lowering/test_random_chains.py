@@ -1,6 +1,7 @@
 """Random chains of ops that change shapes, converted once with symbolic sizes and run on sizes down to zero."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -23,7 +24,8 @@ def step(rng, x, y):
     own = f"{y}o = Shape({x}) {y}l = Gather({y}o, `[{axis}]`)"
     options = [
         f"{y} = Slice({x}, `[{index[0]}]`, `[{index[1]}]`, `[{axis}]`, `[{stride}]`)",
-        f"{size} {y}m = Sub({y}n, `{rng.randrange(4)}`) {y} = Slice({x}, {y}m, `[{index[1]}]`, `[{axis}]`, `[{stride}]`)",
+        f"{size} {y}m = Sub({y}n, `{rng.randrange(4)}`) "
+        f"{y} = Slice({x}, {y}m, `[{index[1]}]`, `[{axis}]`, `[{stride}]`)",
         f"{size} {y}m = Neg({y}n) {y} = Slice({x}, `[{index[0]}]`, {y}m, `[{axis}]`, `[{stride}]`)",
         f"{size} {y}m = Sub({y}n, `4`) {y}d = Div({y}m, `2`) {y} = Slice({x}, {y}d, {y}n, `[{axis}]`)",
         f"{y} = Slice({x}, k, `[{index[1]}]`, `[{axis}]`, `[{stride}]`)",
@@ -52,7 +54,7 @@ def step(rng, x, y):
 def test_chain_agrees_with_onnxruntime(tmp_path, seed):
     rng = random.Random(seed)
     names = ["x", "a", "b", "c", "y"]
-    text = "\n".join(step(rng, x, y) for x, y in zip(names, names[1:], strict=False))
+    text = "\n".join(step(rng, x, y) for x, y in pairwise(names))
     shapes = [(3, 4, 5), (1, 2, 1), rng.sample([0, 2, 3], 3)]
     feeds = [{"x": floats(*shape), "k": np.array([rng.randrange(-3, 3)])} for shape in shapes]
     executor = executor_of(model_of(text, feeds[0], dynamic=True), tmp_path)
