@@ -1,6 +1,5 @@
 """Convolutions of any rank."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,15 +11,14 @@ from converter.graph import Value, op
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
 from converter.lowering.expansion import along, expands, static_elements
-from converter.lowering.windows import Ints, Window, sliding, with_static_padding
+from converter.lowering.windows import Ints, Window, flat_taps, sliding, with_static_padding
 
 
-def convolve(x: Value, weights: Value, *, group: int, kernel_shape: Ints = (), **geometry: Any) -> Value:
+def checked_windows(x: Value, weights: Value, *, group: int, kernel_shape: Ints = (), **geometry: Any) -> list[Window]:
     (_, channels, *sizes), (features, depth, *kernel) = shape_of(x), shape_of(weights)
     if dims.is_static((channels, features, depth)) and (channels != depth * group or features % group):
         raise InvalidProgramError(f"weights {weights.type_text} in {group} groups do not fit {channels} channels")
-    x, windows = with_static_padding(x, sliding(tuple(sizes), tuple(kernel), **geometry))
-    return primitives.convolution(x, weights, windows, group)
+    return sliding(tuple(sizes), tuple(kernel), **geometry)
 
 
 def with_bias(y: Value, bias: Value | None) -> Value:
@@ -28,8 +26,9 @@ def with_bias(y: Value, bias: Value | None) -> Value:
 
 
 @expands("Conv")
-def conv(x: Value, weights: Value, bias: Value | None = None, **attrs: Any) -> Value:
-    return with_bias(convolve(x, weights, **attrs), bias)
+def conv(x: Value, weights: Value, bias: Value | None = None, *, group: int, **attrs: Any) -> Value:
+    x, windows = with_static_padding(x, checked_windows(x, weights, group=group, **attrs))
+    return with_bias(primitives.convolution(x, weights, windows, group), bias)
 
 
 @expands("ConvTranspose")
@@ -66,21 +65,15 @@ def conv_transpose(
 
 
 @expands("Col2Im")
-def col2im(columns: Value, image_shape: Value, block_shape: Value, **geometry: Sequence[int]) -> Value:
+def col2im(columns: Value, image_shape: Value, block_shape: Value, **geometry: Any) -> Value:
     """Adds each element at its place in the flattened image; those in the padding go to a spare last place."""
     batch, rows, _ = shape_of(columns)
-    if image_shape.elements is None:
-        static_elements(image_shape, "image_shape")
-    sizes, block = tuple(image_shape.elements or ()), tuple(static_elements(block_shape, "block_shape"))
-    windows: list[Window] = sliding(sizes, block, **geometry)  # type: ignore[arg-type]
-    rank, area = len(windows), dims.product(sizes)
-    place, inside = op.Identity(0), op.Identity(True)
-    for axis, window in enumerate(windows):
-        others = [i for i in range(2 * rank) if i not in (axis, rank + axis)]
-        taps = op.Transpose(window.taps(), perm=(1, 0))
-        taps = op.Unsqueeze(taps, others) if others else taps
-        place, inside = place * window.size + taps, inside & (taps >= 0) & (taps < window.size)
-    places = op.Reshape(op.Where(inside, place, area), [-1, 1])
+    sizes, block = (
+        tuple(image_shape.elements or static_elements(image_shape, "image_shape")),
+        tuple(static_elements(block_shape, "block_shape")),
+    )
+    windows = sliding(sizes, block, **geometry)
+    places, area = op.Reshape(flat_taps(windows), [-1, 1]), dims.product(sizes)
     channels = rows // dims.product(block)
     updates = op.Transpose(op.Reshape(columns, [batch * channels, shape_of(places)[0]], allowzero=1), perm=(1, 0))
     image = op.Expand(np.zeros((), columns.dtype), [area + 1, batch * channels])

@@ -10,13 +10,14 @@ from converter.graph import Value, is_float, op
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
 from converter.lowering.expansion import along, expands, widened
-from converter.lowering.windows import Ints, Window, sliding, with_static_padding
+from converter.lowering.windows import Ints, Window, flat_taps, sliding, with_static_padding
 
 
 def _windows(x: Value, kernel_shape: Ints, ceil_mode: int, **geometry: Any) -> tuple[list[Window], list[Window]]:
     """The windows as the attributes give them, and as they are taken."""
     windows = sliding(shape_of(x)[2:], tuple(kernel_shape), **geometry)
-    return windows, [w.rounded_up() for w in windows] if ceil_mode else windows
+    rounds_up = ceil_mode and geometry["auto_pad"] == "NOTSET"
+    return windows, [w.rounded_up() for w in windows] if rounds_up else windows
 
 
 def _pooled(x: Value, windows: list[Window], combiner: str, identity: float) -> Value:
@@ -38,16 +39,11 @@ def max_pool(x: Value, *, storage_order: int, results: list[Value], **attrs: Any
 def _positions(x: Value, maxima: Value, windows: list[Window], column_major: int) -> Value:
     """The flat index of the first maximum in each window."""
     (batch, channels, *sizes), area = shape_of(x), dims.product(shape_of(x)[2:])
-    tap_axes = list(range(3, 2 + 2 * len(windows), 2))
-    place, inside = op.Identity(0), op.Identity(True)
-    for axis, window in enumerate(windows):
-        taps = window.taps()
-        x = op.Gather(x, op.Max(op.Min(taps, window.size - 1), 0), axis=2 + 2 * axis)
-        taps = op.Reshape(taps, [*shape_of(taps), *[1, 1] * (len(windows) - 1 - axis)], allowzero=1)
-        place, inside = place * window.size + taps, inside & (taps >= 0) & (taps < window.size)
-    is_maximum = op.Equal(x, op.Unsqueeze(maxima, tap_axes))
-    is_maximum = is_maximum | op.IsNaN(x) if is_float(x.dtype) else is_maximum
-    first = op.ReduceMin(op.Where(inside & is_maximum, place, area), tap_axes, keepdims=0)
+    places, tap_axes = flat_taps(windows), list(range(2, 2 + len(windows)))
+    seen = op.Gather(op.Reshape(x, [batch, channels, area], allowzero=1), op.Min(places, area - 1), axis=2)
+    is_maximum = op.Equal(seen, op.Unsqueeze(maxima, tap_axes))
+    is_maximum = is_maximum | op.IsNaN(seen) if is_float(x.dtype) else is_maximum
+    first = op.ReduceMin(op.Where(is_maximum, places, area), tap_axes, keepdims=0)
     if column_major:
         rest, first = first, op.Identity(0)
         for size in reversed(sizes):

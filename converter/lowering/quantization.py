@@ -5,12 +5,14 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from converter import dims
 from converter.graph import Value, is_float, op
 from converter.graph.schemas import numpy_type
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
-from converter.lowering.convolution import convolve, with_bias
+from converter.lowering.convolution import checked_windows, with_bias
 from converter.lowering.expansion import along, expands, widened
+from converter.lowering.windows import flat_taps
 
 
 def _is_single(parameter: Value) -> bool:
@@ -109,14 +111,31 @@ def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Valu
     return op.Squeeze(y, vectors) if vectors else y
 
 
-def _centred(x: Value, zero: Value | None, axis: int, dtype: Any = np.int32) -> Value:
-    x = op.Cast(x, to=dtype)
-    return x if zero is None else x - _spread(op.Cast(zero, to=dtype), x, axis)
+def _centred(x: Value, zero: Value | None, dtype: Any) -> Value:
+    return op.Cast(x, to=dtype) if zero is None else op.Cast(x, to=dtype) - op.Cast(zero, to=dtype)
 
 
 @expands("ConvInteger")
-def conv_integer(x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **attrs: Any) -> Value:
-    return convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0), **attrs)
+def conv_integer(
+    x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, *, group: int, **attrs: Any
+) -> Value:
+    """A product with the patches of the input: XLA's CPU is some twenty times slower on an integer convolution."""
+    windows = checked_windows(x, w, group=group, **attrs)
+    (batch, channels, *sizes), (features, *taps) = shape_of(x), shape_of(w)
+    counts, depth, x_zero = [each.count for each in windows], dims.product(taps), x_zero and op.Reshape(x_zero, [])
+    # Taps in the padding read a spare last element, which is the zero point.
+    flat = op.Pad(op.Reshape(x, [batch, channels, dims.product(sizes)], allowzero=1), [0, 1], x_zero, [2])
+    patches = op.Gather(flat, flat_taps(windows), axis=2)
+    patches = op.Reshape(patches, [batch, group, depth, dims.product(counts)], allowzero=1)
+    if w_zero is not None and not _is_single(w_zero):
+        w_zero = op.Reshape(w_zero, [group, features // group, 1])
+    if features == group:
+        # Depthwise: products of single rows would each cost a call.
+        kernels = _centred(op.Reshape(w, [group, depth, 1]), w_zero, np.int32)
+        y = op.ReduceSum(_centred(patches, x_zero, np.int32) * kernels, [2])
+    else:
+        y = matmul_integer(op.Reshape(w, [group, features // group, depth]), patches, w_zero, x_zero)
+    return op.Reshape(y, [batch, features, *counts], allowzero=1)
 
 
 @expands("QLinearMatMul")
@@ -124,7 +143,7 @@ def qlinear_matmul(
     a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value
 ) -> Value:
     if is_float(a.dtype) or is_float(b.dtype):
-        product = _centred(a, a_zero, -2, np.float32) @ _centred(b, b_zero, -1, np.float32)
+        product = _centred(a, _per_row(a_zero), np.float32) @ _centred(b, b_zero, np.float32)
     else:
         product = op.Cast(matmul_integer(a, b, a_zero, b_zero), to=np.float32)
     b_scale = op.Reshape(b_scale, []) if _is_single(b_scale) else b_scale

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from converter.dims import Dim, Size
+from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.graph import Value, op
 from converter.graph.shapes.rules import shape_of
@@ -30,7 +30,7 @@ def _fitted(x: Value, length: Size) -> Value:
 def _components(x: Value) -> list[Value]:
     """The real part, and the imaginary one if there is any."""
     count = shape_of(x)[-1]
-    if isinstance(count, Dim):
+    if not isinstance(count, int):
         raise UnsupportedOpError("the last dimension of its signal is symbolic. Pin it with --input-shape.")
     if count not in (1, 2):
         raise InvalidProgramError(f"the last dimension of its signal is {count}, not 1 (real) or 2 (complex)")

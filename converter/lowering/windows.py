@@ -62,6 +62,17 @@ def sliding(
     return [replace(w, low=low, high=total - low) for w, low, total in zip(windows, lows, totals, strict=True)]
 
 
+def flat_taps(windows: Sequence[Window]) -> Value:
+    """[*kernels, *counts]: the index that each tap reads in the flattened image; one past its end for padding."""
+    rank, place, inside = len(windows), op.Identity(0), op.Identity(True)
+    for axis, window in enumerate(windows):
+        taps = op.Transpose(window.taps(), perm=(1, 0))
+        others = [i for i in range(2 * rank) if i not in (axis, rank + axis)]
+        taps = op.Unsqueeze(taps, others) if others else taps
+        place, inside = place * window.size + taps, inside & (taps >= 0) & (taps < window.size)
+    return op.Where(inside, place, dims.product(window.size for window in windows))
+
+
 def with_static_padding(x: Value, windows: list[Window], fill: np.ndarray | int = 0) -> tuple[Value, list[Window]]:
     """StableHLO takes padding as an attribute, so padding that depends on a symbolic size is applied beforehand."""
     pads = [*(w.low for w in windows), *(w.high for w in windows)]

@@ -22,6 +22,7 @@ TIES = np.arange(-200, 200, dtype=np.float32) * 3 + 1.5
         case("MatMulInteger", levels(5, 30, dtype=np.int8), Fixed(levels(30, 4, dtype=np.int8)), SIGNED_ZERO),
         case("MatMulInteger", levels(30), levels(2, 30, 4), None, ZERO),
         case("ConvInteger", levels(1, 2, 6, 7), levels(4, 2, 3, 3), ZERO, ZERO, pads=[1, 1, 1, 1], symbolic=[6]),
+        case("ConvInteger", levels(2, 3, 11), levels(3, 1, 3), group=3, strides=[2], dilations=[2], symbolic=[2, 11]),
         case("QLinearMatMul", levels(5, 9), SCALE, ZERO, levels(9, 4), SCALES, levels(4), Fixed(0.5, np.float32), ZERO),
         case(
             "QLinearConv",
