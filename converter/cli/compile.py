@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from converter.cli.run import Arch, Pipeline, Resource, Source
+from converter.cli.run import Arch, Kernels, Pipeline, Plugins, Resource, Source
 
 
 def command(
@@ -23,6 +23,8 @@ def command(
     arch: Arch = None,
     resource: Resource = None,
     hlir: Pipeline = None,
+    kernels: Kernels = None,
+    plugin: Plugins = None,
 ) -> int:
     """Compile a converted model into one file, for one or several input shapes."""
     from converter.report.text import printable
@@ -35,7 +37,9 @@ def command(
         from converter.pipeline import Settings
 
         requested = [Settings.of(input_shapes=text).input_shapes for text in input_shape]
-    compiled, notices = commands.open_program(program, arch=arch, resource=resource, hlir=hlir)
+    compiled, notices = commands.open_program(
+        program, arch=arch, resource=resource, hlir=hlir, kernels=kernels, plugins=plugin
+    )
     shapes = commands.shape_sets(compiled, requested, dim or ()) if requested or dim or not inputs else []
     notices += commands.precompile(compiled, shapes, inputs or ())
     for notice in notices:

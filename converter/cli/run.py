@@ -9,6 +9,8 @@ Source = Annotated[Path, typer.Argument(metavar="DIR|FILE", help="An output fold
 Arch = Annotated[str | None, typer.Option(help="The target: xla-cpu, xla-cuda, iree-cpu, ...")]
 Resource = Annotated[int | None, typer.Option(metavar="CORES", help="The number of cores to use.")]
 Pipeline = Annotated[str | None, typer.Option(metavar="PIPELINE", help="default or plain.")]
+Kernels = Annotated[bool | None, typer.Option("--kernels/--no-kernels", help="Run fused ops on native kernels.")]
+Plugins = Annotated[list[str] | None, typer.Option(metavar="FILE_OR_MODULE", help="Kernels to add. May be repeated.")]
 
 
 def command(
@@ -19,6 +21,8 @@ def command(
     arch: Arch = None,
     resource: Resource = None,
     hlir: Pipeline = None,
+    kernels: Kernels = None,
+    plugin: Plugins = None,
     device: Annotated[str, typer.Option(help="The device, by index or by name.")] = "0",
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep compiled code here between runs.")] = None,
 ) -> int:
@@ -31,7 +35,9 @@ def command(
     given = npz.read_tensors(inputs) if inputs else {}
     if save:
         commands.require_other_file(save, [program, *([inputs] if inputs else [])])
-    compiled, notices = commands.open_program(program, arch=arch, resource=resource, hlir=hlir, cache=cache)
+    compiled, notices = commands.open_program(
+        program, arch=arch, resource=resource, hlir=hlir, cache=cache, kernels=kernels, plugins=plugin
+    )
     feeds, ignored = commands.split_inputs(given, compiled)
     for notice in notices + ignored:
         typer.echo(f"note: {printable(notice)}", err=True)
@@ -39,6 +45,8 @@ def command(
     outputs = executor.run(feeds)
     if compiled.compilations and not notices and not commands.is_folder(program):
         typer.echo("note: the binary had no code for these shapes, so they were compiled now", err=True)
+    if compiled.native_kernels:
+        typer.echo(f"note: native kernels ran {printable(', '.join(compiled.native_kernels))}", err=True)
     for name, array in outputs.items():
         typer.echo(f"{printable(name)}: {array.dtype}{list(array.shape)}")
     if save:

@@ -20,6 +20,7 @@ from converter.runtime.binary import Binary, pack, read_binary
 from converter.runtime.disk_cache import DiskCache
 from converter.runtime.files import replacing
 from converter.runtime.kernels import DeviceMachine, Kernels
+from converter.runtime.native.target import NativeTarget, with_kernels
 from converter.runtime.options import CompileOptions
 from converter.runtime.pipeline import plan_program
 from converter.runtime.plan import Values
@@ -39,8 +40,9 @@ class CompiledProgram:
     def __init__(self, hlir: str, weights: Mapping[str, np.ndarray], options: CompileOptions) -> None:
         self.hlir = hlir
         self.options = options
-        self._target = make_target(options)
-        self._signature, self._plan = plan_program(hlir, options.hlir)
+        self._target = with_kernels(make_target(options), hlir, options)
+        marked = self._target.composites if isinstance(self._target, NativeTarget) else ()
+        self._signature, self._plan = plan_program(hlir, options.hlir, marked)
         if missing := [info.name for info in self._signature.weights.values() if info.name not in weights]:
             raise InvalidProgramError(f"The weights lack {missing[0]!r}. They must come from the same conversion.")
         self._weights = weights
@@ -69,6 +71,11 @@ class CompiledProgram:
     def compilations(self) -> int:
         """How often this object has called the compiler."""
         return self._kernels.compilations
+
+    @property
+    def native_kernels(self) -> list[str]:
+        """The composites that run on a native kernel, in the code that has been compiled or loaded so far."""
+        return sorted(self._target.used) if isinstance(self._target, NativeTarget) else []
 
     def specialise(self, shapes: ByNameOrIndex[Sequence[int]]) -> bool:
         """Compiles for these input shapes now; static inputs may be left out.
@@ -108,8 +115,9 @@ class CompiledProgram:
         chosen = saved.updated(arch=arch_for_this_host(saved.arch)).updated(*options, **keywords)
         compiled = cls(binary.hlir, binary.weights, chosen)
         ours, theirs = compiled._target.toolchain, binary.toolchain
-        if other := next((key for key in ours if ours[key] != theirs.get(key)), None):
-            notice = f"{path} was built for {other} {theirs.get(other)}, not {ours[other]}: compiling it again."
+        if other := next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None):
+            built, wanted = theirs.get(other, "none"), ours.get(other, "none")
+            notice = f"{path} was built for {other} {built}, not {wanted}: compiling it again."
             warnings.warn(notice, RecompiledWarning, stacklevel=2)
         else:
             compiled._stored_code.update(binary.code)
@@ -117,7 +125,7 @@ class CompiledProgram:
 
     def _packed(self) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         weights = {info.name: self._weight(info) for info in self._signature.weights.values()}
-        options = {"arch": self.options.arch, "resource": self.options.resource, "hlir": self.options.hlir}
+        options = {name: getattr(self.options, name) for name in ("arch", "resource", "hlir", "kernels")}
         return pack(Binary(self.hlir, weights, self._kernels.code(), options, self._target.toolchain))
 
     def _weight(self, info: TensorInfo) -> np.ndarray:

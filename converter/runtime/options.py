@@ -13,6 +13,7 @@ ARCHITECTURES = ("xla-cpu", "xla-cuda", "iree-cpu", "iree-aarch64", "iree-cuda",
 PIPELINES = ("default", "plain")
 _SHORT_NAMES = {"cpu": "xla-cpu", "cuda": "xla-cuda", "iree": "iree-cpu"}
 _MOST_CORES = 1024
+_SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class CompileOptions:
     """The pipeline: `default` rearranges weights and layouts for speed, `plain` compiles the module as written."""
     cache: str | os.PathLike[str] | None = None
     """A folder that keeps compiled code between processes."""
+    kernels: bool = True
+    """Whether `xla-cpu` may run fused ops on native kernels."""
+    plugins: tuple[Any, ...] = ()
+    """Files, modules, or what `register_kernel` makes: kernels beyond the built-in and installed ones."""
 
     def __post_init__(self) -> None:
         target, colon, processor = str(self.arch).partition(":")
@@ -36,6 +41,11 @@ class CompileOptions:
         object.__setattr__(self, "arch", target + colon + processor)
         if self.hlir not in PIPELINES:
             raise InvalidOptionError(f"Unknown hlir pipeline {self.hlir!r}. Valid: {', '.join(PIPELINES)}.")
+        if str(self.kernels).lower() not in _SWITCHES:
+            raise InvalidOptionError(f"kernels is on or off, not {self.kernels!r}.")
+        object.__setattr__(self, "kernels", _SWITCHES[str(self.kernels).lower()])
+        plugins = self.plugins if isinstance(self.plugins, list | tuple) else [self.plugins]
+        object.__setattr__(self, "plugins", tuple(plugins))
         if self.resource is not None:
             if not str(self.resource).isdecimal() or not 1 <= int(self.resource) <= _MOST_CORES:
                 raise InvalidOptionError(f"resource is a number of cores, 1 to {_MOST_CORES}, not {self.resource!r}.")

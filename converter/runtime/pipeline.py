@@ -1,18 +1,23 @@
 """From HLIR text to a plan."""
 
+from collections.abc import Collection
+
 from converter.runtime import mlir
 from converter.runtime.inlining import inline_calls
 from converter.runtime.layouts import lay_out_kernels
+from converter.runtime.native.marking import mark
 from converter.runtime.plan import Plan
 from converter.runtime.signature import Signature
 from converter.runtime.specialise import guard_divisions
 from converter.runtime.staging import make_plan
 
 
-def plan_program(text: str, pipeline: str) -> tuple[Signature, Plan]:
+def plan_program(text: str, pipeline: str, marked: Collection[str] = ()) -> tuple[Signature, Plan]:
+    """`marked` names the composites that the target may have a native kernel for."""
     with mlir.parsed(text) as module:
         main = mlir.main_function(module)
         signature = Signature.of(main)
+        mark(module, marked)
         inline_calls(module)
         if pipeline == "default":
             lay_out_kernels(main)
