@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 from converter import dims
 from converter.graph import Node, Value, op
@@ -40,10 +41,25 @@ class Gate:
     others: list[Value] = field(default_factory=list)
 
 
-def read_gate(value: Value, graph: ScopeGraph) -> Gate:
+class Columns(NamedTuple):
+    """As many columns of a matrix as a gate has units."""
+
+    matrix: Value
+    start: int = 0
+
+
+def read_gate(columns: Columns, units: int, graph: ScopeGraph) -> Gate:
     gate = Gate()
-    _add_terms(gate, value, range(width_of(value)), graph, _MOST_STEPS)
+    _add_terms(gate, columns.matrix, range(columns.start, columns.start + units), graph, _MOST_STEPS)
     return gate
+
+
+def under_sigmoid(value: Value, graph: ScopeGraph) -> Columns | None:
+    """What a value is the sigmoid of. Several gates may share one sigmoid, and be split after it."""
+    cut = made_by(value, ("Split", "Slice"), graph)
+    sigmoid = made_by(cut.operands[0] if cut else value, ("Sigmoid",), graph)
+    start = _first_column(cut, value) if cut and sigmoid else 0
+    return Columns(sigmoid.operands[0], start) if sigmoid and start is not None else None
 
 
 def width_of(value: Value) -> int:
@@ -60,12 +76,12 @@ def other_operands(value: Value, op_type: str, graph: ScopeGraph) -> Iterator[tu
             yield node.operands[node.operands[0] is value], node.output
 
 
-def gated(product: Value, graph: ScopeGraph) -> Iterator[tuple[Value, Value]]:
+def gated(product: Value, graph: ScopeGraph) -> Iterator[tuple[Columns, Value]]:
     """The ways to read a value as `sigmoid(gate) * factor`: the gate, and the factor."""
     if node := made_by(product, ("Mul",), graph):
         for one, other in (node.operands, node.operands[::-1]):
-            if sigmoid := made_by(one, ("Sigmoid",), graph):
-                yield sigmoid.operands[0], other
+            if gate := under_sigmoid(one, graph):
+                yield gate, other
 
 
 def kernel(blocks: Sequence[Block]) -> Plan:

@@ -6,17 +6,17 @@ from functools import partial
 from converter import fused
 from converter.graph import Node, Value
 from converter.scope import Declined, ScopeGraph, register_scope_fusion_pass
-from fusion_patterns._gates import Gate, bias, gated, kernel, other_operands, read_gate, width_of
+from fusion_patterns._gates import Columns, Gate, bias, gated, kernel, other_operands, read_gate, width_of
 from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
 from fusion_patterns._walk import made_by, shape_of
 
 
 def find(candidate: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
     for update, hidden, result in _blends(candidate.output, graph):
-        yield _rewrite(update, candidate.operands[0], hidden, result, graph)
+        yield _rewrite(update, Columns(candidate.operands[0]), hidden, result, graph)
 
 
-def _blends(candidate: Value, graph: ScopeGraph) -> Iterator[tuple[Value, Value, Value]]:
+def _blends(candidate: Value, graph: ScopeGraph) -> Iterator[tuple[Columns, Value, Value]]:
     """The update gate, old state and result of `z * h + (1 - z) * new`, or of `z * (h - new) + new`."""
     for factor, share in other_operands(candidate, "Mul", graph):
         if (complement := made_by(factor, ("Sub",), graph)) and complement.operands[0].scalar == 1:
@@ -28,18 +28,19 @@ def _blends(candidate: Value, graph: ScopeGraph) -> Iterator[tuple[Value, Value,
                 yield update, node.operands[0], result
 
 
-def _rewrite(update_sum: Value, candidate_sum: Value, hidden: Value, result: Value, graph: ScopeGraph) -> Rewrite:
-    update, candidate, units = read_gate(update_sum, graph), read_gate(candidate_sum, graph), width_of(result)
+def _rewrite(update_sum: Columns, candidate_sum: Columns, hidden: Value, result: Value, graph: ScopeGraph) -> Rewrite:
+    units = width_of(result)
+    update, candidate = read_gate(update_sum, units, graph), read_gate(candidate_sum, units, graph)
     reset_after = bool(candidate.others)
     terms = candidate.others or candidate.products
     found = [(term, *way) for term in terms for way in gated(term, graph) if reset_after or way[1] is hidden]
     if len(found) != 1:
         raise Declined("a candidate with one term that a reset gate scales", f"{len(found)} such terms")
     ((term, reset_sum, scaled),) = found
-    reset = read_gate(reset_sum, graph)
+    reset = read_gate(reset_sum, units, graph)
     if reset_after:
         candidate.others.remove(term)
-        remembered = read_gate(scaled, graph)
+        remembered = read_gate(Columns(scaled), units, graph)
     else:
         remembered = Gate({hidden: candidate.products.pop(term)})
 

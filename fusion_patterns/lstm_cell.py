@@ -7,9 +7,9 @@ from operator import itemgetter
 from converter import fused
 from converter.graph import Node, Value
 from converter.scope import Declined, ScopeGraph, register_scope_fusion_pass
-from fusion_patterns._gates import bias, gated, kernel, other_operands, read_gate, width_of
+from fusion_patterns._gates import Columns, bias, gated, kernel, other_operands, read_gate, under_sigmoid, width_of
 from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
-from fusion_patterns._walk import is_one_of, made_by, only_reader, shape_of
+from fusion_patterns._walk import is_one_of, only_reader, shape_of
 
 
 def find(candidate: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
@@ -19,13 +19,14 @@ def find(candidate: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
             for squash in (node for node in graph.readers(state) if is_one_of(node, ("Tanh",))):
                 for out, hidden in _times_gate(squash.output, graph):
                     for forget, cell in gated(kept, graph):
-                        yield _rewrite([into, forget, candidate.operands[0], out], cell, [hidden, state], clip, graph)
+                        sums = [into, forget, Columns(candidate.operands[0]), out]
+                        yield _rewrite(sums, cell, [hidden, state], clip, graph)
 
 
-def _times_gate(value: Value, graph: ScopeGraph) -> Iterator[tuple[Value, Value]]:
+def _times_gate(value: Value, graph: ScopeGraph) -> Iterator[tuple[Columns, Value]]:
     for factor, product in other_operands(value, "Mul", graph):
-        if sigmoid := made_by(factor, ("Sigmoid",), graph):
-            yield sigmoid.operands[0], product
+        if gate := under_sigmoid(factor, graph):
+            yield gate, product
 
 
 def _clipped(state: Value, graph: ScopeGraph) -> tuple[Value, float]:
@@ -39,8 +40,9 @@ def _clipped(state: Value, graph: ScopeGraph) -> tuple[Value, float]:
     return state, float(max(limits, default=0))
 
 
-def _rewrite(sums: list[Value], cell: Value, results: list[Value], clip: float, graph: ScopeGraph) -> Rewrite:
-    gates, units = [read_gate(value, graph) for value in sums], width_of(results[0])
+def _rewrite(sums: list[Columns], cell: Value, results: list[Value], clip: float, graph: ScopeGraph) -> Rewrite:
+    units = width_of(results[0])
+    gates = [read_gate(columns, units, graph) for columns in sums]
     if others := [value.name for gate in gates for value in gate.others]:
         raise Declined("gates without peepholes or other terms", others[0])
     sources = list(gates[0].products)

@@ -11,6 +11,7 @@ from converter.frontend.tensorflow.source import Body, Port, Source, SourceNode
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _GIVE_NO_RESULT = ("NoOp", "Assert", "Assign", "Save", "Restore", "MergeV2Checkpoints", "VarIsInitializedOp", "PrintV2")
+_BRANCHING = ("Switch", "If", "StatelessIf")
 _PLUMBING = ("Switch", "NextIteration", "TensorArrayCloseV3", "ControlTrigger", *PLACEHOLDERS)
 
 
@@ -18,8 +19,8 @@ _PLUMBING = ("Switch", "NextIteration", "TensorArrayCloseV3", "ControlTrigger", 
 class Boundary:
     inputs: dict[str, Port]
     outputs: dict[str, Port]
-    asked_for: set[str]
-    """The inputs that the signature or the user names. They stay even if nothing reads them."""
+    optional: set[str]
+    """The inputs that only branches read, and that nobody named. They go if those branches are never taken."""
 
 
 def boundary_of(source: Source, structure: Structure, options: ImportOptions) -> Boundary:
@@ -41,9 +42,11 @@ def boundary_of(source: Source, structure: Structure, options: ImportOptions) ->
         is_named = node.op.startswith("Placeholder") and node.name in named
         if (is_needed or is_named) and Port(node.name) not in signed.values():
             others.setdefault(node.name, Port(node.name))
-    asked_for = {*inputs, *named, *signed}
+    readers = (body[name] for name in needed if body[name].op not in _BRANCHING)
+    always_read = {*outputs.values(), *(port for node in readers for port in node.inputs)}
+    optional = {key for key, port in others.items() if port not in always_read} - {*named, *signed}
     return Boundary(
-        inputs | {key: port for key, port in others.items() if port not in inputs.values()}, outputs, asked_for
+        inputs | {key: port for key, port in others.items() if port not in inputs.values()}, outputs, optional
     )
 
 

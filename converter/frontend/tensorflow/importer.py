@@ -48,7 +48,7 @@ def load(path: Path, options: ImportOptions) -> Model:
         graph = builder.finish([result for result in results if isinstance(result, Value)])
     drop_unread_results(graph)
     read_values = {*graph.outputs, *(value for node in graph.nodes for value in node.operands)}
-    graph.inputs = [value for value in graph.inputs if value in read_values or value.name in boundary.asked_for]
+    graph.inputs = [value for value in graph.inputs if value in read_values or value.name not in boundary.optional]
 
     model = Model(
         graph,

@@ -75,6 +75,16 @@ def test_inputs_and_outputs_are_inferred_and_weights_stay_in_the_file(frozen):
     assert_same(run(model, [X]), [np.maximum(X @ WEIGHTS, 0)])
 
 
+def test_an_input_stays_if_its_shape_is_read_and_goes_if_only_training_reads_it(tmp_path):
+    def network(x, rate):
+        return tf.cond(v1.placeholder_with_default(False, []), lambda: rate, lambda: 1.0) * tf.raw_ops.OnesLike(x=x)
+
+    (wanted,) = write_graph(tmp_path / "m.pb", network, [X, np.array(0.5, np.float32)], old_control_flow=True)
+    model = imported(tmp_path / "m.pb")
+    assert [value.name for value in model.graph.inputs] == ["x0"]
+    assert_same([*run(model, [X]), reference.run(model, {"x0": X})["y0"]], [wanted, wanted])
+
+
 def test_savers_assertions_and_leftovers_are_no_outputs(tmp_path):
     def build(x):
         v1.train.Saver([v1.Variable(1.0)])
