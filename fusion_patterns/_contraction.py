@@ -1,4 +1,4 @@
-"""MatMul and Einsum as one thing: two operands and a result, with a label on each axis."""
+"""MatMul, Gemm and Einsum as one thing: two operands and a result, with a label on each axis."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from converter.graph import Node, Value
 from fusion_patterns._walk import shape_of
 
-CONTRACTIONS = ("MatMul", "Einsum")
+CONTRACTIONS = ("MatMul", "Gemm", "Einsum")
 
 Labels = tuple[Hashable, ...]
 
@@ -23,7 +23,8 @@ def contraction(node: Node) -> Contraction | None:
     if len(node.operands) != 2 or any(value.shape is None for value in node.operands):
         return None
     left, right = node.operands
-    equation = node.attrs.get("equation", "...ij,...jk->...ik").replace(" ", "")
+    first, second = "ji" if node.attrs.get("transA") else "ij", "kj" if node.attrs.get("transB") else "jk"
+    equation = node.attrs.get("equation", f"...{first},...{second}->...ik").replace(" ", "")
     given, arrow, wanted = equation.partition("->")
     if not arrow:
         wanted = "..." + "".join(sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1))

@@ -14,7 +14,7 @@ from converter.dims import Shape, Size
 from converter.graph import Node, Value
 from converter.scope import ScopeGraph
 from fusion_patterns._rewrite import Plan
-from fusion_patterns._walk import RESHAPES, alike, is_float_cast, made_by, padded, shape_of
+from fusion_patterns._walk import RESHAPES, alike, is_float_cast, made_by, number_factor, padded, shape_of
 
 _MOVES = RESHAPES | {"Transpose", "Expand", "Tile"}
 _LONGEST_CHAIN = 10
@@ -66,27 +66,13 @@ def operands(value: Value, role: Role, frame: Shape, like: Value, graph: ScopeGr
     return found
 
 
-def number_factor(node: Node) -> tuple[Value, float] | None:
-    """The tensor and the number whose product a node is, if it is that."""
-    if node.op_type == "Neg":
-        return node.operands[0], -1.0
-    if node.op_type not in ("Mul", "Div"):
-        return None
-    tensor, other = node.operands
-    if node.op_type == "Mul" and other.scalar is None:
-        tensor, other = other, tensor
-    if not other.scalar or tensor.shape != node.output.shape:
-        return None
-    return tensor, float(other.scalar) if node.op_type == "Mul" else 1 / float(other.scalar)
-
-
 def _sources(value: Value, like: Value, graph: ScopeGraph) -> Iterator[tuple[Plan, list[Node], float, int]]:
     """Each earlier tensor, with the moves and the scale that lead from it to `value`, and the count of scalings."""
     moves: list[Node] = []
     scale, numbers = 1.0, 0
     for _ in range(_LONGEST_CHAIN):
         yield Plan.of(value), moves, scale, numbers
-        if (node := made_by(value, _MOVES | {"Mul", "Div", "Neg", "Cast"}, graph)) is None:
+        if (node := made_by(value, _MOVES | {"Mul", "Div", "Neg", "Sub", "Cast"}, graph)) is None:
             return
         source = node.operands[0]
         if node.op_type in _MOVES:

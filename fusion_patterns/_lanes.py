@@ -9,10 +9,19 @@ import numpy as np
 from converter import dims
 from converter.graph import Node, Value
 from converter.scope import ScopeGraph
-from fusion_patterns._walk import RESHAPES, alike, data_operands, is_float_cast, made_by, padded, shape_of
+from fusion_patterns._walk import (
+    RESHAPES,
+    alike,
+    data_operands,
+    is_float_cast,
+    made_by,
+    number_factor,
+    padded,
+    shape_of,
+)
 
 SELECTIONS = frozenset({"Slice", "Split", "Gather"})
-LANE_OPS = RESHAPES | SELECTIONS | {"Concat", "Transpose", "Neg", "Mul", "Add", "Sub", "Cast"}
+LANE_OPS = RESHAPES | SELECTIONS | {"Concat", "Transpose", "Neg", "Mul", "Div", "Add", "Sub", "Cast"}
 
 _DEEPEST = 14
 _MOST_LANES = 4096
@@ -54,6 +63,9 @@ class Lanes:
         return self._known[value]
 
     def _apply(self, node: Node, result: Value, tail: tuple[int, ...], depth: int) -> np.ndarray | None:
+        if scaled := number_factor(node):
+            lanes = self._read(scaled[0], depth - 1)
+            return None if lanes is None else _scaled(lanes, scaled[1])
         operands = data_operands(node)
         found = [self._read(operand, depth - 1) for operand in operands]
         known = [lanes for lanes in found if lanes is not None]
@@ -63,8 +75,6 @@ class Lanes:
             return None
         first = known[0]
         match node.op_type:
-            case "Neg":
-                return _scaled(first, -1)
             case "Add":
                 return first + known[1]
             case "Sub":
@@ -123,8 +133,6 @@ def _scaled(lanes: np.ndarray, number: float) -> np.ndarray:
 
 
 def _times(lanes: np.ndarray, table: Value, tail: tuple[int, ...]) -> np.ndarray | None:
-    if table.scalar is not None:
-        return _scaled(lanes, table.scalar)
     depth = len(tail)
     own = padded(shape_of(table), depth)[-depth:] if depth else ()
     if lanes.ndim != depth or not dims.is_static(own) or any(term.table for terms in lanes.flat for term in terms):

@@ -20,6 +20,7 @@ from converter.scope import (
     ScopeRecovery,
     ScopesResult,
 )
+from fusion_patterns._walk import is_needed, width
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +80,11 @@ class Plan:
         return self.then(lambda x: op.Transpose(x, perm=list(perm)), tuple(self.shape[axis] for axis in perm))
 
     def __add__(self, other: Plan) -> Plan:
-        return Plan.call(lambda a, b: a + op.CastLike(b, a), self, other)
+        return Plan.call(lambda a, b: op.Add(*_in_one_type(a, b)), self, other)
 
     def __mul__(self, other: Plan | float) -> Plan:
         if isinstance(other, Plan):
-            return Plan.call(lambda a, b: a * op.CastLike(b, a), self, other)
+            return Plan.call(lambda a, b: op.Mul(*_in_one_type(a, b)), self, other)
         return self if other == 1 else self.then(lambda x: x * other)
 
 
@@ -114,7 +115,7 @@ class FromAnchors(ScopeRecovery):
     def grow(self, anchor: Node, graph: ScopeGraph) -> Recovered | None:
         if anchor.domain or any(value.shape is None or value.dtype is None for value in anchor.operands):
             return None
-        rewrites = list(self._find(anchor, graph))
+        rewrites = [found for found in self._find(anchor, graph) if any(is_needed(v, graph) for v in found.results)]
         for rewrite in rewrites:
             if nodes := rewrite.nodes(graph):
                 return Recovered(_own_nodes(nodes, rewrite, anchor, graph), rewrites)
@@ -138,6 +139,11 @@ class RewritePass(ScopeBasePass):
                     keep=True,
                     probe_with={value: how for value, how in rewrite.probe_with.items() if value in inputs},
                 )
+
+
+def _in_one_type(left: Value, right: Value) -> tuple[Value, Value]:
+    wider = max(left, right, key=width)
+    return op.CastLike(left, wider), op.CastLike(right, wider)
 
 
 def _replacement(rewrite: Rewrite) -> Callable[..., list[Value]]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,14 +13,14 @@ import numpy as np
 from converter import dims, fused
 from converter.graph import Node, Value, op
 from converter.scope import Declined, ScopeGraph
-from fusion_patterns._heads import number_factor
 from fusion_patterns._rewrite import Plan
-from fusion_patterns._walk import made_by
+from fusion_patterns._walk import RESHAPES, made_by, number_factor, uniform
 
 ABSORBING = -1e30
 """No score changes a sum with a number below this."""
 
 _LARGEST_READ_MASK = 1 << 20
+_LARGEST_READ_FILL = 1 << 16
 
 Arrange = Callable[[Plan], Plan]
 
@@ -39,8 +39,7 @@ class Scores:
     causal: bool = False
     factors: tuple[Plan, ...] = ()
     """Tensors that multiply the product, and go to the query or the key."""
-    addends: tuple[Value, ...] = ()
-    """The tensors that were added, each of which may be a mask."""
+    probe_with: Mapping[Value, Any] = field(default_factory=dict)
 
     def after(self, node: Node, scores: Value, arrange: Arrange, graph: ScopeGraph) -> Scores:
         """`node` reads `scores`, and `arrange` brings its other operands into four dimensions."""
@@ -52,7 +51,9 @@ class Scores:
                 return replace(self, softcap=1.0)
             case "Where", condition, fill:
                 return self._masked(
-                    arrange(_kept(condition, node.operands[1] is scores, graph)), arrange(Plan.of(fill)), fill.scalar
+                    arrange(_kept(condition, node.operands[1] is scores, graph)),
+                    arrange(Plan.of(fill)),
+                    fill_number(fill, graph),
                 )
             case "Add" | "Sum", *addends if addends:
                 result = self
@@ -66,7 +67,8 @@ class Scores:
             case "Max" | "Clip", floor if self.bias and not self.mask and (floor.scalar or 0) <= ABSORBING:
                 return replace(self, bias=self.bias.then(lambda bias: op.Max(bias, floor.scalar)))
             case "Mul", other if kept := _indicator(other, graph):
-                return self._masked(arrange(kept), Plan.literal(0, self.dtype), 0.0)
+                masked = self._masked(arrange(kept), Plan.literal(0, self.dtype), 0.0)
+                return replace(masked, probe_with={**self.probe_with, other: _zero_or_one})
             case "Mul" | "Div", other if not (self.bias or self.mask or self.softcap):
                 factor = arrange(Plan.of(other))
                 if 1 in factor.shape[2:]:
@@ -129,7 +131,7 @@ class Scores:
             condition, if_true, if_false = choice.operands
             if {if_true.scalar, if_false.scalar} == {0, -math.inf}:
                 return replace(self, mask=arrange(_kept(condition, if_true.scalar == 0, graph)))
-        return replace(self._biased(arrange(Plan.of(addend))), addends=(*self.addends, addend))
+        return replace(self._biased(arrange(Plan.of(addend))), probe_with={**self.probe_with, addend: "mask"})
 
     def _biased(self, addend: Plan) -> Scores:
         if self.mask is None or self.mask_value == -math.inf or self.bias_after_mask:
@@ -158,6 +160,11 @@ class Scores:
         return replace(self, mask=mask, mask_value=0.0, bias=bias, bias_after_mask=True)
 
 
+def fill_number(fill: Value, graph: ScopeGraph) -> float | None:
+    """The one number that a Where puts in. A large constant is not read."""
+    return None if fill.data is not None and fill.data.size > _LARGEST_READ_FILL else uniform(fill, graph)
+
+
 def _kept(condition: Value, polarity: bool, graph: ScopeGraph) -> Plan:
     """Where `condition` has this truth value."""
     while negation := made_by(condition, ("Not",), graph):
@@ -165,7 +172,19 @@ def _kept(condition: Value, polarity: bool, graph: ScopeGraph) -> Plan:
     return Plan.of(condition) if polarity else Plan.of(condition).then(op.Not)
 
 
+def _zero_or_one(sample: np.ndarray) -> np.ndarray:
+    return sample > 0
+
+
 def _indicator(factor: Value, graph: ScopeGraph) -> Plan | None:
     """Where a factor is 1, if it is 0 everywhere else."""
-    cast = made_by(factor, ("Cast",), graph)
-    return Plan.of(cast.operands[0]) if cast and cast.operands[0].dtype == bool else None
+    if (cast := made_by(factor, ("Cast",), graph)) and cast.operands[0].dtype == bool:
+        return Plan.of(cast.operands[0])
+    table = factor
+    while node := made_by(table, RESHAPES | {"Slice"}, graph):
+        table = node.operands[0]
+    is_small = table.data is not None and table.data.size <= _LARGEST_READ_MASK
+    elements = table.constant if is_small else None
+    if elements is None or not np.isin(elements, (0, 1)).all():
+        return None
+    return Plan.of(factor).then(lambda ones: op.Cast(ones, to=bool))

@@ -9,12 +9,12 @@ from converter.dims import Size
 from converter.graph import Node, Value, constant, op
 from converter.scope import Declined, ScopeGraph
 from fusion_patterns._rewrite import Plan, Rewrite
-from fusion_patterns._walk import shape_of
+from fusion_patterns._walk import is_needed, shape_of
 
 
 def standard_attention(node: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
     attrs = node.attrs
-    needed = [graph.is_output(value) or bool(graph.readers(value)) for value in node.outputs]
+    needed = [is_needed(value, graph) for value in node.outputs]
     if any(needed[3:]):
         raise Declined("an Attention whose scores are not read", "one with the output qk_matmul_output")
     query = split_heads(node.operands[0], attrs.get("q_num_heads"))
@@ -46,7 +46,7 @@ def standard_attention(node: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
     result = Plan.call(composite, query, key, value, bias, mask, shape=(*query.shape[:3], value.shape[3]))
     results = zip(node.outputs, (merged_heads(result, node.output), key, value), needed, strict=False)
     yield Rewrite(
-        {output: plan for output, plan, is_needed in results if is_needed},
+        {output: plan for output, plan, wanted in results if wanted},
         {**({given: "mask"} if given and bias else {}), **({lengths: abs} if lengths else {})},
     )
 

@@ -31,6 +31,10 @@ def only_reader(value: Value, op_types: Collection[str], graph: ScopeGraph) -> N
     return readers[0] if alone and is_one_of(readers[0], op_types) else None
 
 
+def is_needed(value: Value, graph: ScopeGraph) -> bool:
+    return graph.is_output(value) or bool(value.consumers)
+
+
 def data_operands(node: Node) -> list[Value]:
     """Its operands, less those that give axes, shapes or indices."""
     return node.operands[:1] if node.op_type in _READS_ONE_TENSOR or node.op_type[:6] == "Reduce" else node.operands
@@ -96,6 +100,24 @@ def uniform(value: Value, graph: ScopeGraph) -> float | None:
     if (elements := value.constant) is None or not elements.size:
         return None
     return float(elements.flat[0]) if (elements == elements.flat[0]).all() else None
+
+
+def number_factor(node: Node) -> tuple[Value, float] | None:
+    """The tensor and the number whose product a node is, if it is that."""
+    match node.op_type, *(value.scalar for value in node.operands):
+        case "Neg", _:
+            port, number = 0, -1.0
+        case "Sub", 0, None:
+            port, number = 1, -1.0
+        case "Mul", None, factor if factor:
+            port, number = 0, factor
+        case "Mul", factor, None if factor:
+            port, number = 1, factor
+        case "Div", None, divisor if divisor:
+            port, number = 0, 1 / divisor
+        case _:
+            return None
+    return (node.operands[port], float(number)) if node.operands[port].shape == node.output.shape else None
 
 
 def is_float_cast(node: Node) -> bool:

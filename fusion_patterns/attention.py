@@ -11,12 +11,23 @@ from converter.dims import Shape
 from converter.graph import Node, Value, op
 from converter.scope import Declined, ScopeGraph, register_scope_fusion_pass
 from fusion_patterns._contraction import CONTRACTIONS, Contraction, Labels, contraction
-from fusion_patterns._exponentials import softmax_at
-from fusion_patterns._heads import Role, arranged, number_factor, operands
+from fusion_patterns._exponentials import Softmax, softmax_at
+from fusion_patterns._heads import Role, arranged, operands
 from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
-from fusion_patterns._scores import ABSORBING, Scores
+from fusion_patterns._scores import ABSORBING, Scores, fill_number
 from fusion_patterns._standard_attention import standard_attention
-from fusion_patterns._walk import RESHAPES, alike, data_operands, is_float_cast, is_one_of, made_by, shape_of, upstream
+from fusion_patterns._walk import (
+    RESHAPES,
+    alike,
+    data_operands,
+    is_float_cast,
+    is_one_of,
+    made_by,
+    number_factor,
+    only_reader,
+    shape_of,
+    upstream,
+)
 
 _MOVES = RESHAPES | {"Transpose", "Cast"}
 _ON_SCORES = _MOVES | {"Mul", "Div", "Neg", "Add", "Sub", "Sum", "Tanh", "Where", "Max", "Clip"}
@@ -37,7 +48,10 @@ def find(anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
         yield from standard_attention(anchor, graph)
         return
     softmax = softmax_at(anchor, graph)
-    if softmax is None or len(softmax.axes) != 1 or not (later := _steps_to_product(softmax.output, graph)):
+    if softmax is None or len(softmax.axes) != 1:
+        return
+    softmax = _unflattened(softmax, graph)
+    if not (later := _steps_to_product(softmax.output, graph)):
         return
     refusal = None
     for product, key_axis, steps in _steps_from_product(softmax.x, softmax.axes[0] - len(shape_of(softmax.x)), graph):
@@ -49,6 +63,16 @@ def find(anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
             return
     if refusal:
         raise refusal
+
+
+def _unflattened(softmax: Softmax, graph: ScopeGraph) -> Softmax:
+    """Older frameworks have a softmax only for matrices, and reshape around it."""
+    flatten, restore = made_by(softmax.x, RESHAPES, graph), only_reader(softmax.output, RESHAPES, graph)
+    if flatten and restore and softmax.x.rank == 2 and softmax.axes == (1,):
+        shape = shape_of(flatten.operands[0])
+        if alike(shape, restore.output.shape) and shape[-1:] == shape_of(softmax.x)[-1:]:
+            return Softmax(flatten.operands[0], restore.output, (len(shape) - 1,))
+    return softmax
 
 
 def _steps_from_product(
@@ -98,16 +122,16 @@ def _rewrites(product: Node, key_axis: int, steps: list[Step], later: list[Step]
     value, value_role, output_order = _second_product(*later[-1], stages[-1][1])
     frame = _frame([_lead(*stage) for stage in stages], query, graph)
 
-    scores = Scores(product.output.dtype)
+    scores = Scores(product.output.dtype, scale=product.attrs.get("alpha", 1.0))
     for (node, source), (_, order) in zip(steps, stages, strict=False):
         if node.op_type not in _MOVES:
             arrange = partial(_beside, Role(order, _lead(node.output, order)), frame)
             scores = replace(scores, dtype=source.dtype).after(node, source, arrange, graph)
-    gain, zero_masked_rows = 1.0, False
+    gain, zero_masked_rows = later[-1].node.attrs.get("alpha", 1.0), False
     for node, source in later[:-1]:
         if scaled := number_factor(node):
             gain *= scaled[1]
-        elif node.op_type == "Where" and [v.scalar for v in node.operands[1:] if v is not source] == [0]:
+        elif node.op_type == "Where" and [fill_number(v, graph) for v in node.operands[1:] if v is not source] == [0]:
             zero_masked_rows = True
             if scores.mask_value <= ABSORBING and not made_by(node.operands[0], ("IsNaN",), graph):
                 # The weights are masked once more, so even a finite value leaves a fully masked row at zero.
@@ -137,7 +161,7 @@ def _rewrites(product: Node, key_axis: int, steps: list[Step], later: list[Step]
         shape = tuple(shape_of(output)[axis] for axis in output_order)
         result = result.then(partial(_in_shape, shape), shape)
         result = result.transposed([output_order.index(axis) for axis in range(len(output_order))])
-        rewrites.append(Rewrite({output: result}, dict.fromkeys(scores.addends, "mask")))
+        rewrites.append(Rewrite({output: result}, scores.probe_with))
     return rewrites
 
 

@@ -11,14 +11,13 @@ from converter import __version__
 from converter.export.onnx_standard import with_standard_ops
 from converter.graph.data import Data
 from converter.graph.inference import type_proto
-from converter.graph.ir import FUSED_DOMAIN, Graph, Model, Node
+from converter.graph.ir import FUSED_ATTRIBUTES_KEY, FUSED_DOMAIN, FUSED_DOMAIN_VERSION, Graph, Model, Node
 from converter.graph.schemas import onnx_type
 from converter.graph.to_onnx import Serialiser
 
 MODEL = "model.onnx"
 WEIGHTS = "model.onnx.data"
 
-_FUSED_VERSION = 1
 _LARGEST_EMBEDDED = 1024
 """Shape inference cannot read external data, so shapes, axes and the like stay in the model."""
 _ALIGNMENT = 64
@@ -29,7 +28,7 @@ _LEAST_MAPPED = 1 << 20
 def write_onnx(model: Model, folder: Path) -> None:
     """Writes into an existing folder. Weights pass through memory a piece at a time."""
     with (folder / WEIGHTS).open("wb") as weights:
-        writer = _ModelWriter(_Functions({**model.opsets, FUSED_DOMAIN: _FUSED_VERSION}), weights)
+        writer = _ModelWriter(_Functions({**model.opsets, FUSED_DOMAIN: FUSED_DOMAIN_VERSION}), weights)
         proto = writer.model(with_standard_ops(model.graph), model.output_names, writer.functions.opsets)
         is_empty = not weights.tell()
     if is_empty:
@@ -59,7 +58,7 @@ class _Functions:
             function = _FunctionWriter(self).function(node.body)
             function.name, function.domain = node.op_type, FUSED_DOMAIN
             function.attribute.extend(node.attrs)
-            function.metadata_props.add(key="hlir.attributes", value=attributes)
+            function.metadata_props.add(key=FUSED_ATTRIBUTES_KEY, value=attributes)
             if (key := function.SerializeToString()) not in self.written:
                 function.overload = str(sum(other.name == function.name for other in self.written.values()))
                 self.written[key] = function

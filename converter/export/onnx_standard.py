@@ -14,7 +14,9 @@ from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Graph
 
 _TYPES = (np.dtype(np.float32), np.dtype(np.float16))
-"""The probe runs in float32, and onnxruntime runs float16 on the same kernels. It lacks many for other types."""
+"""The probe runs in float32, and onnxruntime runs float16 on the same kernels."""
+_IN_ANY_TYPE = ("softmax", "log_softmax")
+"""Of the others, onnxruntime lacks the kernel for float64, or the op computes in float32."""
 
 
 def with_standard_ops(graph: Graph) -> Graph:
@@ -49,7 +51,9 @@ class _Standardiser:
     def _standard(self, node: Node) -> list[Node] | None:
         """The standard op, after the nodes that adapt its operands."""
         types = {value.dtype for value in node.operands if is_float(value.dtype)}
-        if node.definition not in FORMS or node.definition is None or len(types) != 1 or types.pop() not in _TYPES:
+        if node.definition not in FORMS or node.definition is None or len(types) != 1:
+            return None
+        if types.isdisjoint(_TYPES) and node.op_type not in _IN_ANY_TYPE:
             return None
         attrs = dict(node.attrs)
         operands = dict(zip(attrs.pop("operands"), node.operands, strict=True))

@@ -48,7 +48,12 @@ def softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
 @fused_op
 def log_softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
     shifted = _shifted(x, axes)
-    return cast_like(shifted - op.Log(op.ReduceSum(op.Exp(shifted), list(axes))), x)
+    # The largest term of the sum is 1, which would round the others away where one element dominates.
+    is_largest = op.Equal(shifted, 0)
+    ties = op.ReduceSum(cast_like(is_largest, shifted), list(axes)) - 1
+    rest = op.ReduceSum(op.Where(is_largest, 0, op.Exp(shifted)), list(axes)) + ties
+    # This is log(1 + rest): sinh(log(u)) = (u - 1 / u) / 2.
+    return cast_like(shifted - op.Asinh((rest + rest / (rest + 1)) * 0.5), x)
 
 
 def _shifted(x: Value, axes: tuple[int, ...]) -> Value:

@@ -1,0 +1,55 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tests.fusion_patterns.patterns_support import fused_and_checked, normal
+
+NORM = "y = BatchNormalization<epsilon=0.01>(a, g, b, mean, var)"
+IMAGE, ROWS = {"x": normal(2, 4, 5, 5)}, {"x": normal(3, 4)}
+
+
+@pytest.fixture
+def fuse(tmp_path):
+    vectors = {name: normal(4, seed=seed) for seed, name in enumerate(("g", "b", "mean", "c"))}
+    return partial(fused_and_checked, tmp_path, var=np.abs(normal(4, seed=9)), **vectors)
+
+
+@pytest.mark.parametrize(
+    ("layer", "feeds", "weight", "ops"),
+    [
+        ("a = Conv(x, w)", IMAGE, (4, 4, 3, 3), ["Conv"]),
+        ("a = Conv<group=4, strides=[2,2]>(x, w, c)", IMAGE, (4, 1, 3, 3), ["Conv"]),
+        ("a = ConvTranspose(x, w, c)", IMAGE, (4, 4, 2, 2), ["ConvTranspose"]),
+        ("a = ConvTranspose<group=4>(x, w)", IMAGE, (4, 1, 2, 2), ["ConvTranspose"]),
+        ("a = Gemm<alpha=0.5, beta=2.0>(x, w, c)", ROWS, (4, 4), ["Gemm"]),
+        ("a = Gemm<transB=1, beta=2.0>(x, w)", ROWS, (4, 4), ["Gemm"]),
+        ("m = MatMul(x, w); a = Add(c, m)", ROWS, (4, 4), ["MatMul", "Add"]),
+    ],
+)
+def test_a_batch_norm_goes_into_the_layer(fuse, layer, feeds, weight, ops):
+    assert fuse(f"{layer}; {NORM}", feeds, w=normal(*weight)).ops == ops
+
+
+def test_a_batch_norm_spelled_as_arithmetic(fuse):
+    body = "a = Conv(x, w); d = Sub(a, mean); n = Div(d, var); y = Add(n, b)"
+    columns = {name: np.abs(normal(4, 1, 1, seed=seed)) for seed, name in enumerate(("mean", "var", "b"))}
+    assert fuse(body, IMAGE, w=normal(4, 4, 3, 3), **columns).ops == ["Conv"]
+
+
+def test_a_shared_weight_is_folded_for_each_of_its_layers(fuse):
+    body = f"a = Conv(x, w); {NORM}; e = Conv(x, w); z = BatchNormalization(e, b, g, mean, var)"
+    assert fuse(body, IMAGE, w=normal(4, 4, 3, 3), outputs="float y, float z").ops == ["Conv", "Conv"]
+
+
+@pytest.mark.parametrize(
+    ("body", "feeds", "weight", "outputs"),
+    [
+        (f"a = Conv(x, w); {NORM}", IMAGE, (4, 4, 3, 3), "float y, float a"),
+        (f"a = MatMul(x, w); {NORM}", {"x": normal(2, 4, 4)}, (4, 4), "float y"),
+        (f"a = ConvTranspose<group=2>(x, w); {NORM}", IMAGE, (4, 2, 2, 2), "float y"),
+    ],
+    ids=["read elsewhere", "other axis", "grouped transposed"],
+)
+def test_a_batch_norm_that_must_stay(fuse, body, feeds, weight, outputs):
+    assert "BatchNormalization" in fuse(body, feeds, w=normal(*weight), outputs=outputs).ops

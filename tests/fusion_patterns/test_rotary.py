@@ -1,0 +1,84 @@
+from functools import partial
+
+import pytest
+
+from tests.fusion_patterns.patterns_support import fused_and_checked, ints, normal
+
+X = normal(2, 3, 5, 8)
+HALVES = "a, b = Split<axis=-1, num_outputs=2>(x);"
+NEIGHBOURS = "a = Slice(x, i0, i8, last, i2); b = Slice(x, i1, i8, last, i2);"
+MIXED = "u = Mul(x, cos); w = Mul(r, sin); y = Add(u, w)"
+TURNED = "ac = Mul(a, cos); bs = Mul(b, sin); p = Sub(ac, bs); as = Mul(a, sin); bc = Mul(b, cos); q = Add(as, bc);"
+WOVEN = "p1 = Unsqueeze(p, last); q1 = Unsqueeze(q, last); both = Concat<axis=-1>(p1, q1);"
+
+
+@pytest.fixture
+def fuse(tmp_path):
+    indices = {f"i{index}": ints(index) for index in (0, 1, 2, 4, 8)}
+    return partial(fused_and_checked, tmp_path, last=ints(-1), flat=ints(0, 0, 0, -1), **indices)
+
+
+def feeds(width):
+    return {"x": X, "cos": normal(2, 1, 5, width), "sin": normal(2, 1, 5, width, seed=1)}
+
+
+@pytest.mark.parametrize("symbolic", [(), ("batch",)])
+@pytest.mark.parametrize(
+    ("body", "table", "interleaved", "width"),
+    [
+        (f"{HALVES} n = Neg(b); r = Concat<axis=3>(n, a); {MIXED}", 8, False, 8),
+        (f"{HALVES} {TURNED} y = Concat<axis=-1>(p, q)", 4, False, 8),
+        (f"{NEIGHBOURS} {TURNED} {WOVEN} y = Reshape(both, flat)", 4, True, 8),
+        (f"{NEIGHBOURS} p = Neg(b); q = Identity(a); {WOVEN} r = Reshape(both, flat); {MIXED}", 8, True, 8),
+        (
+            "t = Slice(x, i0, i4, last); rest = Slice(x, i4, i8, last); a, b = Split<axis=-1, num_outputs=2>(t);"
+            f"{TURNED} z = Concat<axis=-1>(p, q); y = Concat<axis=-1>(z, rest)",
+            2,
+            False,
+            4,
+        ),
+    ],
+    ids=["rotate half", "halves", "complex", "rotate every two", "partial"],
+)
+def test_rotary_embedding(fuse, body, table, interleaved, width, symbolic):
+    result = fuse(body, feeds(table), symbolic=symbolic)
+    assert result.ops == ["rotary_embedding"]
+    assert result.attrs("rotary_embedding", "interleaved", "width") == (interleaved, width)
+
+
+def test_the_other_direction_negates_the_sine(fuse):
+    result = fuse(f"{HALVES} n = Neg(a); r = Concat<axis=3>(b, n); {MIXED}", feeds(8))
+    assert result.ops == ["Mul", "rotary_embedding"]
+
+
+def test_one_table_for_cosine_and_sine(fuse):
+    body = (
+        "z = Reshape(x, pairs); a = Gather<axis=-1>(z, i0); b = Gather<axis=-1>(z, i1);"
+        f"cos = Gather<axis=-1>(table, i0); sin = Gather<axis=-1>(table, i1); {TURNED}"
+        "both = Concat<axis=-1>(p, q); y = Reshape(both, flat)"
+    )
+    result = fuse(body, {"x": X, "table": normal(5, 4, 2)}, pairs=ints(2, 3, 5, 4, 2))
+    assert result.attrs("rotary_embedding", "interleaved") == (True,)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{HALVES} r = Concat<axis=3>(b, a); {MIXED}",
+        f"{HALVES} n = Neg(a); r = Concat<axis=3>(n, b); {MIXED}",
+        f"a = Slice(x, i0, i2, last); b = Slice(x, i2, i8, last); n = Neg(b); r = Concat<axis=3>(n, a); {MIXED}",
+        f"{NEIGHBOURS} n = Neg(b); r = Concat<axis=3>(n, a); {MIXED}",
+        f"a, b = Split<axis=0, num_outputs=2>(x); n = Neg(b); r = Concat<axis=0>(n, a); {MIXED}",
+    ],
+    ids=["no sign", "no swap", "unequal parts", "mixed pairings", "other axis"],
+)
+def test_look_alikes(fuse, body):
+    assert not fuse(body, feeds(8)).composites
+
+
+@pytest.mark.parametrize("attrs", ["interleaved=0", "interleaved=1"])
+def test_the_standard_op(fuse, attrs):
+    given = {"x": X, "ids": ints(*range(10)).reshape(2, 5)}
+    body = f"y = RotaryEmbedding<{attrs}, rotary_embedding_dim=4>(x, cos, sin, ids)"
+    result = fuse(body, given, opset=23, cos=normal(12, 2), sin=normal(12, 2, seed=1))
+    assert result.attrs("rotary_embedding", "width") == (4,)
