@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from converter import dims
 from converter.fusion.log import RefusedError
 from converter.graph import Node, Value
 from converter.scope import FusionScopesResult, Region, ScopeGraph
@@ -18,7 +19,7 @@ class Boundary:
     """The distinct arguments, then the data inputs whose ports were disabled."""
     outputs: list[Value]
     carriers: list[Value]
-    """Outer values whose shapes the region reads."""
+    """Outer values that symbolic sizes can be read from."""
 
 
 def validated(graph: ScopeGraph, nodes: Sequence[Node], result: FusionScopesResult) -> Boundary:
@@ -63,6 +64,9 @@ def validated(graph: ScopeGraph, nodes: Sequence[Node], result: FusionScopesResu
     sizes = [v.producer for node in ordered for v in node.operands if v.sizes is not None and v.producer]
     shapes = dict.fromkeys(value for node in sizes for value in node.operands)
     carriers = [value for value in shapes if value.producer not in members and value.producer not in downstream]
+    # A size such as 4*batch does not show the batch itself, which a replacement may need.
+    symbols = {symbol: None for value in read for size in value.shape or () for symbol in dims.symbols(size)}
+    carriers += filter(None, map(graph._inputs_by_size.get, map(dims.from_atom, symbols)))
     return Boundary(region, ordered, arguments, list(dict.fromkeys([*given, *read])), list(outputs), carriers)
 
 

@@ -27,6 +27,7 @@ from converter.scope import (
 )
 from converter.scope.patterns import match_patterns
 from converter.scope.plugins import describe
+from converter.scope.registry import BUILT_IN
 from converter.scope.tree import scope_name
 
 
@@ -38,6 +39,7 @@ def fuse(model: Model, pass_set: PassSet, exclude_scopes: Iterable[str] = (), *,
     run.fuse_graph(model.graph)
     run.exclusions.require_all_used()
     run.log.misses = [miss for _, miss in sorted(run.misses, key=lambda ranked: ranked[0])]
+    run.drop_settled_refusals()
     return run.log
 
 
@@ -64,6 +66,16 @@ class _Run:
         for scope_pass in self.pass_set.passes:
             _PassRun(self, scope_pass, rewriter).run()
         rewriter.graph._write_back()
+
+    def drop_settled_refusals(self) -> None:
+        """That one built-in pass declined what another then fused is of no interest."""
+        fused = {node.name for fusion in self.log.fusions if fusion.kind != "grouped" for node in fusion.before}
+        quiet = {name for name, known in self.pass_set.known.items() if known.origin == BUILT_IN} - {self.explain}
+        self.log.refusals = [
+            refusal
+            for refusal in self.log.refusals
+            if refusal.pass_name not in quiet or refusal.stage == "error" or not fused.issuperset(refusal.nodes or [""])
+        ]
 
 
 class _PassRun:

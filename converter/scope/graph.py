@@ -28,6 +28,7 @@ class ScopeGraph:
         self._ticks = count(-1, -1)
         self._by_type: dict[str, dict[Node, None]] = {}
         self._dataflow: nx.DiGraph | None = None
+        self._inputs_by_size = {size: value for value in reversed(graph.inputs) for size in value.shape or ()}
         self.scope_tree = ScopeTree(self, module_classes or {})
         for node in graph.nodes:
             for value in (*node.operands, *node.outputs):

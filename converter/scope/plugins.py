@@ -87,5 +87,10 @@ def _run_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     # Dataclasses look their module up by name.
     sys.modules[module.__name__] = module
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    # As a script can, it may import the modules beside it.
+    sys.path.append(folder := str(path.resolve().parent))
+    try:
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    finally:
+        sys.path.remove(folder)
     return module

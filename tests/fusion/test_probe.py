@@ -1,8 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from converter import fused
-from converter.dims import symbol
+from converter.dims import broadcast, symbol
 from converter.fusion.log import RefusedError
 from converter.fusion.probe import Prober
 from converter.graph import constant, op
@@ -222,3 +224,60 @@ def test_verdicts_are_cached_by_everything_that_matters():
     assert verdict(norm, lambda x: fused.layer_norm(x, axes=(1,), epsilon=1e-3), prober=prober) == "probe"
     assert verdict(lambda x: norm(x, count=8), layer_norm, prober=prober) == "same"
     assert verdict(lambda x: norm(x, count=8), layer_norm, (B, 9), prober=prober) == "probe"
+
+
+def test_rows_that_are_a_multiple_of_two_broadcast_batches():
+    assert verdict(norm, layer_norm, (128 * broadcast(B, S), 256)) == "same"
+
+
+@pytest.mark.parametrize(("offset", "expected"), [(0, "same"), (-1, "probe"), (5, "could not probe")])
+def test_a_large_causal_mask_shrinks_but_no_other_band(offset, expected):
+    def source(q, k, v):
+        return op.Softmax(op.Where(np.tri(2048, k=offset, dtype=bool), scores(q, k), -np.inf)) @ v
+
+    shapes = [(2, 4, 2048, 64)] * 3
+    assert verdict(source, lambda *qkv: fused.attention(*qkv, scale=0.3, causal=True), *shapes) == expected
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_large_whole_ops_shrink(native):
+    def same(source, replacement, *shapes):
+        return verdict(source, replacement, *shapes, prober=Prober(native=native)) == "same"
+
+    attrs = {"epsilon": 1e-5}
+    rows, heads, image = (8, 1500, 1024), (8, 16, 4096, 64), (8, 64, 512, 512)
+    assert same(op.LayerNormalization, partial(fused.layer_norm, axes=(2,), **attrs), rows, (1024,))
+    assert same(op.RMSNormalization, partial(fused.rms_norm, axes=(2,), **attrs), rows, (1024,))
+    groups = partial(fused.group_norm, groups=8, channel_axis=1, **attrs)
+    assert same(partial(op.GroupNormalization, num_groups=8), groups, image, (64,), (64,))
+    causal = partial(fused.attention, scale=0.125, causal=True)
+    assert same(partial(op.Attention, is_causal=1), causal, heads, (8, 4, 4096, 64), (8, 4, 4096, 64))
+
+    def rotary(x, *tables):
+        return fused.rotary_embedding(x, *(op.Unsqueeze(t, [1]) for t in tables), interleaved=False, width=64)
+
+    assert same(op.RotaryEmbedding, rotary, heads, *[(8 if native else 1, 4096, 32)] * 2)
+
+
+@pytest.mark.parametrize("count", range(2, 9))
+def test_a_constant_count_is_not_a_symbolic_width(count):
+    assert verdict(lambda x: norm(x, count=count), layer_norm, (B, S)) == "probe"
+
+
+def test_a_nan_guard_cannot_be_dropped_just_because_no_mask_was_declared():
+    def source(x, bias):
+        return op.Where(op.IsNaN(weights := op.Softmax(x + bias)), 0, weights)
+
+    assert verdict(source, lambda x, bias: op.Softmax(x + bias), (B, 8), (B, 8)) == "guard"
+
+
+def test_masked_elements_do_not_hide_errors_in_the_others():
+    def masked(shift):
+        return lambda x, mask: op.Where(mask, op.Tanh(x) + shift, -1e9)
+
+    assert verdict(masked(0.5), masked(0.25), (B, 8), [bool, (B, 8)]) == "probe"
+
+
+def test_keys_and_values_whose_pasts_have_different_names():
+    shapes = (B, 2, S, 4), (B, 2, S + symbol("past keys"), 4), (B, 2, S + symbol("past values"), 4)
+    assert verdict(op.Attention, partial(fused.attention, scale=0.5), *shapes) == "same"

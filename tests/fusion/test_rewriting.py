@@ -194,7 +194,7 @@ def test_a_group_takes_its_weights_and_the_shapes_that_it_reads():
 
 def test_layers_that_differ_in_weights_cost_one_probe_and_weight_arithmetic_is_folded(monkeypatch):
     probes = []
-    monkeypatch.setattr(prober, "compare", lambda *a, real=prober.compare: probes.append(1) or real(*a))
+    monkeypatch.setattr(prober.Prober, "_probe", lambda *a, real=prober.Prober._probe: probes.append(1) or real(*a))
 
     class Fold(ScopeBasePass):
         recovery = ScopeRecovery("fold", "MatMul", ends="Mul")
@@ -282,3 +282,14 @@ def test_a_chain_of_100000_nodes_meets_no_recursion_limit():
         model = Model(builder.finish([x * op.Sigmoid(x)]), ["y"])
     log = fuse(model, PassSet([Silu(), on_scope("/chain", lambda _: FusionScopesResult("chain"))]))
     assert (op_types(model), log.refusals) == (["chain", "silu"], [])
+
+
+def test_a_replacement_may_use_a_symbol_that_its_inputs_show_only_in_a_product():
+    text = """g (float[n, 4] x) => (float[?, 2] y) <int64[2] shape = {-1, 2}> {
+        rows = Reshape(x, shape)  ["/a/Sin"] y = Sin(rows)
+    }"""
+
+    def by_sample(rows):
+        return op.Reshape(op.Sin(op.Reshape(rows, [rows.shape[0] // 2, 4])), list(rows.shape))
+
+    assert len(run(text, on_scope("/a", lambda _: FusionScopesResult(by_sample)))[1].fusions) == 1

@@ -23,7 +23,9 @@ def layers(folder, count=3, layer="/net/layer.{}", act="act", op="op{}"):
     path = save_model(folder, f"g (float[n, 4] x0) => (float[n, 4] x{count}) {{ {body} }}", weights=weights)
     model = onnx.load(path)
     for index, node in enumerate(model.graph.node):
-        node.name = f"{layer.format(index // len(steps))}/{steps[index % len(steps)][0]}/{op.format(index)}" if layer else ""
+        node.name = (
+            f"{layer.format(index // len(steps))}/{steps[index % len(steps)][0]}/{op.format(index)}" if layer else ""
+        )
     onnx.save(model, path)
     return path
 

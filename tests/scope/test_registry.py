@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from converter.errors import InvalidOptionError, ScopeFuseError
@@ -100,3 +102,10 @@ def test_a_missing_plugin_is_bad_input(name, words):
     with pytest.raises(ScopeFuseError, match=words) as raised:
         order(name)
     assert raised.value.exit_status == 2
+
+
+def test_a_file_may_import_the_modules_beside_it(tmp_path):
+    (tmp_path / "beside_the_plugin.py").write_text("GENERAL = True")
+    (tmp_path / "p.py").write_text("from beside_the_plugin import GENERAL" + PLUGIN)
+    assert order(tmp_path / "p.py") == ["my_lstm_cell"]
+    assert str(tmp_path) not in sys.path

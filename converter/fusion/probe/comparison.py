@@ -8,12 +8,14 @@ import numpy as np
 from converter.fusion.log import RefusedError
 from converter.fusion.probe.execution import Runnable
 from converter.fusion.probe.samples import Recipe
+from converter.fusion.probe.thresholds import Threshold
 from converter.graph import is_float
 
 TOLERANCE = 1e-5
 """Relative to an element plus the typical size of its tensor. The two GELUs differ by about ten times this."""
 
 _SINGLE_PRECISION_TOLERANCE = 5e-5
+_LEAST_MASK_VALUE = 1e3
 _LEAST_ROUNDING = 1e-6
 """People write constants with six or seven digits."""
 
@@ -38,7 +40,7 @@ def compare(
             if recipe.may_overflow and any(np.any(~np.isfinite(a) & ~_same(a, b)) for a, b in pairs):
                 continue
             for port, (a, b) in enumerate(pairs):
-                errors, scale = _errors(a, b)
+                errors, scale = _errors(a, b, recipe)
                 excess = errors - tolerance * scale
                 if np.any(excess > 0):
                     for side, results in ((before, expected), (after, found)):
@@ -53,19 +55,24 @@ def compare(
             _observe(after, found)
     if not told.all():
         raise RefusedError("could not probe", "finite results to compare; constrain inputs with probe_with", "none")
-    for side, other, owner in ((before, after, "the region"), (after, before, "the replacement")):
-        for threshold in side.thresholds:
-            if not (threshold.below and threshold.above) and not any(map(threshold.is_like, other.thresholds)):
-                found_text = f"{threshold} only in {owner}, where no probe reaches both of its sides"
-                raise RefusedError("guard", "every op accounted for", found_text)
+    _require_reached(before.thresholds, after.thresholds, "the region")
+    # ONNX's Attention has such a guard built in, where no node shows it.
+    _require_reached([t for t in after.thresholds if not t.guards_softmax], before.thresholds, "the replacement")
     return largest
+
+
+def _require_reached(thresholds: list[Threshold], others: list[Threshold], owner: str) -> None:
+    for threshold in thresholds:
+        if not (threshold.below and threshold.above) and not any(map(threshold.is_like, others)):
+            found = f"{threshold} only in {owner}, where no probe reaches both of its sides"
+            raise RefusedError("guard", "every op accounted for", found)
 
 
 def _same(expected: np.ndarray, found: np.ndarray) -> np.ndarray:
     return (expected == found) | (np.isnan(expected) & np.isnan(found))
 
 
-def _errors(expected: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _errors(expected: np.ndarray, found: np.ndarray, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
     """The absolute errors, and what each is relative to. Integers, infinities and NaN must be equal."""
     same = _same(expected, found)
     if not is_float(expected.dtype):
@@ -74,6 +81,8 @@ def _errors(expected: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.nda
     sizes = np.where(finite, np.abs(expected), 0).astype(np.float64)
     # Masked elements would set the scale for all the others.
     usual = sizes[finite & (sizes < 1e37)]
+    if not recipe.may_overflow and np.count_nonzero(usual < _LEAST_MASK_VALUE) * 10 > usual.size:
+        usual = usual[usual < _LEAST_MASK_VALUE]
     typical = np.partition(usual, rank := usual.size * 9 // 10)[rank] if usual.size else 0
     errors = np.where(same, 0, np.where(finite, np.abs(expected - found), np.inf))
     return errors, sizes + (typical or np.max(usual, initial=0)) + 1e-30

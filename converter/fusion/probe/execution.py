@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from converter import dims
-from converter.fusion.probe.shrinking import TARGET_PORT
+from converter.fusion.probe.shrinking import TARGET_PORT, is_depthwise
 from converter.fusion.probe.thresholds import Threshold, thresholds
 from converter.graph import Node, Value, is_float, op
 from converter.graph.builder import GraphBuilder
@@ -37,26 +37,28 @@ class Runnable:
     """Single numbers that may have been rounded. They are inputs, so that the effect of that can be measured."""
     thresholds: list[Threshold]
     results: int
-    fall_back: bool
+    falls_back: Callable[[EvaluationError], bool]
+    """Whether to turn to onnx.reference after this failure of onnxruntime."""
+    _uses_reference: bool = False
 
     def __call__(self, operands: Sequence[np.ndarray], constants: Sequence[np.ndarray] | None = None) -> list[Any]:
-        return self._evaluate([*operands, *(self.constants if constants is None else constants)])
-
-    @cached_property
-    def _evaluate(self) -> Callable[[Sequence[np.ndarray]], list[Any]]:
-        try:
-            return Evaluator(self.graph)
-        except EvaluationError as error:
-            if not self.fall_back or "NOT_IMPLEMENTED" not in str(error):
-                raise
-        return self._evaluate_in_numpy
-
-    def _evaluate_in_numpy(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+        inputs = [*operands, *(self.constants if constants is None else constants)]
+        if not self._uses_reference:
+            try:
+                return self._evaluator(inputs)
+            except EvaluationError as error:
+                if not self.falls_back(error):
+                    raise
+                self._uses_reference = True
         try:
             with np.errstate(all="ignore"):
                 return self._reference.run(None, dict(zip(self._reference.input_names, inputs, strict=True)))
         except Exception as error:  # Each op of onnx.reference raises what it likes.
             raise EvaluationError(f"{type(error).__name__}: {error}") from None
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.graph)
 
     @cached_property
     def _reference(self) -> Any:
@@ -65,15 +67,14 @@ class Runnable:
         return ReferenceEvaluator(Serialiser().model(self.graph))
 
 
-def runnable(graph: Graph, sizes: Mapping[int, int], *, fall_back: bool) -> Runnable:
-    """With `fall_back`, a graph that onnxruntime lacks a kernel for runs on onnx.reference."""
+def runnable(graph: Graph, sizes: Mapping[int, int], falls_back: Callable[[EvaluationError], bool]) -> Runnable:
     shrink = _Shrink(sizes, set(graph.nodes))
     with GraphBuilder(simplify=False) as builder:
         operands = [builder.input(value.name, value.dtype, shrink.shape(value)) for value in graph.inputs]
         results = shrink.call(graph, operands, keep_scopes=False)
         found = thresholds(graph)
         watched = [op.Cast(shrink.value(v), to=np.float64) for threshold in found for v in threshold.operands]
-        return Runnable(builder.finish([*results, *watched]), shrink.constants, found, len(results), fall_back)
+        return Runnable(builder.finish([*results, *watched]), shrink.constants, found, len(results), falls_back)
 
 
 class _Shrink(Replay):
@@ -86,11 +87,18 @@ class _Shrink(Replay):
     def shape(self, value: Value) -> tuple[int, ...]:
         return tuple(self._small.get(size, size) for size in value.shape or () if isinstance(size, int))
 
+    def value(self, old: Value) -> Value:
+        if old not in self.values and old.is_constant and (shape := self.shape(old)) != old.shape:
+            self.values[old] = Value.of(np.asarray(old.constant)[tuple(map(slice, shape))])
+        return super().value(old)
+
     def copy(self, node: Node, inputs: list[Value | None]) -> Sequence[Value]:
         if node.op_type in TARGET_PORT and self._small and dims.is_static(node.output.shape):
             inputs[TARGET_PORT[node.op_type]] = Value.of(np.array(self.shape(node.output), np.int64))
         if node.op_type in _ARITHMETIC and node in self._top_level:
             inputs = [self._as_input(v) if v and is_float(v.dtype) and _is_inexact(v.scalar) else v for v in inputs]
+        if is_depthwise(node):
+            node = replace(node, attrs=node.attrs | {"group": self.shape(node.operands[1])[0]})
         if node.op_type not in _SINGLE_PRECISION or node.output.dtype != np.float64:
             return super().copy(node, inputs)
         narrow = [op.Cast(v, to=np.float32) if v and v.dtype == np.float64 else v for v in inputs]

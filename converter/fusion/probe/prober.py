@@ -1,10 +1,12 @@
 """The steps of a probe, and the memory of its verdicts."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from converter import dims
+from converter.dims import Size
 from converter.errors import ScopeFuseError
 from converter.fusion.log import RefusedError
 from converter.fusion.probe import guards
@@ -14,7 +16,7 @@ from converter.fusion.probe.flattening import flattened
 from converter.fusion.probe.samples import samples
 from converter.fusion.probe.shrinking import shrunk_sizes
 from converter.fusion.probe.signature import signature
-from converter.fusion.probe.symbols import symbol_sizes
+from converter.fusion.probe.symbols import computes_with_a_symbol, symbol_sizes
 from converter.graph import Value
 from converter.graph.evaluate import EvaluationError
 from converter.graph.ir import Graph
@@ -68,19 +70,38 @@ class Prober:
         for precision in self._precisions:
             for least in _LEAST_SIZES:
                 try:
-                    symbols = symbol_sizes(source, least)
-                    pair = [flattened(graph, symbols, precision) for graph in (source, replacement)]
-                    sizes = shrunk_sizes(pair, least)
-                    before, after = (runnable(graph, sizes, fall_back=not self._native) for graph in pair)
-                    for side in (before, after):
-                        _require_feasible(side.graph)
-                    drawn = samples(source.inputs, before.graph, kinds, moderate=precision != _FLOAT64)
-                    return compare(before, after, drawn, guards.float_types(source), precision)
+                    choices = [first := symbol_sizes(source, least)]
+                    if computes_with_a_symbol(source) or computes_with_a_symbol(replacement):
+                        # At one size, a symbolic width cannot be told from a constant that happens to equal it.
+                        small = (size for size in first.values() if isinstance(size, int) and size >= least)
+                        choices.append(symbol_sizes(source, min([*small, 4 * least]) + 1))
+                    return max(self._run(source, replacement, kinds, sizes, least, precision) for sizes in choices)
                 except ScopeFuseError as error:
                     failure = failure or " ".join(str(error).split())[:300]
                     if isinstance(error, EvaluationError) and least != _LEAST_SIZES[0]:
                         break
         raise RefusedError("could not probe", "a region and a replacement that both run", failure)
+
+    def _run(
+        self,
+        source: Graph,
+        replacement: Graph,
+        kinds: Sequence[ProbeInput | None],
+        symbols: Mapping[str, Size],
+        least: int,
+        precision: np.dtype,
+    ) -> float:
+        pair = [flattened(graph, symbols, precision) for graph in (source, replacement)]
+        sizes = shrunk_sizes(pair, least)
+        before, after = (runnable(graph, sizes, partial(self._falls_back, precision)) for graph in pair)
+        for side in (before, after):
+            _require_feasible(side.graph)
+        drawn = samples(source.inputs, before.graph, kinds, moderate=precision != _FLOAT64)
+        return compare(before, after, drawn, guards.float_types(source), precision)
+
+    def _falls_back(self, precision: np.dtype, error: EvaluationError) -> bool:
+        """float32 is the last resort, so there any failure will do."""
+        return not self._native and (precision == _FLOAT32 or "NOT_IMPLEMENTED" in str(error))
 
 
 def _kind_key(kind: ProbeInput | None) -> Hashable:

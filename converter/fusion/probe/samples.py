@@ -14,7 +14,16 @@ from converter.graph.ir import Graph
 from converter.scope.results import ProbeInput
 
 _LEAST_ELEMENTS = 96
-_INDEXING = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "OneHot", "Loop")
+_INDEXING = (
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "ScatterElements",
+    "ScatterND",
+    "OneHot",
+    "Loop",
+    "RotaryEmbedding",
+)
 
 
 class Recipe(NamedTuple):

@@ -8,14 +8,17 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, count, pairwise
 from operator import mul
 
+import numpy as np
+
 from converter import dims
-from converter.fusion.probe.symbols import BROADCASTING
+from converter.fusion.probe.symbols import BROADCASTING, averaged
 from converter.graph import Node, Value
 from converter.graph.ir import Graph
 
 _SMALL_ENOUGH = 4096
 """Graphs with no larger tensor run as they are."""
 _SMALL_SIZE = 8
+_MOST_INSPECTED = 4 << 20
 
 TARGET_PORT = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
 """The operand that states the shape of the result, and is computed anew for the small sizes."""
@@ -30,7 +33,6 @@ _SUMS = frozenset(
     "Conv ConvTranspose Einsum Gemm MatMul LpNormalization ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSum "  # noqa: SIM905
     "ReduceSumSquare".split()
 )
-_MEANS = frozenset("ReduceMean LayerNormalization RMSNormalization InstanceNormalization GlobalAveragePool".split())  # noqa: SIM905
 
 
 def shrunk_sizes(graphs: Sequence[Graph], least: int) -> dict[int, int]:
@@ -40,9 +42,11 @@ def shrunk_sizes(graphs: Sequence[Graph], least: int) -> dict[int, int]:
     if max(map(math.prod, shapes), default=0) <= _SMALL_ENOUGH:
         return {}
     pinned = {size for node in nodes for size in _depended_on(node)}
+    constants = {value for node in nodes for value in node.operands if value.is_constant}
+    pinned.update(size for value in constants if not can_be_cropped(value) for size in _shape(value))
     if any(node.op_type in _SUMS for node in nodes):
         # A sum and a mean differ by the count, which may be hidden in any constant.
-        pinned.update(size for node in nodes if node.op_type in _MEANS for size in _averaged(node))
+        pinned.update(size for node in nodes for size in averaged(node) if isinstance(size, int))
     products = {item for node in nodes if node.op_type in ("Reshape", "Flatten") for item in _products(node, pinned)}
     sizes = sorted({size for shape in (*shapes, *(parts for _, parts in products)) for size in shape})
     while True:
@@ -62,20 +66,39 @@ def shrunk_sizes(graphs: Sequence[Graph], least: int) -> dict[int, int]:
         pinned |= broken
 
 
+def is_depthwise(node: Node) -> bool:
+    """Then its `group` is the number of channels, and shrinks with them."""
+    return node.op_type in ("Conv", "ConvTranspose") and _shape(node.operands[1])[:2] == (node.attrs["group"], 1)
+
+
+def can_be_cropped(constant: Value) -> bool:
+    """Whether its leading corner is the same constant for smaller sizes: 0, 1, 2..., uniform, or a causal mask."""
+    shape = _shape(constant)
+    if not _SMALL_SIZE < max(shape, default=0) <= math.prod(shape) <= _MOST_INSPECTED:
+        return False
+    array = np.asarray(constant.constant)
+    if array.size == max(shape) and np.array_equal(array.ravel(), np.arange(array.size)):
+        return True
+    if len(shape) < 2 or min(shape[-2:]) < 2:
+        return bool(np.all(array == array.flat[0]))
+    corner = array.reshape(-1, *shape[-2:])[0]
+    below, within = (np.tri(*shape[-2:], k=offset, dtype=bool) for offset in (-1, 0))
+    return bool(np.all(array == np.where(below, corner[1, 0], np.where(within, corner[0, 0], corner[0, 1]))))
+
+
 def _shape(value: Value) -> tuple[int, ...]:
     return tuple(size for size in value.shape or () if isinstance(size, int))
 
 
 def _depended_on(node: Node) -> Iterator[int]:
     operands, result = node.operands, _shape(node.output)
-    yield from (size for value in operands if value.is_constant for size in _shape(value))
     everything = [size for value in (*operands, *node.outputs) for size in _shape(value)]
     match node.op_type:
         case _ if not all(dims.is_static(value.shape) for value in (*operands, *node.outputs)):
             yield from everything
         case "Conv" | "ConvTranspose" if not node.attrs.get("output_shape"):
             yield from _shape(operands[1])[2:]
-            if node.attrs["group"] > 1:
+            if node.attrs["group"] > 1 and not is_depthwise(node):
                 yield from (*_shape(operands[1]), _shape(operands[0])[1], result[1])
         case "Slice" | "Split" | "Concat" | "Pad" | "Tile":
             data = operands if node.op_type == "Concat" else operands[:1]
@@ -85,18 +108,17 @@ def _depended_on(node: Node) -> Iterator[int]:
             # Indices that are an input of the probe are drawn to fit.
             if operands[1].is_constant or operands[1].producer:
                 yield _shape(operands[0])[node.attrs["axis"]]
+        case "Attention" if len(node.inputs) <= 4:
+            for shape in map(_shape, operands[:3]):
+                yield from shape[1::2] if len(shape) == 4 else shape[2:]
+        case "RotaryEmbedding":
+            yield from (_shape(value)[-1] for value in operands[:3])
+        case "GroupNormalization":
+            yield result[1]
         case "Trilu" if len(operands) == 1 or operands[1].scalar in (-1, 0, 1):
             pass
         case op_type if op_type not in _ANY_SIZE and op_type not in _SUMS:
             yield from everything
-
-
-def _averaged(node: Node) -> tuple[int, ...]:
-    shape = _shape(node.operands[0])
-    if node.op_type != "ReduceMean":
-        return shape[node.attrs.get("axis", 2) :]
-    axes = node.operands[1].elements if len(node.operands) > 1 else None
-    return tuple(shape[axis] for axis in axes) if axes and dims.is_static(node.operands[0].shape) else shape
 
 
 def _products(node: Node, pinned: set[int]) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -15,6 +15,8 @@ BROADCASTING = frozenset(
     "LayerNormalization RMSNormalization Expand".split()
 )
 
+_NORMS = ("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization")
+_SHAPING = ("Reshape", "Expand", "ConstantOfShape", "Range")
 _MOST_GUESSES = 400
 
 
@@ -49,14 +51,37 @@ def symbol_sizes(graph: Graph, least: int) -> dict[str, Size]:
     raise InvalidProgramError(f"no small sizes fit the dimensions {', '.join(symbols)}")
 
 
+def averaged(node: Node) -> Shape:
+    """The sizes of the axes that a node takes a mean over."""
+    if node.op_type not in ("ReduceMean", "GlobalAveragePool", *_NORMS) or not (shape := node.operands[0].shape):
+        return ()
+    if node.op_type != "ReduceMean":
+        return shape[node.attrs.get("axis", 2) :]
+    axes = node.operands[1].elements if len(node.operands) > 1 else None
+    return tuple(shape[axis] for axis in axes) if axes else shape
+
+
+def computes_with_a_symbol(graph: Graph) -> bool:
+    """Whether a symbolic size enters its arithmetic, as the count of a mean or as an operand."""
+    return any(
+        not dims.is_static(averaged(node))
+        or (node.op_type not in _SHAPING and any(value.sizes is not None for value in node.operands))
+        or (node.body is not None and computes_with_a_symbol(node.body))
+        for node in graph.walk()
+    )
+
+
 def _solve(equations: Sequence[tuple[Size, Size]]) -> dict[str, Size]:
     solved: dict[str, Size] = {}
     for equation in equations:
         left, right = (dims.substitute(size, solved) for size in equation)
-        for one, other in ((left, right), (right, left)):
-            if isinstance(one, Dim) and one.name and one.name not in {symbol.name for symbol in dims.symbols(other)}:
-                solved = {name: dims.substitute(size, {one.name: other}) for name, size in solved.items()}
-                solved[one.name] = other
+        for symbol in map(dims.from_atom, dict.fromkeys(dims.symbols(left - right))):
+            options = (symbol + left - right, symbol + right - left)
+            # A difference of other symbols could be negative.
+            fitting = [size for size in options if symbol.atom not in dims.symbols(size) and dims.at_most(0, size)]
+            if fitting and symbol.name:
+                solved = {name: dims.substitute(size, {symbol.name: fitting[0]}) for name, size in solved.items()}
+                solved[symbol.name] = fitting[0]
                 break
     return solved
 
@@ -79,8 +104,11 @@ def _equations(graph: Graph, outer: Mapping[str, Size]) -> Iterator[tuple[Size, 
 
 
 def _broadcasts(size: Size) -> Iterator[tuple[Size, Size]]:
-    if isinstance(size, Dim) and isinstance(call := size.atom, dims.Call) and call.function == "broadcast":
-        yield from (*_broadcasts(call.left), *_broadcasts(call.right), (call.left, call.right))
+    for monomial in size.terms if isinstance(size, Dim) else ():
+        for call in (atom for atom in monomial if isinstance(atom, dims.Call)):
+            yield from (*_broadcasts(call.left), *_broadcasts(call.right))
+            if call.function == "broadcast":
+                yield call.left, call.right
 
 
 def _aligned(shapes: Sequence[Shape]) -> Iterator[tuple[Size, Size]]:
@@ -111,6 +139,12 @@ def _node_equations(node: Node, shapes: list[Shape], result: Shape) -> Iterator[
             yield shapes[0][1], shapes[1][1] * node.attrs["group"]
         case "BatchNormalization" | "InstanceNormalization" | "GroupNormalization" if len(shapes[0]) > 1:
             yield shapes[0][1], shapes[1][0]
+        case "Attention":
+            yield from _attention_equations(node, shapes)
+        case "RotaryEmbedding":
+            batch_and_length = shapes[0][0], shapes[0][-2]
+            yield from _aligned([batch_and_length, *(shape[:2] for shape in shapes[3:] or shapes[1:])])
+            yield from _aligned(shapes[1:3])
         case "Concat":
             others = [axis for axis in range(len(result)) if axis != node.attrs["axis"] % len(result)]
             yield from ((shapes[0][axis], shape[axis]) for shape in shapes for axis in others)
@@ -120,3 +154,13 @@ def _node_equations(node: Node, shapes: list[Shape], result: Shape) -> Iterator[
                 before.remove(size)
                 after.remove(size)
             yield dims.product(before), dims.product(after)
+
+
+def _attention_equations(node: Node, shapes: list[Shape]) -> Iterator[tuple[Size, Size]]:
+    given = dict(zip((port for port, value in enumerate(node.inputs) if value), shapes, strict=True))
+    query, key, value, past = given[0], given[1], given[2], [given[port] for port in (4, 5) if port in given]
+    yield from ((query[0], shape[0]) for shape in (key, value, *past))
+    yield from (*zip(key[:-1], value[:-1], strict=False), *pairwise(shape[-2] for shape in past))
+    if 3 in given:
+        heads = query[1] if len(query) == 4 else 1
+        yield from _aligned([(query[0], heads, query[-2], key[-2] + (past[0][-2] if past else 0)), given[3]])

@@ -31,6 +31,12 @@ class Threshold:
                 self.above or bool(np.any(left >= right)),
             )
 
+    @property
+    def guards_softmax(self) -> bool:
+        test = self.operands[0].producer
+        weights = test.operands[0].producer if test and self.op_type == "IsNaN" else None
+        return weights is not None and weights.op_type == "Softmax"
+
     def is_like(self, other: "Threshold") -> bool:
         if self.bound is None or other.bound is None or self.op_type in ("IsNaN", "IsInf", "If"):
             return (self.op_type, self.bound) == (other.op_type, other.bound)
@@ -60,8 +66,7 @@ def _of(node: Node) -> list[Threshold]:
             return [Threshold(node.op_type, [x], node.attrs["alpha"])]
         case "If":
             return [Threshold(node.op_type, [x], 0.5)]
-        # A softmax makes NaN only from a fully masked row, which the probe has wherever there can be one.
-        case "IsNaN" | "IsInf" if not (x.producer and x.producer.op_type == "Softmax"):
+        case "IsNaN" | "IsInf":
             return [Threshold(node.op_type, [node.output], 0.5)]
     return []
 
