@@ -110,9 +110,9 @@ def identifier(name: str) -> str:
     return name if _IDENTIFIER.fullmatch(name) else quoted(name)
 
 
-def dictionary_text(attributes: Mapping[str, Attribute]) -> str:
+def dictionary_text(attributes: Mapping[str, Any]) -> str:
     """Empty if there are no attributes."""
-    entries = [f"{identifier(name)} = {attribute.text}" for name, attribute in attributes.items()]
+    entries = [f"{identifier(name)} = {Attribute.of(value).text}" for name, value in attributes.items()]
     return f"{{{', '.join(entries)}}}" if entries else ""
 
 

@@ -32,6 +32,8 @@ class Builder:
     """A module under construction. Inputs, ops and outputs go to `main` unless a `function` block is open."""
 
     def __init__(self, name: str = "module", attributes: Mapping[str, Any] | None = None) -> None:
+        if plain := [key for key in attributes or () if "." not in key]:
+            raise InvalidParameterError(f"a module's attribute needs a namespace, as in 'my.{plain[0]}'")
         self.name = name
         self.attributes = attributes_of(attributes or {}) | {"hlir.version": Attribute.integer(VERSION, 32)}
         self.main = Function("main", is_public=True)

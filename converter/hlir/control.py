@@ -139,7 +139,6 @@ def _bind(function: Function, operands: Sequence[Op]) -> tuple[list[Op], list[Ty
         for op, type_ in zip(operands, wanted, strict=True)
     ):
         reject(function.name, operands, f"it takes {wanted}")
-    operands = list(map(_loosen, operands, wanted))
     sizes = {
         str(type_.shape[axis]): op.shape[axis]
         for op, type_ in zip(operands, wanted, strict=True)
@@ -150,7 +149,8 @@ def _bind(function: Function, operands: Sequence[Op]) -> tuple[list[Op], list[Ty
         known = dims.substitute(size, sizes) if all(s.name in sizes for s in dims.symbols(size)) else None
         return known if known is not None and isinstance(known, Dim) == isinstance(size, Dim) else fresh_dimension()
 
-    return operands, [like(op, [*map(outer, op.shape)]) if op.rank else op.type for op in function.outputs]
+    results = [like(op, [*map(outer, op.shape)]) if op.rank else op.type for op in function.outputs]
+    return list(map(_loosen, operands, wanted)), results
 
 
 def _emit_opaque(

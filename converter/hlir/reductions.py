@@ -10,7 +10,7 @@ from converter import dims
 from converter.dims import Dim, Shape, Size
 from converter.hlir.builder import emit_many, region, reject
 from converter.hlir.control import while_
-from converter.hlir.elementwise import add, equal, maximum, minimum, multiply, not_equal, select
+from converter.hlir.elementwise import add, equal, maximum, minimum, multiply, not_equal, same_type, select
 from converter.hlir.indexing import Combine, dynamic_slice
 from converter.hlir.linear import window_count
 from converter.hlir.op import Block, Op
@@ -44,6 +44,7 @@ def _common_shape(name: str, xs: Sequence[Op]) -> Shape:
 
 def _reducer(name: str, x: Any, initial: Any, combine: Callable[..., Any]) -> tuple[list[Op], list[Op], Block]:
     xs, initials = ([x], [initial]) if isinstance(x, Op) else (list(x), initial)
+    xs = [same_type(name, [op])[0] for op in xs]
     scalars = [scalar_for(name, op, value) for op, value in zip(xs, initials, strict=True)]
     types = [scalar.type for scalar in scalars]
     body = region(types * 2, combine)

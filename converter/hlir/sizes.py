@@ -25,9 +25,9 @@ PREDICATE = Type.scalar(bool)
 
 def constant(value: Any, dtype: Any = None) -> Op:
     """A tensor written into the module. Python's floats become float32 and its integers int64 unless told."""
-    if isinstance(value, Dim):
-        return from_sizes(value, dtype or np.int64)
     array = np.asarray(value)
+    if array.dtype == object and not dims.is_static(array.flat):
+        return from_sizes(array, np.int64 if dtype is None else dtype)
     if dtype is None and array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
         dtype = np.float32
     with np.errstate(over="ignore"):
@@ -82,6 +82,13 @@ def to_sizes(x: Op, lower: float = 0, upper: float = math.inf) -> list[Size]:
 
         sizes += once((x._operation, x._index, index, lower, upper), read).elements or []
     return sizes
+
+
+def measured(x: Op, axis: int) -> Dim:
+    """A new symbol for the size of an axis, whatever is known of that."""
+    size = fresh_dimension()
+    active_builder()._block.carriers[size] = x, axis
+    return size
 
 
 def is_readable(size: Size) -> bool:

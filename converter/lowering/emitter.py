@@ -13,8 +13,12 @@ from converter.dims import Dim, Shape, Size
 from converter.errors import InternalError, InvalidParameterError, UnsupportedOpError, context
 from converter.graph.ir import Graph, Node, Value
 from converter.hlir import Function, Op, Type
+from converter.hlir.sizes import measured
 from converter.lowering.registry import Lowering
 from converter.lowering.weights import Weights, is_weight
+
+_LONGEST_FORMULA = 160
+"""A longer size gets a symbol of its own. Otherwise each Slice of a chain would multiply the length of the formula."""
 
 
 @dataclass
@@ -89,9 +93,9 @@ class Emitter:
             if (value.dtype is not None and value.dtype != op.dtype) or value.rank not in (None, op.rank):
                 raise _mismatch(value, op)
             if value.shape is not None and (value.shape != op.shape or op.type.is_dynamic):
-                for size, own in zip(value.shape, op.shape, strict=True):
+                for axis, (size, own) in enumerate(zip(value.shape, op.shape, strict=True)):
                     if isinstance(size, Dim) and self.size(size) is None:
-                        self._sizes[size] = own
+                        self._sizes[size] = own if len(str(own)) < _LONGEST_FORMULA else measured(op, axis)
                 try:
                     op = hlir.assume_shape(op, self.shape(value) or ())
                 except InvalidParameterError:

@@ -84,7 +84,6 @@ def cum_prod(x: Op, axis: Ints, *, exclusive: int, reverse: int) -> Op:
 
 
 def _running(x: Op, axis: int, combine: Callable[[Op, Op], Op], identity: int, exclusive: int, reverse: int) -> Op:
-    if exclusive:
-        shift, zeros = -1 if reverse else 1, (0,) * x.rank
-        x = hlir.pad(x, identity, hlir.with_size(zeros, axis, shift), hlir.with_size(zeros, axis, -shift))
-    return hlir.cumulative(x, axis, combine, identity, backwards=bool(reverse))
+    inclusive = hlir.cumulative(x, axis, combine, identity, backwards=bool(reverse))
+    shift, zeros = 0 if not exclusive else -1 if reverse else 1, (0,) * x.rank
+    return hlir.pad(inclusive, identity, hlir.with_size(zeros, axis, shift), hlir.with_size(zeros, axis, -shift))

@@ -119,15 +119,16 @@ class Lowering:
             return value.constant if form is Constant else value.elements
         op = emitter.op(value)
         if form is Sizes:
-            return sizes_of(op, name)
+            require_static_length(op, name)
+            return hlir.to_sizes(op, -np.inf)
         if dims.is_static(known := op.elements):
             return np.array(known, op.dtype).reshape(op.shape) if form is Constant else known
         if known is not None:
             raise UnsupportedOpError(f"its input {name!r} must be constant. Pin the shapes with --input-shape.")
-        source = value.name if value.producer is None else "NAME"
+        flags = " ".join(f"--freeze {origin.name}" for origin in _origins(value)[:4]) or "--freeze NAME"
         raise UnsupportedOpError(
-            f"its input {name!r} ({value.name!r}) must be constant. Make the model's input that it comes from "
-            f"a constant with --freeze {source} --inputs FILE.npz."
+            f"its input {name!r} must be constant. Make what it comes from constant with {flags} --inputs FILE.npz, "
+            "or use --emit onnx."
         )
 
     def _keywords(self, node: Node, emitter: Emitter) -> dict[str, Any]:
@@ -150,10 +151,15 @@ class Lowering:
         return keywords
 
 
-def sizes_of(op: Op, name: str) -> list[Size]:
-    """The elements of an integer operand. Those that are data may be negative."""
-    require_static_length(op, name)
-    return hlir.to_sizes(op, -np.inf)
+def _origins(value: Value) -> list[Value]:
+    """The inputs whose elements a value is computed from."""
+    reached, seen = [value], {value}
+    for each in reached:
+        for operand in each.producer.operands if each.producer and each.sizes is None else ():
+            if operand not in seen:
+                seen.add(operand)
+                reached.append(operand)
+    return [each for each in reached if each.producer is None and not each.is_constant]
 
 
 def require_static_length(op: Op, name: str) -> None:

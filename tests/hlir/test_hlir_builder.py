@@ -36,6 +36,7 @@ def test_types_describe_themselves():
         lambda: Attribute.of(object()),
         lambda: h.Layout("NCHW").permutation_to("NHC"),
         lambda: h.constant(1),
+        lambda: Builder("net", {"note": 1}),
     ],
 )
 def test_nonsense_is_refused(make):
@@ -137,3 +138,12 @@ def test_the_manual_runs_and_names_everything_public():
     manual = (Path(__file__).parents[2] / "docs" / "builder.md").read_text()
     exec(manual.split("```python")[1].split("```")[0], {})
     assert [name for name in h.__all__ if not re.search(rf"`{name}\b", manual)] == []
+
+
+def test_a_callee_does_not_lend_its_dimension_names():
+    with Builder() as builder:
+        with builder.function("negate") as negate:
+            builder.output("negated", -builder.input("v", Type.tensor(["n"], "int64")))
+        builder.input("x", Type.tensor(["n"], "int64"))
+        builder.output("y", h.from_sizes(h.call(negate, h.constant([1, 2, 3]))[0].shape))
+    assert execute(builder, np.arange(5))[0].tolist() == [3]

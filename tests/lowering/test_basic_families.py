@@ -129,3 +129,8 @@ def test_gemm_of_a_stack_and_small_log_probabilities(tmp_path):
     got = executor_of(model_of("y = Gemm<transA=1>(x, w) y2 = LogSoftmax(v)", arrays, opset=29), tmp_path).run(arrays)
     np.testing.assert_allclose(got["y"], arrays["x"].swapaxes(1, 2) @ arrays["w"], rtol=1e-5, atol=1e-6)
     np.testing.assert_allclose(got["y2"], [-np.exp(-20), -20], rtol=1e-5)
+
+
+def test_a_long_chain_of_slices_keeps_its_sizes_small(tmp_path):
+    steps = [f"v{i + 1} = Slice(v{i}, `[-2]`, `[0]`, `[0]`, `[-1]`)" for i in range(40)]
+    assert_agrees(tmp_path, " ".join(["v0 = Neg(x)", *steps, "y = Neg(v40)"]), {"x": floats(90)}, dynamic=True)

@@ -34,7 +34,7 @@ def test_strings_point_to_the_ways_out(tmp_path):
 
 def test_axes_that_are_data_point_to_freeze(tmp_path):
     with pytest.raises(UnsupportedOpError, match=r"ReduceSum 'sum'.*'axes'.*--freeze a "):
-        lowered(tmp_path, "[sum] y = ReduceSum(x, a)", X | {"a": np.array([0])})
+        lowered(tmp_path, "b = Neg(a) [sum] y = ReduceSum(x, b)", X | {"a": np.array([0])})
 
 
 def scaled_sum(x: Op, axes: Ints, extra: Op | None = None, *, factor: float = 1.0) -> Op:
