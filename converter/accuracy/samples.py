@@ -25,7 +25,15 @@ def given_inputs(model: Model, tensors: Tensors) -> dict[str, Any]:
         raise InvalidParameterError(
             f"--inputs: the model has no input {strangers[0]!r}. {suggestion(strangers[0], missing)}"
         )
-    return {name: _fitted(value, tensors[name]) for name, value in inputs.items() if name in tensors}
+    given = {name: _fitted(value, tensors[name]) for name, value in inputs.items() if name in tensors}
+    seen: dict[str, tuple[int, str]] = {}
+    for name, tensor in given.items():
+        for symbol, size in bound_symbols([inputs[name]], [tensor]).items():
+            if (first := seen.setdefault(symbol, (size, name)))[0] != size:
+                raise InvalidParameterError(
+                    f"--inputs: {symbol!r} is {first[0]} in {first[1]!r}, but {size} in {name!r}"
+                )
+    return given
 
 
 def why_not_generated(model: Model, given: Tensors) -> str | None:

@@ -92,11 +92,13 @@ def _usual(name: str, value: Value, axis: int, habit: _Habit) -> int:
         return habit.length
     if is_past(name) or is_past(value.name):
         return habit.past
+    if re.search("seq|len|token", name, re.IGNORECASE):
+        return habit.length
     if "channel" in name.lower():
         return 3
     if value.rank == 4 and (is_float(value.dtype) or value.dtype == "uint8"):
         return habit.image
-    return habit.image // 4 or 1 if (value.rank or 0) > 4 else habit.length
+    return max(habit.image // 4, 1) if (value.rank or 0) > 4 else habit.length
 
 
 def _within(symbol: Symbol, size: int) -> int:

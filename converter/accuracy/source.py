@@ -1,12 +1,13 @@
 """Cuts parts out of an ONNX file as it was written, so that they owe nothing to the importer."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from converter.accuracy.runners import OnnxSession
 from converter.frontend.onnx.ordering import subgraphs
@@ -17,8 +18,8 @@ class OnnxSource:
     """External data is never read, only referred to."""
 
     def __init__(self, path: Path) -> None:
-        self.folder = path.parent
         self._model = onnx.load_model(path, format="protobuf", load_external_data=False)
+        self.folder = _follow_links(self._model.graph, path.parent)
         for nodes in (self._model.graph.node, *(function.node for function in self._model.functions)):
             _rename_twins(nodes)
         self._producers = {name: node for node in self._model.graph.node for name in node.output if name}
@@ -64,6 +65,27 @@ def described(name: str, tensor: Any = None, *, with_shape: bool = False) -> Val
     if isinstance(tensor, list):
         return helper.make_tensor_sequence_value_info(name, onnx_type(tensor[0].dtype if tensor else np.float32), None)
     return helper.make_tensor_value_info(name, onnx_type(tensor.dtype), tensor.shape if with_shape else None)
+
+
+def _follow_links(graph: GraphProto, folder: Path) -> Path:
+    """Points external tensors at their real files, and returns the folder that their locations now start from.
+
+    The Hugging Face cache is made of links, which onnxruntime follows only for a model that it reads from a file.
+    """
+    entries = [entry for tensor in _tensors(graph) for entry in tensor.external_data if entry.key == "location"]
+    real = {location: (folder / location).resolve() for location in {entry.value for entry in entries}}
+    home = Path(os.path.commonpath([path.parent for path in real.values()] or [folder]))
+    for entry in entries:
+        entry.value = real[entry.value].relative_to(home).as_posix()
+    return home
+
+
+def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for inner in subgraphs(node):
+            yield from _tensors(inner)
 
 
 def _rename_twins(nodes: Iterable[NodeProto]) -> None:

@@ -20,10 +20,11 @@ _REFERENCE = re.compile(r'%\w+|@[\w.$-]+|@"[^"]*"')
 
 
 def differing_places(written: Path, fresh: Path) -> list[str]:
-    """The names of the nodes and scopes whose ops or weights differ, in the order of the fresh conversion."""
+    """The names of the nodes and scopes whose ops or weights differ, or the root if most of them do."""
     read = _onnx_places if holds_onnx(written) else _hlir_places
     ours, theirs = read(written), read(fresh)
-    return [place for place in theirs if place and ours.get(place) != theirs[place]]
+    places = [place for place in theirs if place and ours.get(place) != theirs[place]]
+    return ["/"] if len(places) > max(1, len(theirs) // 2) else places
 
 
 def _hlir_places(folder: Path) -> dict[str, list[str]]:

@@ -143,7 +143,9 @@ class _Search:
         nodes = {self._judge.scope(node): node for node in nodes.values() if node.is_fused} | nodes
         detail = "the folder holds other ops or weights here than a conversion with the same settings writes now"
         for place in differing_places(self._folder, self._bench.write(model, onnx=self._bench.emits_onnx)):
-            scope, op_type = (self._judge.scope(nodes[place]), nodes[place].op_type) if place in nodes else (place, "?")
+            scope, op_type = (
+                (self._judge.scope(nodes[place]), nodes[place].op_type) if place in nodes else (place, "model")
+            )
             self._found.faults.append(Fault(scope, place, op_type, Blame.FILES, detail, "convert the model again"))
 
     def _accuse(self, record: _Record, suspect: Suspect, fault: Fault) -> None:
