@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from converter import dims
+from converter.dims import Shape
 from converter.frontend.tensorflow.operands import entries, reshape, shape_of, unsqueeze, vector
 from converter.graph import Node, Value, op
 from converter.graph.builder import GraphBuilder
@@ -152,7 +153,7 @@ def _moved(node: Node, inputs: list[Value | None], order: Order) -> list[Value] 
     if op_type in _ALONG_AN_AXIS:
         attrs["axis"] = order[attrs["axis"]]
     if op_type in ("Squeeze", "Unsqueeze", "Reshape"):
-        return _regrouped(first, order, shape_of(data[0]), node)
+        return _regrouped(first, order, shape_of(active_builder.get().emit(op_type, inputs, attrs)[0]))
     if op_type in _REDUCTIONS or op_type == "Slice":
         port = 3 if op_type == "Slice" else 1
         if len(inputs) <= port or (axes := operands[port].elements) is None:
@@ -195,13 +196,21 @@ def _without(order: Order, axes: Sequence[int]) -> Order:
     return np.argsort(np.argsort([axis for axis in order if axis not in gone])).tolist()
 
 
-def _regrouped(stored: Value, order: Order, before: Sequence[Any], node: Node) -> list[Value] | None:
-    """A change of shape that keeps the batch first and the channels last, such as the one around a 1-D convolution."""
-    rank, old, new = len(order), shape_of(node.operands[0]), shape_of(node.output)
-    if list(order) != [0, *range(2, rank), 1] or len(new) < 2 or (old[0], old[-1]) != (new[0], new[-1]):
+def _regrouped(stored: Value, order: Order, new: Shape) -> list[Value] | None:
+    """A reshape that regroups the pixels among themselves and the channels among themselves.
+
+    Such are the ones around a 1-D convolution, in a group norm, and in upsampling by repetition.
+    """
+    batch, *rest = shape_of(stored)
+    channel_axes = len(order) - list(order).index(1) if len(order) > 1 else 0
+    if not new or new[0] != batch or list(order) != _channels_last(len(order), channel_axes):
         return None
-    if any(size != 1 for size in (*old[1:-1], *new[1:-1])) and [s for s in old if s != 1] != [s for s in new if s != 1]:
+    channels = dims.product(rest[:channel_axes])
+    count = next((count for count in range(1, len(new)) if dims.product(new[-count:]) == channels), None)
+    if count is None:
         return None
-    sizes = iter(size for size, was in zip(before[1:-1], old[1:-1], strict=True) if was != 1)
-    middle = [1 if size == 1 else next(sizes) for size in new[1:-1]]
-    return [_transposed(reshape(stored, [before[0], before[-1], *middle]), [0, *range(2, len(new)), 1])]
+    return [_transposed(reshape(stored, [batch, *new[-count:], *new[1:-count]]), _channels_last(len(new), count))]
+
+
+def _channels_last(rank: int, channel_axes: int) -> list[int]:
+    return [0, *range(1 + channel_axes, rank), *range(1, 1 + channel_axes)]

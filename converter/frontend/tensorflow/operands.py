@@ -57,6 +57,13 @@ def like(x: Value, number: Any) -> Value:
     return constant(number, x.dtype)
 
 
+def choose(condition: Value, if_true: Value, if_false: Value) -> Value:
+    """Where, which onnxruntime lacks for booleans."""
+    if if_true.dtype == bool:
+        return (condition & if_true) | (~condition & if_false)
+    return op.Where(condition, if_true, if_false)
+
+
 def reshape(x: Value, shape: Sequence[Entry]) -> Value:
     return op.Reshape(x, vector(shape), allowzero=1)
 

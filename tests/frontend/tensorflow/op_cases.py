@@ -73,6 +73,7 @@ ANY_SHAPE = {
         *(SIGNED, ints(1, 2, 31, 31, 0, 1)),
     ),
     "select": (lambda x: [v1.where(x[:, 0] > 0, x, -x), tf.where(x[0] > 0, x, 1.0), tf.where(x > 0)], X),
+    "select of booleans": (lambda x: [tf.where(x[0] > 0, x > 1, x < -1), tf.linalg.band_part(x > 0, -1, 0)], X),
     "sums": (lambda x: [tf.add_n([x, x, -x]), tf.nn.l2_loss(x), tf.zeros_like(x), tf.ones_like(x)], X),
     "reductions": each(
         lambda x, name, axis, keep: getattr(tf.math, f"reduce_{name}")(x, axis, keep),

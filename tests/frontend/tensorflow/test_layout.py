@@ -1,3 +1,5 @@
+from random import Random
+
 import pytest
 import tensorflow as tf
 
@@ -15,6 +17,12 @@ def excitation(x):
     return x * tf.sigmoid(conv(pooled))
 
 
+def group_norm(x):
+    groups = tf.reshape(x, [tf.shape(x)[0], 6, 8, 2, 2])
+    mean, variance = tf.nn.moments(groups, [1, 2, 4], keepdims=True)
+    return tf.reshape(tf.nn.batch_normalization(groups, mean, variance, floats(2, 2), floats(2, 2), 1e-3), tf.shape(x))
+
+
 BETWEEN_LAYERS = {
     "bias and activation": lambda x: tf.nn.relu6(tf.nn.bias_add(x, floats(4))),
     "swish": lambda x: x * tf.sigmoid(x),
@@ -27,6 +35,8 @@ BETWEEN_LAYERS = {
     "crop and tile": lambda x: tf.tile(x[:, 1:, ::2, :3], [1, 2, 1, 3]),
     "squeeze and excitation": excitation,
     "instance norm": lambda x: (x - tf.reduce_mean(x, [1, 2], keepdims=True)) / tf.math.reduce_std(x, [1, 2], True),
+    "group norm": group_norm,
+    "repetition": lambda x: tf.repeat(tf.repeat(x, 2, axis=1), 3, axis=2),
     "softmax": tf.nn.softmax,
     "pool": lambda x: tf.nn.max_pool2d(x, 2, 2, "SAME"),
     "upsampling": lambda x: tf.image.resize(tf.image.resize(x, [9, 9], "nearest"), [12, 12]),
@@ -39,6 +49,41 @@ BETWEEN_LAYERS = {
 def test_no_transpose_is_left_between_layers(tmp_path, name, open_axes):
     types = op_types(compare(tmp_path, lambda x: conv(BETWEEN_LAYERS[name](conv(x))), IMAGE, open_axes=open_axes))
     assert [index for index, op_type in enumerate(types) if op_type == "Transpose"] == [0, len(types) - 1]
+
+
+@pytest.mark.parametrize(
+    "shape", [(2, 8, 6, 4), (2, 6, 4, 8), (4, 3, 8, 4), (2, 1, 96, 2), (2, 48, 1, 4), (2, 1, 1, 192)]
+)
+def test_any_reshape_between_layers_keeps_its_values(tmp_path, shape):
+    compare(tmp_path, lambda x: conv(tf.reshape(conv(x), shape) + floats(*shape[2:])), IMAGE)
+
+
+def random_step(x, random):
+    """An op along a random axis. Some change the rank."""
+    rank = x.shape.rank
+    axis, other = random.randrange(-rank, rank), random.randrange(rank)
+    steps = [
+        lambda: tf.reduce_max(x, axis, keepdims=rank < 3 or other > 1),
+        lambda: tf.expand_dims(x, other) if rank < 5 else x,
+        lambda: tf.concat([x, tf.tanh(x)], axis),
+        lambda: tf.reverse(x, [axis]) - x,
+        lambda: tf.gather(x, [0, 0, x.shape[axis] - 1], axis=axis),
+        lambda: tf.nn.softmax(x) * floats(*x.shape[other:]),
+        lambda: tf.transpose(x, random.sample(range(rank), rank)),
+        lambda: tf.pad(x, [[int(index == other), index % 2] for index in range(rank)]),
+    ]
+    return random.choice(steps)()
+
+
+def scrambled(x, random):
+    for _ in range(4):
+        x = random_step(x, random)
+    return conv(tf.reshape(x, [x.shape[0], 1, -1, x.shape[-1]]))
+
+
+def test_random_ops_between_layers_keep_their_values(tmp_path):
+    random = Random(0)
+    compare(tmp_path, lambda x: [scrambled(conv(x), random) for _ in range(60)], IMAGE)
 
 
 def test_one_dimensional_layers_meet_without_transposes(tmp_path):

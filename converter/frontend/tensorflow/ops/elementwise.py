@@ -10,7 +10,17 @@ import numpy as np
 
 from converter.dims import Size
 from converter.errors import UnsupportedOpError
-from converter.frontend.tensorflow.operands import cast, dtype_of, full, like, rank_of, shape_of, static, unsqueeze
+from converter.frontend.tensorflow.operands import (
+    cast,
+    choose,
+    dtype_of,
+    full,
+    like,
+    rank_of,
+    shape_of,
+    static,
+    unsqueeze,
+)
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, is_float, op
 from converter.graph.ir import active_builder
@@ -32,7 +42,6 @@ _RENAMED = {
     "Maximum": "Max",
     "Minimum": "Min",
     "RealDiv": "Div",
-    "SelectV2": "Where",
 }
 
 
@@ -226,7 +235,10 @@ def is_finite(x: Value) -> Value:
 @imports("Select")
 def select(condition: Value, x: Value, y: Value) -> Value:
     """A vector of conditions chooses whole rows."""
-    return op.Where(unsqueeze(condition, *range(1, rank_of(x))) if rank_of(condition) == 1 else condition, x, y)
+    return choose(unsqueeze(condition, *range(1, rank_of(x))) if rank_of(condition) == 1 else condition, x, y)
+
+
+imports("SelectV2")(choose)
 
 
 @imports("ClipByValue")

@@ -6,6 +6,7 @@ from converter import dims
 from converter.errors import InvalidProgramError
 from converter.frontend.tensorflow.operands import (
     cast,
+    choose,
     iota,
     like,
     move_axis,
@@ -59,7 +60,7 @@ def _offsets(rows: dims.Size, columns: dims.Size) -> Value:
 @imports("MatrixBandPart")
 def band_part(x: Value, lower: Value, upper: Value) -> Value:
     offsets, lower, upper = _offsets(*shape_of(x)[-2:]), cast(lower, np.int64), cast(upper, np.int64)
-    return op.Where(((lower < 0) | (-offsets <= lower)) & ((upper < 0) | (offsets <= upper)), x, like(x, 0))
+    return choose(((lower < 0) | (-offsets <= lower)) & ((upper < 0) | (offsets <= upper)), x, like(x, 0))
 
 
 @imports("Diag")
