@@ -110,40 +110,39 @@ class Algebra:
         return self._pointwise(node, *formulas) if node.op_type in POINTWISE else self._statistic(node, formulas[0])
 
     def _pointwise(self, node: Node, first: Polynomial, *others: Polynomial) -> Polynomial | None:
-        match node.op_type, *others:
-            case "Add" | "Sum", *_:
+        second = others[0] if others else first
+        match node.op_type:
+            case "Add" | "Sum":
                 return reduce(add, others, first)
-            case "Sub", second:
+            case "Sub":
                 return first - second
-            case "Mul", second:
+            case "Mul":
                 return first * second
-            case "Div", second:
+            case "Div":
                 return first / second
-            case "Pow", second:
+            case "Pow":
                 return None if second.number is None else first**second.number
-            case "Max", second:
+            case "Max":
                 low, high = (first, second) if second.number is None else (second, first)
-                return self._at_least(high, low.number)
-            case ["Clip"]:
+                return self._at_least(high, low.number) if len(others) == 1 else None
+            case "Clip":
                 floor, ceiling = node.input(1), node.input(2)
                 is_open = ceiling is None or (ceiling.scalar or 0) >= _LARGEST_FLOAT32
-                return self._at_least(first, floor and floor.scalar) if is_open else None
-            case ["Relu"]:
+                return self._at_least(first, floor.scalar) if floor and is_open else None
+            case "Relu":
                 return self._at_least(first, 0)
-            case ["Neg"]:
+            case "Neg":
                 return first * -1
-            case ["Sqrt"]:
+            case "Sqrt":
                 return first**0.5
-            case ["Reciprocal"]:
+            case "Reciprocal":
                 return first**-1
-            case ["Abs"]:
+            case "Abs":
                 return Polynomial.of(Call("Abs", first))
-            case ["Cast" | "Expand"]:
+            case "Cast" | "Expand":
                 return first
-            case [_]:
-                before, after = ([size for size in shape_of(v) if size != 1] for v in (node.operands[0], node.output))
-                return first if before == after else None
-        return None
+        before, after = ([size for size in shape_of(value) if size != 1] for value in (node.operands[0], node.output))
+        return first if before == after else None
 
     def _statistic(self, node: Node, formula: Polynomial) -> Polynomial | None:
         if node.op_type in ("Exp", "Log"):

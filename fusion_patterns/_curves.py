@@ -84,7 +84,7 @@ class _Sampler:
         """None if the value is no function of x."""
         if value not in self._known:
             node = made_by(value, _SAMPLED, self._graph) if depth else None
-            self._known[value] = node and self._sample(node, depth)
+            self._known[value] = self._sample(node, depth) if node else None
         return self._known[value]
 
     def _sample(self, node: Node, depth: int) -> _Sampled | None:

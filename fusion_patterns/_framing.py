@@ -6,8 +6,7 @@ same statistics if they have the same runs of normalised and of kept elements.
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import accumulate, combinations, groupby
-from operator import mul
+from itertools import combinations, groupby
 
 from converter import dims
 from converter.dims import Shape, Size
@@ -16,7 +15,7 @@ from converter.scope import Declined, ScopeGraph
 from fusion_patterns._norm import Norm, with_affine
 from fusion_patterns._rewrite import Plan, Rewrite
 from fusion_patterns._statistics import ROOTS, spelled_out_norm
-from fusion_patterns._walk import RESHAPES, only_reader, shape_of, uniform, upstream, varying_axes
+from fusion_patterns._walk import RESHAPES, only_reader, running_products, shape_of, uniform, upstream, varying_axes
 
 STANDARDISING = (*ROOTS, "LayerNormalization", "InstanceNormalization", "BatchNormalization")
 
@@ -53,7 +52,7 @@ def _core(anchor: Node, graph: ScopeGraph) -> Norm | None:
     rank, epsilon = len(shape_of(x)), anchor.attrs["epsilon"]
     if anchor.op_type == "LayerNormalization":
         axes = tuple(range(anchor.attrs["axis"] % rank, rank))
-        return Norm("layer_norm", x, anchor.output, axes, epsilon, Plan.of(scale), bias and Plan.of(bias))
+        return Norm("layer_norm", x, anchor.output, axes, epsilon, Plan.of(scale), Plan.of(bias) if bias else None)
 
     def per_channel(weight: Value | None, neutral: float) -> Plan | None:
         if weight is None or uniform(weight, graph) == neutral:
@@ -76,7 +75,7 @@ def _readings(core: Norm, is_instance_norm: bool, graph: ScopeGraph) -> list[Nor
             # Without a tensor that had this shape, or a weight that needs it, the reshape belongs to the next block.
             readings += [norm for norm in framed if x.shape == norm.shape or norm.weights > inner.weights]
 
-    def merit(norm: Norm) -> tuple[int, bool, bool]:
+    def merit(norm: Norm) -> tuple[int, bool, int]:
         spatial = sum(size != 1 for axis, size in enumerate(norm.shape) if axis and axis != norm.axes[0])
         per_channel = norm.weights > 0 or norm.groups == norm.shape[norm.axes[0]]
         likely_group = is_instance_norm or (spatial > 1 and per_channel) or 1 < norm.groups != norm.shape[norm.axes[0]]
@@ -120,7 +119,7 @@ def _in_frame(inner: Norm, x: Value, output: Value) -> Iterator[Norm]:
 
 def _per_channel(weight: Plan, inner: Shape, shape: Shape, axis: int, groups: int) -> Plan | None:
     """A weight that broadcasts against `inner`, as one along the channel axis of `shape`, if it is that."""
-    starts = list(accumulate(inner, mul, initial=1))
+    starts = running_products(inner)
     first, channels = dims.product(shape[:axis]), shape[axis]
     varying = varying_axes(weight.shape, len(inner))
     for count in (channels, groups):

@@ -5,8 +5,6 @@ transposes and reshapes, and finds key and value heads that were repeated for a 
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
-from operator import mul
 from typing import NamedTuple
 
 from converter import dims
@@ -14,7 +12,16 @@ from converter.dims import Shape, Size
 from converter.graph import Node, Value
 from converter.scope import ScopeGraph
 from fusion_patterns._rewrite import Plan
-from fusion_patterns._walk import RESHAPES, alike, is_float_cast, made_by, number_factor, padded, shape_of
+from fusion_patterns._walk import (
+    RESHAPES,
+    alike,
+    is_float_cast,
+    made_by,
+    number_factor,
+    padded,
+    running_products,
+    shape_of,
+)
 
 _MOVES = RESHAPES | {"Transpose", "Expand", "Tile"}
 _LONGEST_CHAIN = 10
@@ -107,7 +114,7 @@ def _moved(axes: Axes, node: Node) -> Axes | None:
         ]
     pending, regrouped = [factor for axis in axes for factor in axis], []
     for size in shape:
-        products = list(accumulate((factor.size for factor in pending), mul, initial=1))
+        products = running_products(factor.size for factor in pending)
         if size not in products:
             return None
         regrouped.append(pending[: products.index(size)])
@@ -129,7 +136,7 @@ def _arrange(source: Plan, axes: Axes, role: Role, frame: Shape, *, grouped: boo
 
     own = [1 if factor.axis is None else factor.size for factor in lead]
     full = [factor.size for factor in lead]
-    products = list(accumulate(full, mul, initial=1))
+    products = running_products(full)
     batch = frame[0]
     if alike(role.lead, frame) or batch in products:
         cut = max(len(leading[0]), role.lead[0] != 1) if alike(role.lead, frame) else products.index(batch)

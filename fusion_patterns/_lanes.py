@@ -13,6 +13,7 @@ from fusion_patterns._walk import (
     RESHAPES,
     alike,
     data_operands,
+    fixed_sizes,
     is_float_cast,
     made_by,
     number_factor,
@@ -47,8 +48,9 @@ class Lanes:
         *self._outer, width = shape_of(x)
         self._graph = graph
         own = np.frompyfunc(lambda lane: (Term(lane),), 1, 1)
-        is_small = isinstance(width, int) and width <= _MOST_LANES
-        self._known: dict[Value, np.ndarray | None] = {x: own(np.arange(width)) if is_small else None}
+        self._known: dict[Value, np.ndarray | None] = {
+            x: own(np.arange(width)) if isinstance(width, int) and width <= _MOST_LANES else None
+        }
 
     def __getitem__(self, value: Value) -> np.ndarray | None:
         return self._read(value, _DEEPEST)
@@ -56,10 +58,10 @@ class Lanes:
     def _read(self, value: Value, depth: int) -> np.ndarray | None:
         if value not in self._known:
             rank, shape = len(self._outer), shape_of(value)
-            tail = tuple(size for size in shape[rank:] if isinstance(size, int))
+            tail = fixed_sizes(shape[rank:])
             fits = alike((*self._outer, *tail), shape) and 0 < math.prod(tail) <= _MOST_LANES
             node = made_by(value, LANE_OPS, self._graph) if depth and fits else None
-            self._known[value] = node and self._apply(node, value, tail, depth)
+            self._known[value] = self._apply(node, value, tail, depth) if node else None
         return self._known[value]
 
     def _apply(self, node: Node, result: Value, tail: tuple[int, ...], depth: int) -> np.ndarray | None:
@@ -112,14 +114,13 @@ class Lanes:
                     index[axis] = slice(start, end, steps[i] if steps else 1)
                 elif steps and steps[i] < 0:
                     return None
-            return lanes[(*index, ...)]
+            return lanes[tuple(index)] if index else lanes
         if (axis := self._axis(node.attrs["axis"], x)) < 0:
             return None
         if node.op_type == "Gather":
-            return lanes.take(np.ravel(node.operands[1].elements or ()), axis).reshape(
-                shape_of(result)[len(self._outer) :]
-            )  # type: ignore[arg-type]
-        sizes = [int(dims.bounds(shape_of(part)[axis + len(self._outer)])[0]) for part in node.outputs]
+            taken = lanes.take(np.array(node.operands[1].elements, int), axis)
+            return taken.reshape(fixed_sizes(shape_of(result)[len(self._outer) :]))
+        sizes = fixed_sizes(tuple(shape_of(part)[axis + len(self._outer)] for part in node.outputs))
         return np.split(lanes, np.cumsum(sizes), axis)[node.outputs.index(result)]
 
 
@@ -137,5 +138,5 @@ def _times(lanes: np.ndarray, table: Value, tail: tuple[int, ...]) -> np.ndarray
     own = padded(shape_of(table), depth)[-depth:] if depth else ()
     if lanes.ndim != depth or not dims.is_static(own) or any(term.table for terms in lanes.flat for term in terms):
         return None
-    entries = np.arange(math.prod(own)).reshape(own)  # type: ignore[arg-type]
+    entries = np.arange(math.prod(fixed_sizes(own))).reshape(fixed_sizes(own))
     return _mapped(lanes, lambda term, entry: Term(term.lane, term.sign, table, depth, entry), entries)

@@ -131,7 +131,7 @@ def _is_positive(atom: Any) -> bool:
 
 
 def _atom_power(atom: Any, power: float) -> Polynomial:
-    if isinstance(atom, Call) and power > 0 and float(power).is_integer():
-        if atom.function == "Group" or (atom.function == "Abs" and power % 2 == 0):
-            return atom.argument**power
+    function = atom.function if isinstance(atom, Call) and power > 0 else None
+    if (function == "Group" and power % 1 == 0) or (function == "Abs" and power % 2 == 0):
+        return atom.argument**power
     return Polynomial.of(atom, power) if power else Polynomial.constant(1)

@@ -1,11 +1,11 @@
-"""What happens to the scores of an attention between the product and the softmax, as attributes and operands."""
+"""What happens to the scores of an attention between its two products, as attributes and operands."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from converter.scope import Declined, ScopeGraph
 from fusion_patterns._rewrite import Plan
 from fusion_patterns._walk import RESHAPES, made_by, number_factor, uniform
 
-ABSORBING = -1e30
+_ABSORBING = -1e30
 """No score changes a sum with a number below this."""
 
 _LARGEST_READ_MASK = 1 << 20
@@ -37,6 +37,9 @@ class Scores:
     mask_value: float = -math.inf
     bias_after_mask: bool = False
     causal: bool = False
+    zero_masked_rows: bool = False
+    gain: float = 1.0
+    """A number that multiplies the weights, and goes to the result."""
     factors: tuple[Plan, ...] = ()
     """Tensors that multiply the product, and go to the query or the key."""
     probe_with: Mapping[Value, Any] = field(default_factory=dict)
@@ -46,52 +49,49 @@ class Scores:
         others = [value for value in node.operands if value is not scores]
         if scaled := number_factor(node):
             return self._times(scaled[1])
-        match node.op_type, *others:
-            case ["Tanh"] if not (self.bias or self.mask or self.softcap):
+        other = others[-1] if others else scores
+        is_bare = not (self.bias or self.mask or self.softcap)
+        match node.op_type, len(others):
+            case "Tanh", 0 if is_bare:
                 return replace(self, softcap=1.0)
-            case "Where", condition, fill:
-                return self._masked(
-                    arrange(_kept(condition, node.operands[1] is scores, graph)),
-                    arrange(Plan.of(fill)),
-                    fill_number(fill, graph),
-                )
-            case "Add" | "Sum", *addends if addends:
-                result = self
-                for addend in addends:
-                    result = result._plus(addend, arrange, graph)
-                return result
-            case "Sub", other:
-                if node.operands[0] is scores:
-                    return self._biased(arrange(Plan.of(other)) * -1.0)
+            case "Where", 2:
+                kept = _kept(others[0], node.operands[1] is scores, graph)
+                return self._masked(arrange(kept), arrange(Plan.of(other)), _fill_number(other, graph))
+            case "Add" | "Sum", count if count == len(node.operands) - 1:
+                return reduce(lambda result, addend: result._plus(addend, arrange, graph), others, self)
+            case "Sub", 1 if node.operands[0] is scores:
+                return self._biased(arrange(Plan.of(other)) * -1.0)
+            case "Sub", 1:
                 return self._times(-1.0)._biased(arrange(Plan.of(other)))
-            case "Max" | "Clip", floor if self.bias and not self.mask and (floor.scalar or 0) <= ABSORBING:
-                return replace(self, bias=self.bias.then(lambda bias: op.Max(bias, floor.scalar)))
-            case "Mul", other if kept := _indicator(other, graph):
-                masked = self._masked(arrange(kept), Plan.literal(0, self.dtype), 0.0)
+            case "Max" | "Clip", 1 if self.bias and not self.mask and (other.scalar or 0) <= _ABSORBING:
+                return replace(self, bias=self.bias.then(lambda bias: op.Max(bias, other.scalar)))
+            case "Mul", 1 if ones := _indicator(other, graph):
+                masked = self._masked(arrange(ones), Plan.literal(0, self.dtype), 0.0)
                 return replace(masked, probe_with={**self.probe_with, other: _zero_or_one})
-            case "Mul" | "Div", other if not (self.bias or self.mask or self.softcap):
-                factor = arrange(Plan.of(other))
-                if 1 in factor.shape[2:]:
-                    return replace(
-                        self, factors=(*self.factors, factor.then(op.Reciprocal) if node.op_type == "Div" else factor)
-                    )
+            case "Mul" | "Div", 1 if is_bare and 1 in (factor := arrange(Plan.of(other))).shape[2:]:
+                factor = factor.then(op.Reciprocal) if node.op_type == "Div" else factor
+                return replace(self, factors=(*self.factors, factor))
         raise Declined("scores that are scaled, capped, biased and masked, in this order", f"a further {node.op_type}")
+
+    def after_softmax(self, node: Node, weights: Value, graph: ScopeGraph) -> Scores:
+        """`node` reads the weights on their way to the values."""
+        if scaled := number_factor(node):
+            return replace(self, gain=self.gain * scaled[1])
+        if node.op_type != "Where" or [_fill_number(v, graph) for v in node.operands[1:] if v is not weights] != [0]:
+            raise Declined("weights that go to the values as they are, or with NaN set to 0", f"a {node.op_type}")
+        # If the weights are masked once more, even a finite mask value leaves a fully masked row at zero.
+        is_masked_again = self.mask_value <= _ABSORBING and not made_by(node.operands[0], ("IsNaN",), graph)
+        return replace(self, zero_masked_rows=True, mask_value=-math.inf if is_masked_again else self.mask_value)
 
     def as_causal(self, queries: dims.Size, keys: dims.Size) -> Scores | None:
         """The same, with `causal` for a constant triangle, if the mask or the bias is one."""
         plan = self.mask or self.bias
-        if (
-            plan is None
-            or len(plan.leaves) != 1
-            or plan.shape != (1, 1, queries, keys)
-            or not dims.is_static(plan.shape)
-        ):
+        if not (plan and isinstance(queries, int) and isinstance(keys, int) and plan.shape == (1, 1, queries, keys)):
             return None
-        constant = plan.leaves[0]
-        if not constant.is_constant or not 1 < dims.bounds(queries * keys)[1] <= _LARGEST_READ_MASK:
+        data = plan.leaves[0].data if len(plan.leaves) == 1 else None
+        if data is None or not 1 < data.size == queries * keys <= _LARGEST_READ_MASK:
             return None
-        elements = np.reshape(constant.constant, plan.shape[2:])  # type: ignore[arg-type]
-        earlier = np.tri(*elements.shape, dtype=bool)
+        elements, earlier = data.array().reshape(queries, keys), np.tri(queries, keys) == 1
         # Whether the mask is negated or transposed on its way is for the probe to say.
         if self.mask and (np.array_equal(elements != 0, earlier) or np.array_equal(elements == 0, earlier)):
             return replace(self, mask=None, causal=True)
@@ -99,7 +99,7 @@ class Scores:
             return replace(self, bias=None, causal=True)
         return None
 
-    def attention(self, query: Plan, key: Plan, value: Plan, scale: float, zero_masked_rows: bool) -> Plan:
+    def attention(self, query: Plan, key: Plan, value: Plan, scale: float) -> Plan:
         for factor in self.factors:
             if factor.shape[3] == 1:
                 query *= factor
@@ -111,10 +111,10 @@ class Scores:
             causal=self.causal,
             softcap=self.softcap,
             mask_value=self.mask_value,
-            zero_masked_rows=zero_masked_rows,
+            zero_masked_rows=self.zero_masked_rows,
             bias_after_mask=self.bias_after_mask,
         )
-        return Plan.call(composite, query, key, value, self.bias, self.mask, shape=())
+        return Plan.call(composite, query, key, value, self.bias, self.mask, shape=()) * self.gain
 
     def _times(self, number: float) -> Scores:
         # cap * tanh(s / cap) is odd in s, so a negative number can go to the scale.
@@ -148,19 +148,17 @@ class Scores:
         def offsets(kept: Value, fill: Value, earlier: Value | None, bias: Value | None) -> Value:
             zero = op.CastLike(np.float32(0), fill)
             total = zero if bias is None else op.CastLike(bias, fill)
-            if earlier is not None:
-                total = (
-                    op.Where(earlier, zero, self.mask_value) + total
-                    if self.bias_after_mask
-                    else op.Where(earlier, total, self.mask_value)
-                )
+            if earlier is not None and self.bias_after_mask:
+                total = op.Where(earlier, zero, self.mask_value) + total
+            elif earlier is not None:
+                total = op.Where(earlier, total, self.mask_value)
             return op.Where(kept, total, fill)
 
         bias = Plan.call(offsets, kept, fill, self.mask, self.bias)
         return replace(self, mask=mask, mask_value=0.0, bias=bias, bias_after_mask=True)
 
 
-def fill_number(fill: Value, graph: ScopeGraph) -> float | None:
+def _fill_number(fill: Value, graph: ScopeGraph) -> float | None:
     """The one number that a Where puts in. A large constant is not read."""
     return None if fill.data is not None and fill.data.size > _LARGEST_READ_FILL else uniform(fill, graph)
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from converter import dims, fused
 from converter.dims import Size
 from converter.graph import Node, Value, constant, op
@@ -32,22 +34,23 @@ def standard_attention(node: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
     causal = (before, ahead) == (-1, 0) and not past_key and not lengths
     if lengths or (not causal and (before, ahead) != (-1, -1)):
         visible = partial(_visible, query.shape[2], keys, shape_of(past_key)[2] if past_key else 0, before, ahead)
-        window = Plan.call(visible, lengths and Plan.of(lengths), shape=())
+        window = Plan.call(visible, Plan.of(lengths) if lengths else None, shape=())
         mask = Plan.call(op.And, mask, window) if mask else window
 
+    may_mask = bias is not None and not (given and _is_finite(given) and shape_of(given)[-1] == keys)
     composite = partial(
         fused.attention,
         scale=attrs["scale"] if "scale" in attrs else 1 / math.sqrt(dims.bounds(width)[0]),
         causal=causal,
         softcap=attrs["softcap"],
-        zero_masked_rows=bool(bias or mask),
+        zero_masked_rows=may_mask or bool(mask),
     )
     bias = bias and bias.cast(node.output.dtype)
     result = Plan.call(composite, query, key, value, bias, mask, shape=(*query.shape[:3], value.shape[3]))
     results = zip(node.outputs, (merged_heads(result, node.output), key, value), needed, strict=False)
     yield Rewrite(
         {output: plan for output, plan, wanted in results if wanted},
-        {**({given: "mask"} if given and bias else {}), **({lengths: abs} if lengths else {})},
+        {**({given: "mask"} if given and may_mask else {}), **({lengths: abs} if lengths else {})},
     )
 
 
@@ -61,6 +64,11 @@ def split_heads(x: Value, heads: int | None) -> Plan:
 
 def merged_heads(plan: Plan, like: Value) -> Plan:
     return plan if like.rank == 4 else plan.transposed([0, 2, 1, 3]).reshaped(shape_of(like))
+
+
+def _is_finite(bias: Value) -> bool:
+    elements = bias.constant
+    return elements is not None and bool(np.isfinite(elements).all())
 
 
 def _appended(past: Value, new: Plan) -> Plan:

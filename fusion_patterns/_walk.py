@@ -1,10 +1,12 @@
 """Short walks through the dataflow, and what single nodes say about axes and types."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import accumulate
+from operator import mul
 
 import numpy as np
 
-from converter.dims import Shape, is_static
+from converter.dims import Shape, Size, is_static
 from converter.graph import Node, Value, is_float
 from converter.scope import ScopeGraph
 
@@ -71,6 +73,16 @@ def alike(left: Shape | None, right: Shape | None) -> bool:
     return all(a == b or not (1 in (a, b) or is_static((a, b))) for a, b in zip(left, right, strict=True))
 
 
+def fixed_sizes(shape: Shape) -> tuple[int, ...]:
+    """The sizes that are not symbolic."""
+    return tuple(size for size in shape if isinstance(size, int))
+
+
+def running_products(sizes: Iterable[Size]) -> list[Size]:
+    """1, then the product of the first size, of the first two, and so on."""
+    return list(accumulate([1, *sizes], mul))
+
+
 def padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + tuple(shape)
 
@@ -104,20 +116,16 @@ def uniform(value: Value, graph: ScopeGraph) -> float | None:
 
 def number_factor(node: Node) -> tuple[Value, float] | None:
     """The tensor and the number whose product a node is, if it is that."""
-    match node.op_type, *(value.scalar for value in node.operands):
-        case "Neg", _:
-            port, number = 0, -1.0
-        case "Sub", 0, None:
-            port, number = 1, -1.0
-        case "Mul", None, factor if factor:
-            port, number = 0, factor
-        case "Mul", factor, None if factor:
-            port, number = 1, factor
-        case "Div", None, divisor if divisor:
-            port, number = 0, 1 / divisor
-        case _:
-            return None
-    return (node.operands[port], float(number)) if node.operands[port].shape == node.output.shape else None
+    left, right = node.operands[0].scalar, node.operands[-1].scalar
+    if node.op_type == "Neg" or (node.op_type == "Sub" and left == 0):
+        tensor, number = node.operands[-1], -1.0
+    elif node.op_type in ("Mul", "Div") and right:
+        tensor, number = node.operands[0], right if node.op_type == "Mul" else 1 / right
+    elif node.op_type == "Mul" and left:
+        tensor, number = node.operands[1], left
+    else:
+        return None
+    return (tensor, float(number)) if tensor.shape == node.output.shape else None
 
 
 def is_float_cast(node: Node) -> bool:

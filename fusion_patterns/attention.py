@@ -1,6 +1,5 @@
 """Attention: a product, a softmax over one of its free axes, and a second product that sums over that axis."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,11 +9,11 @@ from converter import dims
 from converter.dims import Shape
 from converter.graph import Node, Value, op
 from converter.scope import Declined, ScopeGraph, register_scope_fusion_pass
-from fusion_patterns._contraction import CONTRACTIONS, Contraction, Labels, contraction
+from fusion_patterns._contraction import CONTRACTIONS, Order, first_product, lead_of, second_product
 from fusion_patterns._exponentials import Softmax, softmax_at
-from fusion_patterns._heads import Role, arranged, operands
+from fusion_patterns._heads import Operand, Role, arranged, operands
 from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
-from fusion_patterns._scores import ABSORBING, Scores, fill_number
+from fusion_patterns._scores import Scores
 from fusion_patterns._standard_attention import standard_attention
 from fusion_patterns._walk import (
     RESHAPES,
@@ -23,19 +22,16 @@ from fusion_patterns._walk import (
     is_float_cast,
     is_one_of,
     made_by,
-    number_factor,
     only_reader,
     shape_of,
     upstream,
+    width,
 )
 
 _MOVES = RESHAPES | {"Transpose", "Cast"}
 _ON_SCORES = _MOVES | {"Mul", "Div", "Neg", "Add", "Sub", "Sum", "Tanh", "Where", "Max", "Clip"}
 _ON_WEIGHTS = _MOVES | {"Where", "Mul", "Div"}
 _MOST_STEPS = 12
-
-Order = tuple[int, ...]
-"""The axes of a tensor of scores or weights: the leading ones, then that of the queries, then that of the keys."""
 
 
 class Step(NamedTuple):
@@ -112,107 +108,49 @@ def _steps_to_product(weights: Value, graph: ScopeGraph) -> list[Step]:
 
 
 def _rewrites(product: Node, key_axis: int, steps: list[Step], later: list[Step], graph: ScopeGraph) -> list[Rewrite]:
-    order, (query, query_role), (key, key_role) = _first_product(product, key_axis)
+    order, (query, query_role), (key, key_role) = first_product(product, key_axis)
     if key.is_constant and key.rank == 2:
         raise Declined("keys that are computed", "a layer's weight matrix")
     stages = [(product.output, order)]
     for node, source in [*steps, *later[:-1]]:
         stages.append((node.output, _order_after(node, source, stages[-1][1])))
     output = later[-1].node.output
-    value, value_role, output_order = _second_product(*later[-1], stages[-1][1])
-    frame = _frame([_lead(*stage) for stage in stages], query, graph)
+    value, value_role, output_order = second_product(*later[-1], stages[-1][1])
+    frame = _frame([lead_of(*stage) for stage in stages], query, graph)
 
     scores = Scores(product.output.dtype, scale=product.attrs.get("alpha", 1.0))
     for (node, source), (_, order) in zip(steps, stages, strict=False):
         if node.op_type not in _MOVES:
-            arrange = partial(_beside, Role(order, _lead(node.output, order)), frame)
+            arrange = partial(_beside, Role(order, lead_of(node.output, order)), frame)
             scores = replace(scores, dtype=source.dtype).after(node, source, arrange, graph)
-    gain, zero_masked_rows = later[-1].node.attrs.get("alpha", 1.0), False
     for node, source in later[:-1]:
-        if scaled := number_factor(node):
-            gain *= scaled[1]
-        elif node.op_type == "Where" and [fill_number(v, graph) for v in node.operands[1:] if v is not source] == [0]:
-            zero_masked_rows = True
-            if scores.mask_value <= ABSORBING and not made_by(node.operands[0], ("IsNaN",), graph):
-                # The weights are masked once more, so even a finite value leaves a fully masked row at zero.
-                scores = replace(scores, mask_value=-math.inf)
-        elif node.op_type not in _MOVES:
-            raise Declined("weights that go to the values as they are, or with NaN set to 0", f"a {node.op_type}")
+        if node.op_type not in _MOVES:
+            scores = scores.after_softmax(node, source, graph)
 
     choices = [
         operands(query, query_role, frame, output, graph, grouped=False),
         operands(key, key_role, frame, output, graph, grouped=not scores.factors),
-        operands(value, value_role, frame, output, graph, grouped=True),
+        # A number on the values has no place in the composite.
+        [choice for choice in operands(value, value_role, frame, output, graph, grouped=True) if choice.scale == 1],
     ]
-    # A number on the values has no place in the composite.
-    choices[2] = [choice for choice in choices[2] if choice.scale == 1]
     best, nearest = [min(found, key=lambda choice: choice.cost) for found in choices], [found[0] for found in choices]
-    causal = scores.as_causal(best[0].plan.shape[2], best[1].plan.shape[2])
-    variants = [
-        *([(causal, best)] if causal else []),
-        (scores, best),
-        *([(scores, nearest)] if nearest != best else []),
-    ]
+    variants = [(scores, best)] if nearest == best else [(scores, best), (scores, nearest)]
+    if causal := scores.as_causal(best[0].plan.shape[2], best[1].plan.shape[2]):
+        variants.insert(0, (causal, best))
+    return [_rewrite(variant, chosen, later[-1].node, output_order) for variant, chosen in variants]
 
-    rewrites = []
-    for variant, (q, k, v) in variants:
-        dtype = max((output, *(choice.plan.leaves[0] for choice in (q, k, v))), key=lambda x: x.dtype.itemsize).dtype  # type: ignore[union-attr]
-        result = variant.attention(*(c.plan.cast(dtype) for c in (q, k, v)), q.scale * k.scale, zero_masked_rows) * gain  # type: ignore[call-arg,arg-type]
-        shape = tuple(shape_of(output)[axis] for axis in output_order)
-        result = result.then(partial(_in_shape, shape), shape)
-        result = result.transposed([output_order.index(axis) for axis in range(len(output_order))])
-        rewrites.append(Rewrite({output: result}, scores.probe_with))
-    return rewrites
+
+def _rewrite(scores: Scores, chosen: list[Operand], last: Node, order: Order) -> Rewrite:
+    dtype = max((last.output, *(operand.plan.leaves[0] for operand in chosen)), key=width).dtype
+    query, key, value = (operand.plan.cast(dtype) for operand in chosen)
+    result = scores.attention(query, key, value, chosen[0].scale * chosen[1].scale) * last.attrs.get("alpha", 1.0)
+    shape = tuple(shape_of(last.output)[axis] for axis in order)
+    result = result.then(partial(_in_shape, shape), shape).transposed([order.index(axis) for axis in range(len(order))])
+    return Rewrite({last.output: result}, scores.probe_with)
 
 
 def _in_shape(shape: Shape, x: Value) -> Value:
     return x if alike(x.shape, shape) else op.Reshape(x, list(shape), allowzero=1)
-
-
-def _contraction(node: Node) -> Contraction:
-    if (found := contraction(node)) is None:
-        raise Declined("a product of two tensors over one axis", f"another {node.op_type}")
-    return found
-
-
-def _first_product(node: Node, key_axis: int) -> tuple[Order, tuple[Value, Role], tuple[Value, Role]]:
-    """The order of the scores, then the query and the key."""
-    product = _contraction(node)
-    keys = product.result[key_axis] if -key_axis <= len(product.result) else None
-    sides = [side for side in (0, 1) if keys in product.labels[side]]
-    free = [label for label in product.result if sides and label not in product.labels[sides[0]]]
-    if len(sides) != 1 or not free:
-        raise Declined("a softmax over the keys", "one over an axis that queries and keys share")
-    lead = [label for label in product.result if label not in (free[-1], keys)]
-    order = tuple(map(product.result.index, (*lead, free[-1], keys)))
-    query, key = (
-        (product.operands[side], _role(product.labels[side], (*lead, rows, product.summed), _lead(node.output, order)))
-        for side, rows in ((1 - sides[0], free[-1]), (sides[0], keys))
-    )
-    return order, query, key
-
-
-def _second_product(node: Node, weights: Value, order: Order) -> tuple[Value, Role, Order]:
-    """The value, and the order of the result, whose columns are those of the value."""
-    product = _contraction(node)
-    side = product.operands.index(weights)
-    *lead, queries, keys = (product.labels[side][axis] for axis in order)
-    value, labels = product.operands[1 - side], product.labels[1 - side]
-    columns = [label for label in labels if label not in product.labels[side]]
-    if keys != product.summed or queries in labels or len(columns) != 1 or value is weights:
-        raise Declined("a second product that sums over the axis of the softmax", "one over another axis")
-    result = tuple(map(product.result.index, (*lead, queries, *columns)))
-    if not alike(_lead(node.output, result), _lead(weights, order)):
-        raise Declined("values with the batch and heads of the weights", value.type_text)
-    return value, _role(labels, (*lead, keys, *columns), _lead(weights, order)), result
-
-
-def _role(labels: Labels, wanted: Labels, lead: Shape) -> Role:
-    return Role([labels.index(label) if label in labels else None for label in wanted], lead)
-
-
-def _lead(value: Value, order: Order) -> Shape:
-    return tuple(shape_of(value)[axis] for axis in order[:-2])
 
 
 def _order_after(node: Node, source: Value, order: Order) -> Order:

@@ -1,5 +1,6 @@
 """Folds a batch norm, whole or spelled as a product and a sum, into the weights of the layer before it."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,7 @@ class PerChannelSteps(ScopeRecovery):
             last = step.output
         # A bias alone, or a gain after it, is no batch norm.
         kinds = [node.op_type for node in nodes[1:]]
-        scales_then_shifts = any(
-            a in ("Mul", "Div") and b in ("Add", "Sub") for a, b in zip(kinds, kinds[1:], strict=False)
-        )
+        scales_then_shifts = any(a in ("Mul", "Div") and b in ("Add", "Sub") for a, b in pairwise(kinds))
         return nodes if "BatchNormalization" in kinds or scales_then_shifts else None
 
 

@@ -104,7 +104,7 @@ def _table(terms: Sequence[Term], signs: np.ndarray, is_first: np.ndarray) -> Pl
         raise Declined("a rotation, with opposite signs in each pair", "other signs")
     if all(np.array_equal(column[is_first], column[~is_first]) for column in (entries, signs)):
         entries, signs = entries[is_first], signs[is_first]
-    if not np.array_equal(entries, np.arange(size * len(parts))):
+    if len(entries) != table.shape[-1] or not np.array_equal(entries, np.arange(len(entries))):
         table = table.then(lambda whole: op.Gather(whole, entries.tolist(), axis=-1), (*outer, len(entries)))
     return table * float(signs[0]) if len(set(signs)) == 1 else table.then(lambda whole: whole * signs.tolist())
 
@@ -118,7 +118,9 @@ def _standard(node: Node) -> Rewrite:
     def table(cache: Value, ids: Value | None) -> Value:
         return op.Unsqueeze(op.Gather(cache, ids, axis=0) if ids else cache, [1])
 
-    cos, sin = (Plan.call(table, Plan.of(v), positions and Plan.of(positions), shape=()) for v in node.operands[1:3])
+    cos, sin = (
+        Plan.call(table, Plan.of(v), Plan.of(positions) if positions else None, shape=()) for v in node.operands[1:3]
+    )
     composite = partial(fused.rotary_embedding, interleaved=bool(node.attrs["interleaved"]), width=width)
     result = merged_heads(Plan.call(composite, x, cos, sin, shape=x.shape), node.output)
     # Any table has a row 0, however far the probe shrinks it.

@@ -55,7 +55,7 @@ class _Functions:
         # ONNX's own attributes know neither booleans nor double precision.
         attributes = json.dumps(node.attrs)
         if (node.body, attributes) not in self._by_body:
-            function = _FunctionWriter(self).function(node.body)
+            function = _FunctionWriter().function(node.body, self.opsets)
             function.name, function.domain = node.op_type, FUSED_DOMAIN
             function.attribute.extend(node.attrs)
             function.metadata_props.add(key=FUSED_ATTRIBUTES_KEY, value=attributes)
@@ -66,40 +66,38 @@ class _Functions:
         return self._by_body[node.body, attributes]
 
 
-class _Writer(Serialiser):
-    def __init__(self, functions: _Functions) -> None:
-        super().__init__()
-        self.functions = functions
+class _FunctionWriter(Serialiser):
+    """Composites in the body are inlined, because onnxruntime loses the overload of a call inside a function."""
 
-    def fused(self, node: Node) -> None:
-        inputs = [self.name(value) for value in node.operands]
-        self.add(node.op_type, inputs, [self.define(value) for value in node.outputs], node.attrs, FUSED_DOMAIN)
-        self.nodes[-1].overload = self.functions.of(node).overload
-
-
-class _FunctionWriter(_Writer):
     def unique(self, wanted: str) -> str:
         """Values are numbered, so that equal bodies give equal functions."""
         return super().unique("t")
 
-    def function(self, body: Graph) -> FunctionProto:
+    def function(self, body: Graph, opsets: dict[str, int]) -> FunctionProto:
         graph = self.graph(body)
         constants = [helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in self.initializers]
         return FunctionProto(
             input=[info.name for info in graph.input],
             output=[info.name for info in graph.output],
             node=[*constants, *graph.node],
-            opset_import=[helper.make_opsetid(*item) for item in self.functions.opsets.items()],
+            opset_import=[helper.make_opsetid(*item) for item in opsets.items()],
         )
 
 
-class _ModelWriter(_Writer):
+class _ModelWriter(Serialiser):
     def __init__(self, functions: _Functions, weights: BinaryIO) -> None:
-        super().__init__(functions)
+        super().__init__()
+        self.functions = functions
         self.declared: list[ValueInfoProto] = []
         """The types that no reader could infer: those of the results of custom ops."""
         self._weights = weights
-        self._node_names: set[str] = set()
+        # Nodes and values are named apart.
+        self._node_names = Serialiser()
+
+    def fused(self, node: Node) -> None:
+        inputs = [self.name(value) for value in node.operands]
+        self.add(node.op_type, inputs, [self.define(value) for value in node.outputs], node.attrs, FUSED_DOMAIN)
+        self.nodes[-1].overload = self.functions.of(node).overload
 
     def tensor(self, data: Data, name: str) -> TensorProto:
         if data.nbytes <= _LARGEST_EMBEDDED or data.dtype == object:
@@ -116,18 +114,20 @@ class _ModelWriter(_Writer):
 
     def annotate(self, node: Node, written: list[NodeProto]) -> None:
         """A node's name is the path of its scope, which is how readers of ONNX find scopes."""
-        *path, last = node.name.split("/")
-        wanted = node.name if tuple(filter(None, path)) == node.scope else "/".join((*node.scope, last))
         for proto in written:
-            proto.name = wanted
-            while proto.name in self._node_names:
-                proto.name = f"{wanted}_{len(self._node_names)}" if proto.name == wanted else f"{proto.name}_"
-            self._node_names.add(proto.name)
+            proto.name = self._node_names.unique(_scoped_name(node, proto.op_type))
         if node.domain and not node.is_fused and not node.is_sizes:
             typed = (value for value in node.outputs if value.dtype is not None or value.container is not None)
             for value in typed:
                 names = {size: str(size) for size in value.shape or () if not isinstance(size, int) and size.name}
                 self.declared.append(helper.make_value_info(self.name(value), type_proto(value, names)))
+
+
+def _scoped_name(node: Node, op_type: str) -> str:
+    *path, last = node.name.split("/")
+    if not node.is_sizes and node.source is not None and tuple(filter(None, path)) == node.scope:
+        return node.name
+    return "/".join((*node.scope, op_type if node.is_sizes or node.source is None else last))
 
 
 def _payload(data: Data) -> Iterable[bytes | memoryview]:

@@ -153,7 +153,8 @@ def _has_equal_halves(table: Value) -> bool:
             return False
         table = node.operands[0]
     if table.data is not None and table.data.nbytes <= _LARGEST_COMPARED_TABLE:
-        return np.array_equal(*np.split(table.data.array(), 2, axis=-1))
+        first, second = np.split(table.data.array(), 2, axis=-1)
+        return np.array_equal(first, second)
     is_joined = node is not None and not node.domain and node.attrs["axis"] in (-1, len(shape_of(table)) - 1)
     return bool(node and is_joined and len(node.inputs) == 2 and node.inputs[0] is node.inputs[1])
 

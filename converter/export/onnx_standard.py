@@ -1,5 +1,6 @@
 """Replaces composites by ONNX's own ops, wherever a probe on onnxruntime shows that these compute the same."""
 
+import re
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from converter.fusion.log import RefusedError
 from converter.fusion.probe import Prober
 from converter.graph import Node, Value, is_float
 from converter.graph.builder import GraphBuilder
-from converter.graph.ir import Graph
+from converter.graph.ir import Graph, ScopePath
 
 _TYPES = (np.dtype(np.float32), np.dtype(np.float16))
 """The probe runs in float32, and onnxruntime runs float16 on the same kernels."""
@@ -28,6 +29,7 @@ class _Standardiser:
     def __init__(self) -> None:
         self._prober = Prober(native=True)
         self._verdicts: dict[Hashable, bool] = {}
+        self._bodies: dict[Graph, Graph] = {}
 
     def graph(self, graph: Graph) -> Graph:
         nodes: list[Node] = []
@@ -35,8 +37,10 @@ class _Standardiser:
         for node in graph.nodes:
             if standard := self._standard(node):
                 nodes += _without_repeats(standard, adapters)
-            elif node.is_fused and node.body and not node.definition:
-                nodes.append(replace(node, body=self.graph(node.body)))
+            elif node.body is not None:
+                if node.body not in self._bodies:
+                    self._bodies[node.body] = self.graph(node.body)
+                nodes.append(replace(node, body=self._bodies[node.body]))
             elif node.subgraphs:
                 attrs = {key: self.graph(v) if isinstance(v, Graph) else v for key, v in node.attrs.items()}
                 copy = replace(node, attrs=attrs)
@@ -59,7 +63,7 @@ class _Standardiser:
         operands = dict(zip(attrs.pop("operands"), node.operands, strict=True))
         form = FORMS[node.definition]
         with GraphBuilder() as builder:
-            builder.scope = node.scope
+            builder.scope = _home(node)
             for value in operands.values():
                 builder.know(value)
             try:
@@ -72,7 +76,7 @@ class _Standardiser:
         nodes = builder.finish([result]).nodes
         if not nodes:
             return None
-        return [*nodes[:-1], replace(nodes[-1], outputs=node.outputs, name=node.name)]
+        return [*nodes[:-1], replace(nodes[-1], outputs=node.outputs)]
 
     def _agrees(
         self,
@@ -93,6 +97,12 @@ class _Standardiser:
         return self._verdicts[key]
 
 
+def _home(node: Node) -> ScopePath:
+    """A standard op that is read back gets a recovered scope inside its old one, which is not written again."""
+    is_repeat = len(node.scope) > 1 and all(re.fullmatch(rf"{node.op_type}(_\d+)?", part) for part in node.scope[-2:])
+    return node.scope[:-1] if is_repeat else node.scope
+
+
 def _traced(function: Callable[..., Value], operands: dict[str, Value], attrs: dict[str, Any]) -> Graph:
     with GraphBuilder() as builder:
         inputs = {name: builder.input(name, value.dtype, value.shape) for name, value in operands.items()}
@@ -107,7 +117,8 @@ def _is_moderate(bias: Value) -> bool:
 
 def _without_repeats(nodes: list[Node], known: dict[Hashable, Value]) -> list[Node]:
     """All layers adapt the same mask and the same tables, which needs doing only once."""
-    kept, same = [], {}
+    kept: list[Node] = []
+    same: dict[Value, Value] = {}
     for node in nodes:
         node.inputs = [value and same.get(value, value) for value in node.inputs]
         read = [node.output] if node.is_sizes else node.operands

@@ -67,7 +67,7 @@ def test_the_scale_anywhere(fuse, body, scale, symbolic):
         ("z = Mul(s, per_head);", WEIGHTED, {"scale": 1}),
         (
             "z = Add(s, bias);",
-            "m = ReduceMax(z, last); d = Sub(z, m); e = Exp(d); t = ReduceSum(e, last); p = Div(e, t); y = MatMul(p, v)",
+            "m = ReduceMax(z, last); d = Sub(z, m); e = Exp(d); t = ReduceSum(e, last);p = Div(e, t); y = MatMul(p, v)",
             {},
         ),
     ],
@@ -96,7 +96,7 @@ def test_repeated_heads_are_grouped_only_if_they_are_adjacent(fuse, axis, key_he
 
 def test_groups_as_an_axis_of_einsum(fuse):
     body = (
-        'z = Einsum<equation="bqhgd,bkhd->bhgqk">(q, k); p = Softmax(z); y = Einsum<equation="bhgqk,bkhd->bqhgd">(p, v)'
+        'z = Einsum<equation="bqhgd,bkhd->bhgqk">(q, k); p = Softmax(z);y = Einsum<equation="bhgqk,bkhd->bqhgd">(p, v)'
     )
     result = fuse(body, {"q": normal(2, 5, 2, 3, 4), "k": normal(2, 7, 2, 4), "v": normal(2, 7, 2, 4, seed=1)})
     assert [value.shape for value in result.node("attention").operands[:2]] == [(2, 6, 5, 4), (2, 2, 7, 4)]

@@ -103,12 +103,11 @@ def test_a_refusal_names_the_op_in_the_way(fuse):
 
 def test_a_reshaped_batch_norm_in_training_mode_is_a_layer_norm(fuse):
     body = (
-        "r = Reshape(x, flat); z, mean, var = BatchNormalization<training_mode=1>(r, ones, zeros, zeros, ones);"
+        "r = Reshape(x, flat); z, mean, var = BatchNormalization<training_mode=1>(r, ones, zeros, old_mean, old_var);"
         f"n = Reshape(z, back); {AFFINE}"
     )
     fixed = {"ones": np.ones(12, "f"), "zeros": np.zeros(12, "f"), "flat": ints(1, 12, 6, 1), "back": ints(2, 6, 6)}
-    result = fuse(body, X, **fixed)
-    print(result.log.refusals)
+    result = fuse(body, X, old_mean=normal(12), old_var=normal(12, seed=1), **fixed)
     assert result.ops == ["layer_norm"]
     assert result.attrs("layer_norm", "axes") == ((2,),)
 
