@@ -15,6 +15,9 @@ from converter.runtime import mlir
 T = TypeVar("T")
 ByNameOrIndex = Mapping[Any, T] | Sequence[T]
 
+# StableHLO reads a tensor's size as a 32-bit integer.
+_LARGEST_SIZE = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class TensorInfo:
@@ -77,6 +80,8 @@ class Signature:
                     raise InvalidParameterError(
                         f"{problem} axis {axis}{f' ({name})' if name else ''} must be {allowed}."
                     )
+                if size > _LARGEST_SIZE and info.shape[axis] is None:
+                    raise InvalidParameterError(f"{problem} a dynamic size can be at most {_LARGEST_SIZE:,}.")
                 if name and (first := seen.setdefault(name, (size, info.name)))[0] != size:
                     raise InvalidParameterError(
                         f"{problem} its axis {axis} is the dimension {name!r}, which is {first[0]} in {first[1]!r}."

@@ -86,7 +86,12 @@ def _bind(function: ir.Operation, shapes: Sequence[Shape], numbers: Sequence[np.
     block = mlir.body(function)
     for argument, shape in zip(block.arguments, shapes, strict=False):
         if isinstance(argument.type, ir.RankedTensorType):
+            declared = argument.type
             argument.set_type(ir.RankedTensorType.get(shape, argument.type.element_type))
+            # Unlike other ops, a barrier is invalid while an operand's type is more exact than its result's.
+            for use in [use for use in argument.uses if use.owner.operation.name == "stablehlo.optimization_barrier"]:
+                with ir.InsertionPoint(use.owner):
+                    use.owner.operands[use.operand_number] = stablehlo.convert(declared, argument)
     with ir.InsertionPoint.at_block_begin(block):
         for elements in numbers:
             argument = block.arguments[len(shapes)]

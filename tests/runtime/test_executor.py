@@ -226,3 +226,24 @@ def test_an_allocation_beyond_memory_is_reported():
         builder.output("y", hlir.iota([size, size, size], 0, np.float32))
     with pytest.raises(errors.OutOfMemoryError):
         Executor(Program(builder).compile()).run([100_000])
+
+
+@pytest.mark.parametrize("pipeline", ["default", "plain"])
+def test_a_grouped_convolution_is_the_same_in_each_pipeline(pipeline):
+    random = np.random.default_rng(0)
+    x, kernel = (random.integers(-3, 4, shape).astype(np.float32) for shape in ((2, 4, 5, 6), (6, 2, 2, 3)))
+    with Builder() as builder:
+        image = builder.input("x", Type.tensor(["batch", 4, 5, 6], np.float32))
+        weight = builder.weight("w", Type.tensor(kernel.shape, np.float32), kernel)
+        builder.output("y", hlir.convolution(image, weight, groups=2))
+    windows = np.lib.stride_tricks.sliding_window_view(x.reshape(2, 2, 2, 5, 6), (2, 3), (3, 4))
+    wanted = np.einsum("ngchwij,gocij->ngohw", windows, kernel.reshape(2, 3, 2, 2, 3)).reshape(2, 6, 4, 4)
+    np.testing.assert_array_equal(Executor(Program(builder).compile(hlir=pipeline)).run([x])["y"], wanted)
+
+
+def test_xla_takes_the_option_chosen_for_long_attention():
+    with Builder() as builder:
+        x = builder.input("x", Type.tensor([1, 2, 2100, 2], np.float32))
+        builder.output("y", hlir.reduce_sum(hlir.matmul(x, hlir.transpose(x, [0, 1, 3, 2])), [3]))
+    y = Executor(Program(builder).compile()).run([np.ones((1, 2, 2100, 2), np.float32)])["y"]
+    np.testing.assert_array_equal(y, np.full((1, 2, 2100), 4200))

@@ -202,3 +202,5 @@ def test_output_shapes_come_without_compiling():
     run = executor(builder)
     assert run.output_shapes({"x": [5]}) == {"doubled": (10,), "kept": (None,)}
     assert run.program.compilations == 0
+    with pytest.raises(InvalidParameterError, match="at most 2,147,483,647"):
+        run.output_shapes({"x": [2**31]})

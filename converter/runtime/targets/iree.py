@@ -23,7 +23,13 @@ from converter.errors import (
 from converter.runtime import mlir
 from converter.runtime.targets import is_aarch64, processor
 
-_ON_CPU = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+# A norm fused with a product overflows IREE's default of 32 KiB of stack for a kernel.
+_KERNEL_STACK = 1 << 20
+_ON_CPU = [
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    f"--iree-llvmcpu-stack-allocation-limit={_KERNEL_STACK}",
+]
 _COMMON_FLAGS = ["--iree-opt-level=O3", "--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false"]
 
 
@@ -189,7 +195,7 @@ def _open(driver: str, index: int, cores: int | None) -> Any:
     if driver != "local-task":
         return runtime.get_driver(driver).create_device(_present(driver)[index], None)
     # A new driver reads the number of workers from this flag, where 0 is one for each core.
-    parse_flags(f"--task_topology_group_count={cores or 0}")
+    parse_flags(f"--task_topology_group_count={cores or 0}", f"--task_worker_stack_size={4 * _KERNEL_STACK}")
     return create_hal_driver(driver).create_default_device()
 
 

@@ -16,7 +16,13 @@ from jax.extend.backend import get_backend, get_compile_options
 from jaxlib import xla_client
 from jaxlib.mlir import ir
 
-from converter.errors import InternalError, OutOfMemoryError, UnsupportedDeviceError, UnsupportedOpError
+from converter.errors import (
+    InternalError,
+    OutOfMemoryError,
+    UnsupportedDataTypeError,
+    UnsupportedDeviceError,
+    UnsupportedOpError,
+)
 from converter.runtime import mlir
 from converter.runtime.memory import is_freed_memory_kept
 from converter.runtime.targets import device_index, processor
@@ -103,6 +109,8 @@ def upload(array: Any, device: Any) -> Any:
         if array.device == device:
             return array
         array = download(array)
+    if array.dtype.kind in "OSUMm":
+        raise UnsupportedDataTypeError(f"A device cannot hold tensors of {array.dtype}.")
     # JAX would otherwise narrow 64-bit elements.
     with _translated("copy"), jax.enable_x64(True):
         return jax.device_put(array, device)
