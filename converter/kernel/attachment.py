@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from converter.errors import InvalidOptionError, InvalidProgramError
+from converter.errors import InvalidOptionError, InvalidProgramError, ScopeFuseError
 from converter.kernel.memory import Memref
 from converter.kernel.program import Function
 from converter.kernel.types import MemrefType, ScalarType, f32
@@ -64,6 +66,12 @@ class AttachedKernel:
             function = Function(self.trace.__name__, parameters, trace, **attributes)
         except _DeclinedError:
             return None
+        except ScopeFuseError:
+            raise
+        except Exception as problem:
+            frames = traceback.extract_tb(problem.__traceback__)
+            own = [frame for frame in frames if frame.filename == inspect.getfile(self.trace)] or frames
+            raise InvalidProgramError(f"{problem!r} at {Path(own[-1].filename).name}:{own[-1].lineno}") from problem
         if changed := sorted(function._written.intersection(labels)):
             raise InvalidProgramError(f"{function.name} writes to its operand {changed[0]!r}, which others may read")
         return function
