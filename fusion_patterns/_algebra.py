@@ -117,7 +117,7 @@ class Algebra:
             case "Sub":
                 return first - second
             case "Mul":
-                return first * second
+                return (first * second).opened()
             case "Div":
                 return first / second
             case "Pow":
@@ -175,6 +175,10 @@ class Algebra:
     def _at_least(self, formula: Polynomial, floor: float | None) -> Polynomial | None:
         if floor is None or floor < 0:
             return None
+        term = formula.single
+        is_root = term and term[1] > 0 and term[0] and all(power == 0.5 for _, power in term[0])
+        if floor == 0 and is_root:
+            return formula
         if floor == 0:
             # A variance is negative only by rounding.
             for axes in summed_axes(formula):
@@ -182,8 +186,7 @@ class Algebra:
                 if (share.number or 0) > 0 and not formula.minus(self.variance(axes) * share, 1e-6).terms:
                     return formula
             return None
-        term = formula.single
-        if term and term[1] > 0 and term[0] and all(power == 0.5 for _, power in term[0]):
+        if is_root:
             return Polynomial.of(Call("Floor", formula**2, floor**2)) ** 0.5
         return Polynomial.of(Call("Floor", formula, floor))
 

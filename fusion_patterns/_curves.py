@@ -14,7 +14,7 @@ import numpy as np
 from converter.graph import FusedOp, Node, Value, is_float
 from converter.scope import Declined, ScopeGraph
 from fusion_patterns._rewrite import Plan, Rewrite
-from fusion_patterns._walk import downstream, made_by, tolerance, upstream, wider_type, with_casts
+from fusion_patterns._walk import downstream, made_by, tolerance, uniform, upstream, wider_type, with_casts
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -23,6 +23,8 @@ _POINTS = np.concatenate([-_MAGNITUDES, [0], _MAGNITUDES])
 _MOST_INPUTS = 10
 _MOST_OUTPUTS = 16
 _DEEPEST = 16
+_OVERFLOWS = 700
+_LARGEST_READ = 4096
 _NEAR_MISS = 0.05
 """A curve that is farther off is some other function, and no refusal is reported. SiLU and GELU differ by 0.12."""
 
@@ -95,7 +97,7 @@ class _Sampler:
             return None
         known = {}
         for value, found in zip(node.operands, sampled, strict=True):
-            number = value.scalar
+            number = None if found else uniform(value, self._graph, _LARGEST_READ)
             known[value] = found or (
                 _Sampled(np.array(1.0), (value,)) if number is None else _Sampled(np.array(number, float))
             )
@@ -142,7 +144,9 @@ def whole(composite: Callable[[Value], Value], node: Node, graph: ScopeGraph) ->
 
 def _errors(samples: np.ndarray, curve: Curve) -> np.ndarray:
     """Relative to x, because every activation here is x times a gate between 0 and 1."""
-    return np.nan_to_num(np.abs(samples - curve(_POINTS)) / np.maximum(np.abs(_POINTS), 1e-300), nan=np.inf)
+    errors = np.abs(samples - curve(_POINTS)) / np.maximum(np.abs(_POINTS), 1e-300)
+    # Where exp overflows, a spelling may give NaN.
+    return np.where(np.isnan(samples), np.where(np.abs(_POINTS) < _OVERFLOWS, np.inf, 0), errors)
 
 
 def _rewrite(

@@ -33,9 +33,7 @@ def standardisations(kind: str, anchor: Node, graph: ScopeGraph) -> Iterator[Rew
     if anchor.op_type == "LayerNormalization":
         readings = [with_affine(core, graph), core]
     else:
-        readings = _readings(core, anchor.op_type == "InstanceNormalization", graph)
-    if not readings and anchor.op_type in ROOTS and kind == "layer_norm":
-        raise Declined("a scale and a bias that vary along the normalised axes or the channels", "other shapes")
+        readings = _readings(core, anchor, graph)
     if readings and readings[0].kind == kind:
         best: dict[Value, Norm] = {}
         for reading in readings:
@@ -63,9 +61,10 @@ def _core(anchor: Node, graph: ScopeGraph) -> Norm | None:
     return Norm("layer_norm", x, anchor.output, axes, epsilon, per_channel(scale, 1), per_channel(bias, 0))
 
 
-def _readings(core: Norm, is_instance_norm: bool, graph: ScopeGraph) -> list[Norm]:
+def _readings(core: Norm, anchor: Node, graph: ScopeGraph) -> list[Norm]:
     """Best first: the one that takes in most weights, then most reshapes, then the likelier kind."""
-    plain = list(_in_frame(core, core.x, core.output))
+    is_instance_norm, is_spelled_out = anchor.op_type == "InstanceNormalization", anchor.op_type in ROOTS
+    plain = list(_in_frame(core, core.x, core.output)) or ([core] if is_spelled_out else [])
     readings = [with_affine(norm, graph) for norm in plain] + plain
     for inner in [core, _with_any_affine(core, graph)]:
         sources = list(upstream(inner.x, RESHAPES, graph, 4))[1:]
@@ -80,7 +79,9 @@ def _readings(core: Norm, is_instance_norm: bool, graph: ScopeGraph) -> list[Nor
         per_channel = norm.weights > 0 or norm.groups == norm.shape[norm.axes[0]]
         likely_group = is_instance_norm or (spatial > 1 and per_channel) or 1 < norm.groups != norm.shape[norm.axes[0]]
         rank = 1 if norm.kind == "layer_norm" else 2 * likely_group
-        return norm.weights, norm.x is not core.x, rank
+        # A bias alone, along a sequence, does not make the tokens channels.
+        weights = norm.weights if rank or norm.scale else 0
+        return weights, norm.x is not core.x, rank
 
     return sorted(readings, key=merit, reverse=True)
 

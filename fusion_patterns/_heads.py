@@ -21,6 +21,7 @@ from fusion_patterns._walk import (
     padded,
     running_products,
     shape_of,
+    width,
 )
 
 _MOVES = RESHAPES | {"Transpose", "Expand", "Tile"}
@@ -90,7 +91,7 @@ def _sources(value: Value, like: Value, graph: ScopeGraph) -> Iterator[tuple[Pla
             value, moves = source, [node, *moves]
         elif scaled := number_factor(node):
             value, scale, numbers = scaled[0], scale * scaled[1], numbers + 1
-        elif is_float_cast(node) and source.dtype == like.dtype:
+        elif is_float_cast(node) and source.dtype == like.dtype and width(value) <= 4:
             value = source
         else:
             return

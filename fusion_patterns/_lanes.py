@@ -136,7 +136,12 @@ def _scaled(lanes: np.ndarray, number: float) -> np.ndarray:
 def _times(lanes: np.ndarray, table: Value, tail: tuple[int, ...]) -> np.ndarray | None:
     depth = len(tail)
     own = padded(shape_of(table), depth)[-depth:] if depth else ()
-    if lanes.ndim != depth or not dims.is_static(own) or any(term.table for terms in lanes.flat for term in terms):
+    if lanes.ndim != depth or not dims.is_static(own):
         return None
     entries = np.arange(math.prod(fixed_sizes(own))).reshape(fixed_sizes(own))
+    signs = table.elements if table.data is not None and table.data.size == entries.size else None
+    if signs and set(signs) == {1, -1}:
+        return _mapped(lanes, lambda term, entry: term._replace(sign=term.sign * signs[entry]), entries)
+    if any(term.table for terms in lanes.flat for term in terms):
+        return None
     return _mapped(lanes, lambda term, entry: Term(term.lane, term.sign, table, depth, entry), entries)

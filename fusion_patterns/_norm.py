@@ -64,13 +64,14 @@ class Norm:
         return plan is None or (len(plan.shape) <= rank and varying_axes(plan.shape, rank) <= set(self.axes))
 
     def rewrite(self, graph: ScopeGraph) -> Rewrite:
+        """A scale or a bias that the composite cannot take is applied to its result."""
         x, output = with_casts(self.x, self.output, graph)
         operand = Plan.of(x).cast(wider_type(x, output))
         operand = operand if alike(x.shape, self.shape) else operand.reshaped(self.shape)
         scale, bias = self.scale, self.bias
         composite: Callable[..., Value] = partial(getattr(fused, self.kind), epsilon=self.epsilon)
-        if self.kind == "l2_norm":
-            result = operand.then(partial(composite, axes=self.axes, guard=self.guard))
+        if self.kind == "l2_norm" or not (self.fits(scale) and self.fits(bias)):
+            result = operand.then(partial(composite, axes=self.axes, **({"guard": self.guard} if self.guard else {})))
             result = result * scale if scale else result
             return Rewrite({output: result + bias if bias else result})
         if self.kind == "group_norm":

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
+from functools import reduce
+from itertools import starmap
+from operator import mul
 from typing import Any, NamedTuple, TypeAlias
 
 Monomial: TypeAlias = frozenset[tuple[Any, float]]
@@ -83,6 +86,12 @@ class Polynomial:
         ((monomial, factor),) = part.terms.items()
         return Polynomial({m - monomial: f / factor for m, f in self.terms.items() if monomial <= m})
 
+    def opened(self) -> Polynomial:
+        """Without the brackets that a product of roots has left under a whole power."""
+        if (term := self.single) is None:
+            return self
+        return reduce(mul, starmap(_atom_power, term[0]), Polynomial.constant(term[1]))
+
     def minus(self, other: Polynomial, tolerance: float) -> Polynomial:
         return Polynomial.total([*self.terms.items(), *((m, -f) for m, f in other.terms.items())], tolerance)
 
@@ -107,10 +116,8 @@ class Polynomial:
         if term := self.single:
             monomial, factor = term
             if whole or (factor > 0 and all(_is_positive(atom) for atom, _ in monomial)):
-                result = Polynomial.constant(factor**exponent)
-                for atom, power in monomial:
-                    result = result * _atom_power(atom, power * exponent)
-                return result
+                powers = frozenset((atom, power * exponent) for atom, power in monomial)
+                return Polynomial({powers: factor**exponent}).opened()
         if whole and 0 < exponent <= _HIGHEST_POWER:
             return self if exponent == 1 else self * self ** (exponent - 1)
         return Polynomial.of(Call("Group", self), exponent)

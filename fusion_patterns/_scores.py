@@ -20,7 +20,6 @@ _ABSORBING = -1e30
 """No score changes a sum with a number below this."""
 
 _LARGEST_READ_MASK = 1 << 20
-_LARGEST_READ_FILL = 1 << 16
 
 Arrange = Callable[[Plan], Plan]
 
@@ -56,7 +55,7 @@ class Scores:
                 return replace(self, softcap=1.0)
             case "Where", 2:
                 kept = _kept(others[0], node.operands[1] is scores, graph)
-                return self._masked(arrange(kept), arrange(Plan.of(other)), _fill_number(other, graph))
+                return self._masked(arrange(kept), arrange(Plan.of(other)), uniform(other, graph))
             case "Add" | "Sum", count if count == len(node.operands) - 1:
                 return reduce(lambda result, addend: result._plus(addend, arrange, graph), others, self)
             case "Sub", 1 if node.operands[0] is scores:
@@ -77,7 +76,7 @@ class Scores:
         """`node` reads the weights on their way to the values."""
         if scaled := number_factor(node):
             return replace(self, gain=self.gain * scaled[1])
-        if node.op_type != "Where" or [_fill_number(v, graph) for v in node.operands[1:] if v is not weights] != [0]:
+        if node.op_type != "Where" or [uniform(v, graph) for v in node.operands[1:] if v is not weights] != [0]:
             raise Declined("weights that go to the values as they are, or with NaN set to 0", f"a {node.op_type}")
         # If the weights are masked once more, even a finite mask value leaves a fully masked row at zero.
         is_masked_again = self.mask_value <= _ABSORBING and not made_by(node.operands[0], ("IsNaN",), graph)
@@ -156,11 +155,6 @@ class Scores:
 
         bias = Plan.call(offsets, kept, fill, self.mask, self.bias)
         return replace(self, mask=mask, mask_value=0.0, bias=bias, bias_after_mask=True)
-
-
-def _fill_number(fill: Value, graph: ScopeGraph) -> float | None:
-    """The one number that a Where puts in. A large constant is not read."""
-    return None if fill.data is not None and fill.data.size > _LARGEST_READ_FILL else uniform(fill, graph)
 
 
 def _kept(condition: Value, polarity: bool, graph: ScopeGraph) -> Plan:

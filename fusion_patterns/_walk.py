@@ -103,14 +103,15 @@ def reduced_axes(node: Node) -> tuple[int, ...] | None:
     return tuple(sorted({axis % rank for axis in axes})) or None
 
 
-def uniform(value: Value, graph: ScopeGraph) -> float | None:
-    """The number that fills a tensor, if one does. This reads a constant."""
+def uniform(value: Value, graph: ScopeGraph, most_read: int = 1 << 16) -> float | None:
+    """The number that fills a tensor, if one does. A constant of more elements than `most_read` is not read."""
     if node := made_by(value, ("ConstantOfShape",), graph):
         return float(np.ravel(node.attrs.get("value", 0))[0])
     if node := made_by(value, RESHAPES | {"Expand"}, graph):
-        return uniform(node.operands[0], graph)
-    if (elements := value.constant) is None or not elements.size:
+        return uniform(node.operands[0], graph, most_read)
+    if value.data is None or not 0 < value.data.size <= most_read:
         return None
+    elements = value.data.array()
     return float(elements.flat[0]) if (elements == elements.flat[0]).all() else None
 
 
@@ -144,9 +145,9 @@ def tolerance(*values: Value) -> float:
 
 
 def with_casts(x: Value, output: Value, graph: ScopeGraph) -> tuple[Value, Value]:
-    """The ends of a block, moved outwards where it is cast up from a narrower type and back."""
+    """The ends of a block, moved outwards where it is cast up to float32 and back, as a composite does itself."""
     entry = made_by(x, ("Cast",), graph)
-    if entry is None or not is_float_cast(entry) or width(narrow := entry.operands[0]) >= width(x):
+    if entry is None or not is_float_cast(entry) or not width(narrow := entry.operands[0]) < width(x) <= 4:
         return x, output
     if output.dtype != narrow.dtype and (leave := only_reader(output, ("Cast",), graph)):
         return (narrow, leave.output) if leave.output.dtype == narrow.dtype else (x, output)

@@ -23,6 +23,7 @@ from fusion_patterns._walk import (
     is_one_of,
     made_by,
     only_reader,
+    reduced_axes,
     shape_of,
     upstream,
     width,
@@ -43,16 +44,18 @@ def find(anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
     if anchor.op_type == "Attention":
         yield from standard_attention(anchor, graph)
         return
-    softmax = softmax_at(anchor, graph)
-    if softmax is None or len(softmax.axes) != 1:
-        return
-    softmax = _unflattened(softmax, graph)
-    if not (later := _steps_to_product(softmax.output, graph)):
+    if softmax := softmax_at(anchor, graph):
+        softmax = _unflattened(softmax, graph)
+        later = _steps_to_product(softmax.output, graph)
+        output = later[-1].node.output if later else None
+    elif found := _divided_last(anchor, graph):
+        softmax, later, output = found
+    if softmax is None or output is None or len(softmax.axes) != 1:
         return
     refusal = None
     for product, key_axis, steps in _steps_from_product(softmax.x, softmax.axes[0] - len(shape_of(softmax.x)), graph):
         try:
-            yield from _rewrites(product, key_axis, steps, later, graph)
+            yield from _rewrites(product, key_axis, steps, later, output, graph)
         except Declined as declined:
             refusal = refusal or declined
         else:
@@ -69,6 +72,20 @@ def _unflattened(softmax: Softmax, graph: ScopeGraph) -> Softmax:
         if alike(shape, restore.output.shape) and shape[-1:] == shape_of(softmax.x)[-1:]:
             return Softmax(flatten.operands[0], restore.output, (len(shape) - 1,))
     return softmax
+
+
+def _divided_last(exp: Node, graph: ScopeGraph) -> tuple[Softmax, list[Step], Value] | None:
+    """The form of flash attention: the values are weighted by the exponentials, and the sum divides the result."""
+    readers = {node.op_type: node for node in graph.readers(exp.output)}
+    total, product = readers.get("ReduceSum"), next((readers[kind] for kind in CONTRACTIONS if kind in readers), None)
+    if not (total and product and (axes := reduced_axes(total))):
+        return None
+    if (division := only_reader(product.output, ("Div", "Mul"), graph)) is None:
+        return None
+    scores = exp.operands[0]
+    if (shift := made_by(scores, ("Sub",), graph)) and made_by(shift.operands[1], ("ReduceMax",), graph):
+        scores = shift.operands[0]
+    return Softmax(scores, exp.output, axes), [Step(product, exp.output)], division.output
 
 
 def _steps_from_product(
@@ -107,18 +124,19 @@ def _steps_to_product(weights: Value, graph: ScopeGraph) -> list[Step]:
     return []
 
 
-def _rewrites(product: Node, key_axis: int, steps: list[Step], later: list[Step], graph: ScopeGraph) -> list[Rewrite]:
+def _rewrites(
+    product: Node, key_axis: int, steps: list[Step], later: list[Step], output: Value, graph: ScopeGraph
+) -> list[Rewrite]:
     order, (query, query_role), (key, key_role) = first_product(product, key_axis)
     if key.is_constant and key.rank == 2:
         raise Declined("keys that are computed", "a layer's weight matrix")
     stages = [(product.output, order)]
     for node, source in [*steps, *later[:-1]]:
         stages.append((node.output, _order_after(node, source, stages[-1][1])))
-    output = later[-1].node.output
     value, value_role, output_order = second_product(*later[-1], stages[-1][1])
     frame = _frame([lead_of(*stage) for stage in stages], query, graph)
 
-    scores = Scores(product.output.dtype, scale=product.attrs.get("alpha", 1.0))
+    scores = Scores(product.output.dtype, product.attrs.get("alpha", 1.0), gain=later[-1].node.attrs.get("alpha", 1.0))
     for (node, source), (_, order) in zip(steps, stages, strict=False):
         if node.op_type not in _MOVES:
             arrange = partial(_beside, Role(order, lead_of(node.output, order)), frame)
@@ -137,16 +155,16 @@ def _rewrites(product: Node, key_axis: int, steps: list[Step], later: list[Step]
     variants = [(scores, best)] if nearest == best else [(scores, best), (scores, nearest)]
     if causal := scores.as_causal(best[0].plan.shape[2], best[1].plan.shape[2]):
         variants.insert(0, (causal, best))
-    return [_rewrite(variant, chosen, later[-1].node, output_order) for variant, chosen in variants]
+    return [_rewrite(variant, chosen, output, output_order) for variant, chosen in variants]
 
 
-def _rewrite(scores: Scores, chosen: list[Operand], last: Node, order: Order) -> Rewrite:
-    dtype = max((last.output, *(operand.plan.leaves[0] for operand in chosen)), key=width).dtype
+def _rewrite(scores: Scores, chosen: list[Operand], output: Value, order: Order) -> Rewrite:
+    dtype = max((output, *(operand.plan.leaves[0] for operand in chosen)), key=width).dtype
     query, key, value = (operand.plan.cast(dtype) for operand in chosen)
-    result = scores.attention(query, key, value, chosen[0].scale * chosen[1].scale) * last.attrs.get("alpha", 1.0)
-    shape = tuple(shape_of(last.output)[axis] for axis in order)
+    result = scores.attention(query, key, value, chosen[0].scale * chosen[1].scale)
+    shape = tuple(shape_of(output)[axis] for axis in order)
     result = result.then(partial(_in_shape, shape), shape).transposed([order.index(axis) for axis in range(len(order))])
-    return Rewrite({last.output: result}, scores.probe_with)
+    return Rewrite({output: result}, scores.probe_with)
 
 
 def _in_shape(shape: Shape, x: Value) -> Value:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from converter.graph import Node
-from converter.scope import Declined, ScopeGraph, register_scope_fusion_pass
+from converter.scope import ScopeGraph, register_scope_fusion_pass
 from fusion_patterns._norm import Norm, with_affine
 from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
 from fusion_patterns._statistics import ROOTS, spelled_out_norm
@@ -19,8 +19,6 @@ def find(anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
         norm = Norm("rms_norm", x, anchor.output, axes, anchor.attrs["epsilon"], Plan.of(scale))
     elif (norm := spelled_out_norm("rms_norm", anchor, graph)) is None:
         return
-    elif not norm.fits(norm.scale) or not norm.fits(norm.bias):
-        raise Declined("a scale and a bias that vary only along the normalised axes", "other shapes")
     if (longer := with_affine(norm, graph)) is not norm:
         yield longer.rewrite(graph)
     yield norm.rewrite(graph)

@@ -31,6 +31,8 @@ def find(anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
     if anchor.op_type == "RotaryEmbedding":
         yield _standard(anchor)
         return
+    if anchor.op_type == "Gather" and anchor.output.shape != anchor.operands[0].shape:
+        return
     found: list[tuple[int, Rewrite]] = []
     refusal = None
     for x in _selected_from(anchor.output, graph):
@@ -131,4 +133,4 @@ def _standard(node: Node) -> Rewrite:
 class RotaryEmbedding(RewritePass):
     """x * cos + concat(-x₂, x₁) * sin  ->  hlir.rotary_embedding(x, cos, sin)"""
 
-    recovery = FromAnchors("rotary_embedding", ("Concat", "RotaryEmbedding"), find)
+    recovery = FromAnchors("rotary_embedding", ("Concat", "Gather", "RotaryEmbedding"), find)

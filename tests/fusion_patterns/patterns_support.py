@@ -46,7 +46,8 @@ def write_graph(folder, body, feeds, *, outputs="float y", opset=18, symbolic=()
 
     def declared(name, array):
         shape = [*symbolic[: array.ndim], *array.shape[len(symbolic) :]]
-        return f"{types.get(array.dtype.name, array.dtype.name)}[{','.join(map(str, shape))}] {name}"
+        sizes = f"[{','.join(map(str, shape))}]" if shape else ""
+        return f"{types.get(array.dtype.name, array.dtype.name)}{sizes} {name}"
 
     results = ", ".join(output.strip().replace(" ", "[] ") for output in outputs.split(","))
     text = f"g ({', '.join(map(declared, feeds, feeds.values()))}) => ({results}) {{ {body.replace(';', chr(10))} }}"

@@ -44,6 +44,8 @@ def test_gelu(fuse, body, approximate):
         ("s = Sigmoid(x); y = Mul(s, x)", "silu"),
         ("n = Neg(x); e = Exp(n); p = Add(e, one); y = Div(x, p)", "silu"),
         ("h = Mul(x, half); t = Tanh(h); p = Add(t, one); y = Mul(h, p)", "silu"),
+        ("e = Exp(x); size = Shape(x); ones = Expand(one, size); p = Add(e, ones);"
+         "s = Div(e, p); y = Mul(x, s)", "silu"),
         ("s = Softplus(x); t = Tanh(s); y = Mul(x, t)", "mish"),
         ("e = Exp(x); p = Add(e, one); s = Log(p); t = Tanh(s); y = Mul(x, t)", "mish"),
         ("s = Softplus(x); b = Greater(x, twenty); w = Where(b, x, s); t = Tanh(w); y = Mul(x, t)", "mish"),

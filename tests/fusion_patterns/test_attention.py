@@ -124,6 +124,13 @@ def test_one_head_without_a_batch(fuse):
     assert fuse(f"kt = Transpose(k); z = MatMul(q, kt); {WEIGHTED}", feeds).composites == ["attention"]
 
 
+@pytest.mark.parametrize(("divisor", "fuses"), [("t", True), ("more", False)])
+def test_the_sum_may_divide_the_result(fuse, divisor, fuses):
+    body = f"{PRODUCT} m = ReduceMax(s, last); d = Sub(s, m); e = Exp(d); t = ReduceSum(e, last); more = Add(t, one);"
+    result = fuse(f"{body} o = MatMul(e, v); y = Div(o, {divisor})", QKV, last=ints(-1))
+    assert (result.ops == ["attention"]) == fuses
+
+
 def test_gemm_as_the_products(fuse):
     feeds = {name: array[0, 0] for name, array in QKV.items()}
     result = fuse("z = Gemm<transB=1, alpha=0.5>(q, k); p = Softmax(z); y = Gemm<alpha=2.0>(p, v)", feeds)

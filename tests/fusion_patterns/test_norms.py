@@ -32,9 +32,10 @@ def fuse(tmp_path):
         "a = ReduceMean<keepdims=0>(x, axes); m = Unsqueeze(a, axes); d = Sub(x, m); p = Mul(d, d);"
         f"v = ReduceMean<keepdims=0>(p, axes); {ROOT} r = Unsqueeze(s, axes); n = Div(d, r); {AFFINE}",
         f"{CENTRED} {ROOT} n = Div(d, s); t = Mul(n, g); u = Add(n, t); y = Add(u, b)",
+        f"{CENTRED} sd = Sqrt(v); vv = Mul(sd, sd); e = Add(vv, eps); s = Sqrt(e); n = Div(d, s); {AFFINE}",
         "y = LayerNormalization<epsilon=0.01>(x, g, b)",
     ],
-    ids=["centred", "moments", "mean of squares", "sums", "dropped axes", "one plus scale", "whole"],
+    ids=["centred", "moments", "mean of squares", "sums", "dropped axes", "one plus scale", "deviation", "whole"],
 )
 def test_layer_norm(fuse, body, symbolic):
     result = fuse(body, X, symbolic=symbolic)
@@ -72,6 +73,15 @@ def test_a_residual_is_no_bias_even_for_one_token(fuse):
     assert result.ops == ["rms_norm", "Add"]
 
 
+def test_a_scale_for_each_sample_is_applied_to_the_result(fuse):
+    result = fuse(f"{CENTRED} {ROOT} a = Div(gain, s); y = Mul(d, a)", X | {"gain": normal(2, 1, 6)})
+    assert result.ops == ["layer_norm", "Mul"]
+
+
+def test_a_bias_for_each_token_makes_no_instance_norm(fuse):
+    assert fuse(f"{CENTRED} {ROOT} n = Div(d, s); y = Add(n, b)", X, b=normal(6, 1)).ops == ["layer_norm", "Add"]
+
+
 def test_a_norm_of_a_norm(fuse):
     second = "m2 = ReduceMean(z, axes); d2 = Sub(z, m2); p2 = Mul(d2, d2); v2 = ReduceMean(p2, axes);"
     body = f"{CENTRED} {ROOT} z = Div(d, s); {second} e2 = Add(v2, eps); s2 = Sqrt(e2); n = Div(d2, s2); {AFFINE}"
@@ -94,7 +104,7 @@ def test_look_alikes_of_layer_norm(fuse, body):
     assert "layer_norm" not in fuse(body, X, far=1e9, other=ints(1)).composites
 
 
-def test_a_refusal_names_the_op_in_the_way(fuse):
+def test_one_pass_says_why_a_look_alike_stays(fuse):
     log = fuse(f"{CENTRED} s = Sqrt(v); e = Add(s, eps); y = Div(d, e)", X).log
     assert [(refusal.pass_name, "epsilon under it" in refusal.expected) for refusal in log.refusals] == [
         ("layer_norm", True)
@@ -110,6 +120,11 @@ def test_a_reshaped_batch_norm_in_training_mode_is_a_layer_norm(fuse):
     result = fuse(body, X, old_mean=normal(12), old_var=normal(12, seed=1), **fixed)
     assert result.ops == ["layer_norm"]
     assert result.attrs("layer_norm", "axes") == ((2,),)
+
+
+def test_a_norm_in_double_precision_stays_in_it(fuse):
+    body = f"x = Cast<to=11>(narrow); {CENTRED} {ROOT} n = Div(d, s); y = Cast<to=1>(n)"
+    assert fuse(body, {"narrow": X["x"] + 1e6}, eps=np.float64(0.01)).ops == ["Cast", "layer_norm", "Cast"]
 
 
 def test_half_precision_casts_go_into_the_composite(fuse):
@@ -139,6 +154,7 @@ def test_rms_norm(fuse, body, epsilon):
         ("n = ReduceL2(x, axes); c = Clip(n, eps); size = Shape(x); w = Expand(c, size); y = Div(x, w)", "max", 0.01),
         ("p = Mul(x, x); q = ReduceSum(p, axes); c = Max(q, eps); s = Sqrt(c); y = Div(x, s)", "max", 0.1),
         (f"a = Abs(x); p = Pow(a, two); v = ReduceSum(p, axes); {ROOT} y = Div(x, s)", "add", 0.01),
+        ("n = ReduceL2(x, axes); c = Clip(n, zero); y = Div(x, c)", "max", 0),
         ("y = LpNormalization(x)", "zero", 0),
     ],
 )

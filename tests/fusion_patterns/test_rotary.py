@@ -1,5 +1,6 @@
 from functools import partial
 
+import numpy as np
 import pytest
 
 from tests.fusion_patterns.patterns_support import fused_and_checked, ints, normal
@@ -49,6 +50,12 @@ def test_rotary_embedding(fuse, body, table, interleaved, width, symbolic):
 def test_the_other_direction_negates_the_sine(fuse):
     result = fuse(f"{HALVES} n = Neg(a); r = Concat<axis=3>(b, n); {MIXED}", feeds(8))
     assert result.ops == ["Mul", "rotary_embedding"]
+
+
+def test_a_permutation_and_a_vector_of_signs(fuse):
+    body = f"t = Gather<axis=-1>(x, swap); r = Mul(t, signs); {MIXED}"
+    result = fuse(body, feeds(8), swap=ints(1, 0, 3, 2, 5, 4, 7, 6), signs=np.float32([-1, 1] * 4))
+    assert result.ops == ["rotary_embedding"]
 
 
 def test_one_table_for_cosine_and_sine(fuse):
