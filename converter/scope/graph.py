@@ -7,7 +7,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from converter.graph.ir import Graph, Node, ScopePath, Value
-from converter.scope.sharing import hoist_shared_work
+from converter.scope.placement import adopt_strays, hoist_shared_work
 from converter.scope.tree import ScopeTree
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ class ScopeGraph:
                 value.consumers.clear()
         for index, node in enumerate(graph.nodes):
             self._link(node, (index,))
+        adopt_strays(graph.nodes, self._outputs)
         hoist_shared_work(graph.nodes)
         for node in graph.nodes:
             if not node.is_sizes:

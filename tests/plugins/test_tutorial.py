@@ -58,6 +58,10 @@ def test_soft_cap(tutorial):
     run_tests_in(tutorial / "test_soft_cap.py")
 
 
+def test_soft_cap_kernel(tutorial):
+    run_tests_in(tutorial / "test_soft_cap_kernel.py")
+
+
 def test_the_assertions_fail_with_the_reason(tutorial):
     given = runpy.run_path(str(tutorial / "test_soft_cap.py"))
     good, bad, soft_cap = given["MODEL"].replace("OUTER", "30"), given["MODEL"].replace("OUTER", "31"), given["SoftCap"]

@@ -137,3 +137,20 @@ def test_a_fusion_keeps_its_recovered_scope_for_later_passes():
 
     model, _ = run(chain("/a/n:Sin", "/a/b/n:Cos", "/a/n:Sin", "/a/n:Cos"), Group)
     assert [node.scope for node in model.graph.nodes] == [("a", "pair"), ("a", "pair_1")]
+
+
+def test_shared_work_that_needs_the_first_layers_own_values_stays_in_it():
+    graph = scope_graph("""
+    g (float[2] x) => (float[2] y) {
+        ["/l.0/Abs"] norm = Abs(x)
+        ["/l.0/Sin"] key = Sin(norm)
+        ["/l.0/Mul"] a = Mul(norm, key)
+        ["/l.1/Mul"] y = Mul(a, key)
+    }""")
+    assert graph.scope_tree.root["l.0"].op_counts == {"Abs": 1, "Sin": 1, "Mul": 1}
+
+
+def test_unnamed_nodes_inside_a_module_join_it():
+    graph = scope_graph(chain("n:Abs", "/a/b/n:Sin", "n:Tanh", "n:Neg", "/a/c/n:Sin", "n:Cos", "/d/n:Sin", "n:Exp"))
+    assert [node.op_type for node in graph.scope_tree.root["a"].direct_nodes] == ["Tanh", "Neg"]
+    assert [node.op_type for node in graph.scope_tree.root.direct_nodes] == ["Abs", "Cos", "Exp"]
