@@ -43,7 +43,7 @@ def one_node_model(op_type, inputs, *, outputs=1, opset=22, symbolic=(), **attrs
         for name, x in feeds.items()
     ]
     fixed = [numpy_helper.from_array(np.asarray(v.value, v.dtype), n) for n, v in given.items() if n not in feeds]
-    node = helper.make_node(op_type, names, results, domain=domain, **attrs)
+    node = helper.make_node(op_type, names, results, domain=domain, **{k.rstrip("_"): v for k, v in attrs.items()})
     returned = [helper.make_empty_tensor_value_info(name) for name in results if name]
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph([node], op_type, declared, returned, fixed)

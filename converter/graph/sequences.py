@@ -7,7 +7,7 @@ in its place, so that the maker dies unless the container itself is an output of
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnx import TypeProto, helper
+from onnx import TensorProto, TypeProto, helper
 
 from converter import dims
 from converter.errors import InvalidProgramError
@@ -132,7 +132,7 @@ def _split(node: Node) -> Items | None:
 def _member(node: Node) -> Value | None:
     sequence, position = node.operands
     if (items := sequence.items) is None:
-        return None
+        return _piece(sequence, _emit("Reshape", position, []))
     if (at := _position(node, 1, items)) is not None:
         return items[at]
     if not items or items[0].shape is None or any(item.shape != items[0].shape for item in items):
@@ -142,7 +142,31 @@ def _member(node: Node) -> Value | None:
 
 def _length(node: Node) -> Value | None:
     items = node.operands[0].items
-    return None if items is None else active_builder.get().literal(len(items))
+    return _piece_count(node.operands[0]) if items is None else active_builder.get().literal(len(items))
+
+
+def _piece_count(sequence: Value) -> Value | None:
+    """The length of a sequence that is a tensor cut into equal pieces, along an axis of any size."""
+    maker = sequence.producer
+    if maker is None or maker.op_type != "SplitToSequence" or (maker.input(1) and maker.operands[1].rank != 0):
+        return None
+    step, length = _piece_size(maker), _emit("Gather", _emit("Shape", maker.operands[0]), maker.attrs["axis"])
+    return (length + step - 1) / step
+
+
+def _piece_size(maker: Node) -> Value:
+    return _emit("Cast", maker.input(1) or 1, to=TensorProto.INT64)
+
+
+def _piece(sequence: Value, position: Value) -> Value | None:
+    if (count := _piece_count(sequence)) is None or (maker := sequence.producer) is None:
+        return None
+    x, axis = maker.operands[0], maker.attrs["axis"]
+    if maker.input(1) is None:
+        return _emit("Gather", x, _emit("Reshape", position, [1]) if maker.attrs["keepdims"] else position, axis=axis)
+    position = _emit("Cast", position, to=TensorProto.INT64)
+    start = _emit("Unsqueeze", _emit("Where", position < 0, position + count, position) * _piece_size(maker), [0])
+    return _emit("Slice", x, start, start + _piece_size(maker), [axis])
 
 
 def _joined(node: Node) -> Value | None:

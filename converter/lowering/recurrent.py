@@ -12,6 +12,8 @@ from converter.graph.shapes.rules import shape_of
 from converter.lowering.expansion import expands, widened
 
 Activation = Callable[[Value], Value]
+Product = Callable[[int, int, Value, Value], Value]
+"""`x @ weights`, given the port of the weights, the index of the direction, `x` and the weights."""
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "relu": (lambda x: op.Relu(x), ()),
@@ -37,13 +39,17 @@ class Cell(NamedTuple):
     bias: Value | None
     activations: Sequence[Activation]
     clip: float | None
+    product: Product
+
+    def recurrence(self, h: Value) -> Value:
+        return _biased(self.product(2, self.direction, h, self.weights), self.bias)
 
     def gate(self, activation: int, x: Value) -> Value:
         return self.activations[activation](x if self.clip is None else op.Clip(x, -self.clip, self.clip))
 
 
-def _affine(x: Value, weights: Value, bias: Value | None) -> Value:
-    return x @ weights if bias is None else x @ weights + bias
+def _biased(x: Value, bias: Value | None) -> Value:
+    return x if bias is None else x + bias
 
 
 def _parts(x: Value, count: int) -> list[Value]:
@@ -72,6 +78,7 @@ def _recur(
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
+    product: Product = lambda port, direction, x, weights: x @ weights,
 ) -> list[Value]:
     """`step(cell, projected input, *states)` gives the next states, of which the first is the output."""
     source, input_weights, weights, biases, lengths, *initial = operands
@@ -79,7 +86,12 @@ def _recur(
     reversals = {"forward": [0], "reverse": [1], "bidirectional": [0, 1]}.get(direction, [])
     count = len(usual_activations)
     functions = _activations(activations or [*usual_activations] * 2, activation_alpha, activation_beta)
-    if len(reversals) != shape_of(weights)[0] or len(functions) < count * len(reversals):
+    stored = shape_of(weights)[0]
+    if (
+        not reversals
+        or (isinstance(stored, int) and stored != len(reversals))
+        or len(functions) < count * len(reversals)
+    ):
         raise InvalidProgramError(f"its weights or activations do not fit the direction {direction!r}")
 
     def time_major(value: Value) -> Value:
@@ -103,8 +115,8 @@ def _recur(
         w_bias, r_bias = _parts(op.Gather(widened(biases), index), 2) if biases else (None, None)
         *final, y = control_flow.scan(
             [op.Gather(time_major(state), index) if state else zeros for state in initial],
-            [_affine(x, w, w_bias), op.Range(0, steps, 1)],
-            partial(advance, Cell(index, r, r_bias, functions[index * count :], clip)),
+            [_biased(product(1, index, x, w), w_bias), op.Range(0, steps, 1)],
+            partial(advance, Cell(index, r, r_bias, functions[index * count :], clip, product)),
             scan_input_directions=(reverse, reverse),
             scan_output_directions=(reverse,),
         )
@@ -122,7 +134,7 @@ def _recur(
 @expands("RNN")
 def rnn(*inputs: Value | None, **attrs: Any) -> list[Value]:
     def step(cell: Cell, x: Value, h: Value) -> list[Value]:
-        return [cell.gate(0, x + _affine(h, cell.weights, cell.bias))]
+        return [cell.gate(0, x + cell.recurrence(h))]
 
     return _recur(step, ["tanh"], [*inputs, *[None] * 3][:6], **attrs)
 
@@ -131,12 +143,12 @@ def rnn(*inputs: Value | None, **attrs: Any) -> list[Value]:
 def gru(*inputs: Value | None, linear_before_reset: int, **attrs: Any) -> list[Value]:
     def step(cell: Cell, x: Value, h: Value) -> list[Value]:
         x_update, x_reset, x_new = _parts(x, 3)
-        h_update, h_reset, h_new = _parts(_affine(h, cell.weights, cell.bias), 3)
+        h_update, h_reset, h_new = _parts(cell.recurrence(h), 3)
         update, reset = cell.gate(0, x_update + h_update), cell.gate(0, x_reset + h_reset)
         if linear_before_reset:
             h_new = reset * h_new
         else:
-            h_new = _affine(reset * h, _parts(cell.weights, 3)[2], cell.bias and _parts(cell.bias, 3)[2])
+            h_new = _biased((reset * h) @ _parts(cell.weights, 3)[2], cell.bias and _parts(cell.bias, 3)[2])
         return [(1 - update) * cell.gate(1, x_new + h_new) + update * h]
 
     return _recur(step, ["sigmoid", "tanh"], [*inputs, *[None] * 3][:6], **attrs)
@@ -153,7 +165,7 @@ def lstm(*inputs: Value | None, input_forget: int, **attrs: Any) -> list[Value]:
             return cell.gate(0, sums[index] + _parts(op.Gather(widened(peepholes), cell.direction), 3)[index] * state)
 
         # ONNX orders the gates as input, output, forget, cell.
-        sums = _parts(x + _affine(h, cell.weights, cell.bias), 4)
+        sums = _parts(x + cell.recurrence(h), 4)
         admit = gate(0, c)
         c = (1 - admit if input_forget else gate(2, c)) * c + admit * cell.gate(1, sums[3])
         return [gate(1, c) * cell.activations[2](c), c]

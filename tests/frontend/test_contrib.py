@@ -1,5 +1,8 @@
 """The com.microsoft ops, against onnxruntime's kernels."""
 
+import math
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -122,6 +125,22 @@ def grouped(batch, length, room, filled, *more, **how):
             num_heads=4,
         ),
         ms("QLinearAdd", levels(3, 4), SCALE, ZERO, levels(4), SCALE, ZERO, *OUT),
+        ms("QLinearMul", levels(3, 4), SCALE, ZERO, levels(4), SCALE, ZERO, *OUT),
+        ms("QLinearLeakyRelu", levels(3, 4), SCALE, ZERO, *OUT, alpha=0.2),
+        ms("QLinearWhere", MASK > 0, levels(5), SCALE, ZERO, levels(2, 5), *OUT, *OUT),
+        ms("QLinearAveragePool", levels(1, 2, 5, 5), SCALE, ZERO, *OUT, kernel_shape=[3, 2]),
+        ms("QLinearSoftmax", levels(2, 3, 4), SCALE, ZERO, Fixed(1 / 256, "f"), Fixed(0, "B"), axis=1, opset_=11),
+        ms(
+            "DynamicQuantizeLSTM",
+            X,
+            Fixed(levels(2, 16, 12)),
+            Fixed(levels(2, 3, 12)),
+            *[None] * 5,
+            *[Fixed([0.003, 0.005], "f"), Fixed([120, 130], "B")] * 2,
+            hidden_size=3,
+            direction="bidirectional",
+            outputs=3,
+        ),
         ms("QLinearSigmoid", levels(3, 4), SCALE, ZERO, *OUT),
         ms("QLinearConcat", *OUT, levels(3, 4), SCALE, ZERO, levels(2, 4), *OUT, axis=0),
         ms("QLinearGlobalAveragePool", levels(1, 3, 4, 5), SCALE, ZERO, *OUT, channels_last=1),
@@ -130,6 +149,27 @@ def grouped(batch, length, room, filled, *more, **how):
 )
 def test_matches_onnxruntime(op_type, inputs, how):
     assert_op_matches(op_type, inputs, **how)
+
+
+def test_packed_queries_keys_and_values():
+    """onnxruntime has these layouts only on GPUs."""
+    attend = partial(run_op, "com.microsoft:MultiHeadAttention", num_heads=4)
+    packed = np.stack([x.reshape(2, 5, 4, 4) for x in (X, OTHER, -X)], axis=3)
+    wanted = attend([X, OTHER, -X])
+    np.testing.assert_allclose([attend([packed]), attend([X, packed[:, :, :, 1:]])], [wanted] * 2, atol=1e-6)
+
+
+def test_the_ops_of_diffusion_models():
+    """onnxruntime has these only on GPUs."""
+    left, right = np.split(X + BETA.value, 2, axis=-1)
+    gated = left * right * (1 + np.vectorize(math.erf)(right / math.sqrt(2))) / 2
+    np.testing.assert_allclose(run_op("com.microsoft:BiasSplitGelu", [X, BETA])[0], gated, atol=1e-5)
+
+    groups = X.reshape(2, 5, 4, 4)
+    unit = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(groups.var((1, 3), keepdims=True) + 1e-5)
+    normed = unit.reshape(2, 1, 5, 16) * GAMMA.value + BETA.value
+    (y,) = run_op("com.microsoft:GroupNorm", [X[:, None], GAMMA, BETA], groups=4, activation=1)
+    np.testing.assert_allclose(y, normed / (1 + np.exp(-normed)), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ def appending_loop(count):
         "s = SplitToSequence<axis = 1>(x, four)"
         "  t = SequenceMap(s) <body = b (float[?, ?] v) => (float[?, ?] w) { w = Softmax(v) }>"
         "  y = ConcatFromSequence<axis = 1>(t)",
+        "s = SplitToSequence(x, three)  y = SequenceAt(s, last)",
+        "s = SplitToSequence(x)  row = SequenceAt(s, i)  n = SequenceLength(s)  f = Cast<to = 1>(n)  y = Mul(row, f)",
         appending_loop("three"),
     ],
 )

@@ -1,7 +1,7 @@
 """Random ops are tested by their distributions. Each bound is more than five standard errors wide."""
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, parser
 
 from converter.backend.adapter import compile_model
 from tests.single_op import one_node_model, run_op
@@ -29,6 +29,11 @@ def test_bernoulli():
 def test_multinomial():
     (y,) = run_op("Multinomial", [np.float32([[-np.inf, 500, 500 + np.log(3)]])], sample_size=COUNT)
     np.testing.assert_allclose(np.bincount(y[0]) / COUNT, [0, 0.25, 0.75], atol=0.012)
+
+
+def test_equal_nodes_draw_different_numbers():
+    text = "g () => (float[8] y) { a = RandomUniform<shape = [8]>()  b = RandomUniform<shape = [8]>()  y = Sub(a, b) }"
+    assert compile_model(parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {text}')).run({})["y"].all()
 
 
 def test_each_run_draws_anew():

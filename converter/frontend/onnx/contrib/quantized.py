@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from converter import dims
-from converter.errors import UnsupportedOpError
+from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.onnx.contrib.registry import expands, plus, refuse_if, shape_of
 from converter.graph import Value, op
+
+_LSTM_ATTRIBUTES = {"hidden_size", "clip", "activations", "activation_alpha", "activation_beta"}
 
 
 def _unpacked(packed: Value, bits: int) -> Value:
@@ -102,6 +104,25 @@ def dequantized_product(
 def dynamic_matmul(a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None) -> Value:
     levels, a_scale, a_zero = op.DynamicQuantizeLinear(a, outputs=3)
     return dequantized_product(levels, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@expands("DynamicQuantizeLSTM")
+def dynamic_lstm(*inputs: Value | None, direction: str = "forward", input_forget: int = 0, **attrs: Any) -> list[Value]:
+    """An LSTM whose weights are stored transposed, followed by a scale and a zero point for each of the two."""
+    from converter.lowering.recurrent import lstm
+
+    refuse_if(**dict.fromkeys(attrs.keys() - _LSTM_ATTRIBUTES, True))
+    x, w, r, *rest = inputs
+    if x is None or len(inputs) != 12:
+        raise InvalidProgramError("it needs X, and the scales and zero points of W and R")
+    shape_of(x, 3)
+
+    def product(port: int, index: int, x: Value, weights: Value) -> Value:
+        scale, zero = (op.Gather(parameter, index) for parameter in inputs[6 + 2 * port :][:2])
+        return dynamic_matmul(x, weights, scale, zero)
+
+    operands = [x, *(op.Transpose(weights, perm=(0, 2, 1)) for weights in (w, r)), *rest[:5]]
+    return lstm(*operands, direction=direction, input_forget=input_forget, layout=0, product=product, **attrs)
 
 
 @expands("QuantizeLinear")
