@@ -16,6 +16,8 @@ from converter.accuracy.tolerances import roundings
 from converter.errors import InvalidOptionError, LibraryLoadError, ScopeFuseError, UnsupportedDeviceError
 from converter.graph.ir import Model
 
+_WIDE = 0.05
+
 
 def check(
     model: Model,
@@ -66,6 +68,8 @@ def _compare_outputs(model: Model, folder: Path, options: CheckOptions) -> tuple
 
     result.outputs = [_over_samples(results) for results in zip(*by_sample, strict=True)]
     result.verdict, result.reason = _verdict(result.outputs)
+    if options.localise != "always" and options.rtol is None and any((o.rtol or 0) > _WIDE for o in result.outputs):
+        result.notes.append("So wide a tolerance shows only gross faults. `convert-model check` compares each block.")
     if options.timed_runs:
         from converter.runtime.commands import median_latency
 

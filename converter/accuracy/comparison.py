@@ -54,8 +54,8 @@ def compare(name: str, got: Any, wanted: Any, limits: Limits) -> OutputResult:
     if isinstance(wanted, dict):
         if got.keys() != wanted.keys():
             return _failed(result, "its keys differ from the reference's")
-        values = (np.array([side[key] for key in wanted], np.float32) for side in (got, wanted))
-        return replace(compare(name, *values, limits), type=result.type)  # type: ignore[call-arg]
+        ours, theirs = (np.array([side[key] for key in wanted], np.float32) for side in (got, wanted))
+        return replace(compare(name, ours, theirs, limits), type=result.type)
     if not isinstance(wanted, np.ndarray | np.generic):
         members = [compare(name, one, other, limits) for one, other in zip(got, wanted, strict=True)]
         return replace(worst(members or [result]), type=result.type)
@@ -119,7 +119,7 @@ def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, 
         return _failed(result, f"{beyond} of {got.size} elements are beyond the tolerance")
     # A few outliers can make `atol` larger than most elements, so the errors must also be small taken together.
     overall = np.linalg.norm(error[ordinary]) / np.linalg.norm(theirs[ordinary])
-    if by_default and is_float(got.dtype) and scale > result.atol and overall > max(2 * tolerance, 0.01):
+    if by_default and is_float(got.dtype) and scale > result.atol and overall > max(tolerance, 0.01):
         return _failed(result, f"the errors together are {overall:.0%} of the output's norm")
     return result
 

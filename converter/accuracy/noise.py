@@ -11,14 +11,19 @@ _NOISE_MARGIN = 4
 
 
 def shake(tensors: Tensors) -> Tensors:
-    """The same tensors, with each float moved up or down by about one unit in the last place."""
+    """The same tensors, with each float moved up or down by about one unit in the last place.
+
+    Whole numbers stay. They are exact, and a mask that is not quite 1 would swamp the result and excuse any error.
+    """
     random = np.random.default_rng(0)
     shaken = dict(tensors)
     for name, tensor in tensors.items():
         if isinstance(tensor, np.ndarray) and is_float(tensor.dtype):
             limits = ml_dtypes.finfo(tensor.dtype)
-            moved = tensor.astype(np.float64) * (1 + float(limits.eps) * random.choice([-1, 1], tensor.shape))
-            shaken[name] = np.where(np.abs(moved) <= float(limits.max), moved, tensor).astype(tensor.dtype)
+            exact = tensor.astype(np.float64)
+            moved = exact * (1 + float(limits.eps) * random.choice([-1, 1], tensor.shape))
+            is_movable = (exact != np.round(exact)) & (np.abs(moved) <= float(limits.max))
+            shaken[name] = np.where(is_movable, moved, exact).astype(tensor.dtype)
     return shaken
 
 

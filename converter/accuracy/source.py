@@ -106,5 +106,6 @@ def _reads(node: NodeProto) -> Iterator[str]:
 
 
 def _captures(graph: GraphProto) -> set[str]:
-    own = {each.name for each in (*graph.input, *graph.initializer)} | {n for node in graph.node for n in node.output}
+    own = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
+    own.update(name for node in graph.node for name in node.output)
     return ({name for node in graph.node for name in _reads(node)} | {info.name for info in graph.output}) - own

@@ -1,12 +1,13 @@
 """Default tolerances, from the rounding that a value meets on its way through the graph.
 
 Each op that computes has an allowance that depends on the narrowest type that it touches. Independent rounding errors
-add in quadrature, so the tolerance of a value is the root of the summed squares along its worst path.
+add in quadrature, so the tolerance of a value is the root of the summed squares along its worst path. Those of
+quantisers are not independent, because one flipped tie flips many in the next quantiser, so they simply add.
 """
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import ml_dtypes
@@ -21,8 +22,8 @@ LOOSEST = 0.25
 # Kernels of the wide types sum thousands of terms in their own order, and approximate functions to a few units in the
 # last place. Those of narrower types compute in float32 and round once, which one unit covers.
 _WIDE_ALLOWANCES = {"float64": 1e-8, "float32": 1e-5}
-# A tie can move a quantised value by a whole step, and a range with a zero point spans up to twice the magnitude.
-_QUANTISER_STEPS = 2 * 2
+# A tie moves a value by one step; allow half as much again. The range spans up to twice the magnitude.
+_QUANTISER_STEPS = 1.5 * 2
 
 MOVING_OPS = frozenset(
     "Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Concat Gather "
@@ -40,15 +41,16 @@ class Rounding:
     narrowest_type: str = ""
     jumps: bool = False
     """Whether a tiny change of a float on the way can change it by much: a comparison, a rounding, a quantiser."""
+    quantisation: float = 0.0
 
     @property
     def tolerance(self) -> float:
-        return min(math.sqrt(self.variance), LOOSEST)
+        return min(math.sqrt(self.variance) + self.quantisation, LOOSEST)
 
     @property
     def noise_floor(self) -> float:
         """Floats stay far below their tolerance. One tie in a quantiser can take an error from nothing to all of it."""
-        return self.tolerance if "int" in self.narrowest_type else self.tolerance / 20
+        return self.tolerance if self.quantisation else self.tolerance / 20
 
 
 def roundings(graph: Graph) -> dict[Value, Rounding]:
@@ -78,7 +80,7 @@ def _own(node: Node) -> Rounding:
         return _worst(_worst(map(roundings(graph).__getitem__, graph.outputs)) for graph in inner)
     if is_quantiser(node) and (dtype := node.output.dtype) is not None and not is_float(dtype):
         allowance = _QUANTISER_STEPS / 2 ** ml_dtypes.iinfo(dtype).bits
-        return Rounding(allowance**2, allowance, dtype.name, jumps=True)
+        return Rounding(0, allowance, dtype.name, jumps=True, quantisation=allowance)
     floats = [value.dtype for value in (*node.operands, *node.outputs) if is_float(value.dtype)]
     if node.op_type == "DequantizeLinear":
         # Reading a narrow number rounds nothing: only the product with the scale does.
@@ -87,7 +89,7 @@ def _own(node: Node) -> Rounding:
         return Rounding()
     own = _worst(map(_of_type, floats))
     jumps = node.op_type in _STEP_FUNCTIONS or not all(is_float(value.dtype) for value in node.outputs)
-    return Rounding(own.variance, own.largest_allowance, own.narrowest_type, jumps)
+    return replace(own, jumps=jumps)
 
 
 @cache
@@ -99,10 +101,10 @@ def _of_type(dtype: np.dtype) -> Rounding:
 def _worst(paths: Iterable[Rounding]) -> Rounding:
     known = [Rounding(), *paths]
     narrowest = max(known, key=lambda path: path.largest_allowance)
-    variance, jumps = max(path.variance for path in known), any(path.jumps for path in known)
-    return Rounding(variance, narrowest.largest_allowance, narrowest.narrowest_type, jumps)
+    variance, quantisation = max(path.variance for path in known), max(path.quantisation for path in known)
+    return replace(narrowest, variance=variance, quantisation=quantisation, jumps=any(path.jumps for path in known))
 
 
 def _chain(first: Rounding, second: Rounding) -> Rounding:
-    both = _worst((first, second))
-    return Rounding(first.variance + second.variance, both.largest_allowance, both.narrowest_type, both.jumps)
+    variance, quantisation = first.variance + second.variance, first.quantisation + second.quantisation
+    return replace(_worst((first, second)), variance=variance, quantisation=quantisation)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from converter.errors import InvalidParameterError
 from converter.regression.jobs import Result, Status
@@ -40,8 +40,8 @@ def read_baseline(path: Path) -> dict[str, Recorded]:
         document = json.loads(contents)
         if document["format"] != _FORMAT:
             raise KeyError
-        if document["version"] == _VERSION:
-            return {key: Recorded.model_validate(fields) for key, fields in document["models"].items()}
+        if document["version"] <= _VERSION:
+            return TypeAdapter(dict[str, Recorded]).validate_python(document["models"])
     except ValidationError as error:
         first = error.errors()[0]
         raise InvalidParameterError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}. {advice}") from None

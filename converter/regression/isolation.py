@@ -99,7 +99,7 @@ def _cause_of_death(status: int, said: str) -> str:
 
 
 def _pieces(result: Result, output: Path) -> dict[str, bytes]:
-    files = {}
+    files: dict[str, bytes] = {}
     for fault in result.faults:
         own = list((output / fault["piece"]).iterdir()) if fault["piece"] else []
         if sum(file.stat().st_size for file in own) > _LARGEST_PIECE:

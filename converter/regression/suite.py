@@ -1,6 +1,7 @@
 """Turns a suite file or a folder of models into jobs."""
 
 import os
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +54,8 @@ def _jobs(entry: Entry, home: Path) -> Iterator[Job]:
         resolved = entry.model_copy(update=paths | {"plugins": plugins})
         if entry.name:
             name = entry.name if len(models) == 1 else f"{entry.name}/{name}"
+        # macOS spells accents apart from their letters, and the baseline must fit on every system.
+        name = unicodedata.normalize("NFC", name)
         yield from (Job(name, target, resolved) for target in dict.fromkeys(entry.targets))
 
 

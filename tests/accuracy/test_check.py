@@ -83,6 +83,17 @@ def test_an_output_that_is_only_rounding_noise_is_not_called_wrong(check):
     assert result.verdict is Verdict.NOT_CHECKED and "last bit" in result.reason
 
 
+def test_a_float_mask_does_not_make_a_fault_look_like_noise(check):
+    text = """
+    g (float[1, 9] x, float[1, 9] mask) => (y) <float one = {1}, float fill = {-1e9}> {
+        hidden = Sub(one, mask)
+        bias = Mul(hidden, fill)
+        scores = Add(bias, x)
+        y = Softmax(scores)
+    }"""
+    assert check(text, plugins=[slightly_wrong_add]).verdict is Verdict.FAILED
+
+
 def test_a_model_that_no_reference_runs_says_why(check):
     result = check("g (double[3] x) => (double[3] y) { y = Atanh(x) }")
     assert result.verdict is Verdict.NOT_CHECKED

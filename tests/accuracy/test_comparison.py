@@ -96,7 +96,7 @@ def test_any_result_is_json_and_any_tensor_equals_itself(got, wanted):
         ("y = Exp(x)", "float32", 1e-5 * 2**0.5),
         ("t = Transpose(x) y = Exp(t)", "float32", 1e-5 * 2**0.5),
         ("h = Cast<to=10>(x) e = Exp(h) y = Cast<to=1>(e)", "float16", 2**-10 * 3**0.5),
-        ("q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)", "uint8", 4 / 256),
+        ("q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)", "uint8", 3 / 256),
         ("h = Cast<to=10>(x) unused = Exp(h) y = Exp(x)", "float32", 1e-5 * 2**0.5),
         ("d = DequantizeLinear(w, scale) y = Mul(x, d)", "float32", 1e-5 * 3**0.5),
     ],

@@ -101,7 +101,8 @@ def test_a_fault_in_a_branch_is_traced_to_its_if(tmp_path):
         ["/a/exp"] e = Exp(x)
         total = ReduceSum<keepdims=0>(e)
         is_positive = Cast<to=9>(total)
-        ["/b/if"] y = If(is_positive) <then_branch = t () => (s) { s = Sin(e) }, else_branch = f () => (c) { c = Cos(x) }>
+        ["/b/if"] y = If(is_positive) <
+            then_branch = t () => (s) { s = Sin(e) }, else_branch = f () => (c) { c = Cos(x) }>
     }"""
     (fault,) = convert(save_model(tmp_path, text), tmp_path / "out", plugins=[sine]).check.localisation.faults
     assert (fault.scope, fault.op_type, fault.blame) == ("/b", "If", "lowering")

@@ -29,7 +29,8 @@ def write_suite(folder, *entries):
 
 
 def plugin(folder, name, code):
-    (folder / f"{name}.py").write_text(code)
+    """Runs `code` when it is loaded, and lowers Neg wrongly."""
+    (folder / f"{name}.py").write_text(f"{code}\n{WRONG_NEG}")
     return f"plugins = '{name}.py'"
 
 
@@ -73,7 +74,7 @@ def test_each_model_gets_its_own_result(tmp_path):
         ("hanging", plugin(tmp_path, "hang", "while True: pass") + "\ntimeout = 2"),
         ("greedy", plugin(tmp_path, "eat", "import time\nx = b'x' * 2**29\ntime.sleep(600)") + "\nmemory_mb = 400"),
         ("corrupt <&>", "path = 'corrupt.onnx'"),
-        ("wrong", plugin(tmp_path, "wrong", WRONG_NEG) + "\npath = 'neg.onnx'\ntargets = 'xla-cpu'"),
+        ("wrong", plugin(tmp_path, "wrong", "") + "\npath = 'neg.onnx'\ntargets = 'xla-cpu'"),
         ("good", "fusions = { softmax = 1 }\ntop_k = 2"),
     )
     ran = cli("regress", *arguments, "--jobs", 2)
@@ -139,7 +140,7 @@ def test_someone_elses_results_are_left_alone(tmp_path):
 @pytest.fixture
 def cluster():
     distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as local:
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as local:
         command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--host", "127.0.0.1"]
         flags = ["--nthreads", "1", "--no-nanny", "--no-dashboard"]
         workers = [subprocess.Popen([*command, *flags], stderr=subprocess.DEVNULL) for _ in range(2)]

@@ -45,7 +45,8 @@ def blocks(graph: Graph, boundaries: Collection[Value]) -> list[Block]:
     for last in graph.nodes:
         if not (outputs := [value for value in last.outputs if value in boundaries]):
             continue
-        nodes, inputs, pending = {last}, {}, last.operands
+        inputs: dict[Value, None] = {}
+        nodes, pending = {last}, last.operands
         while pending:
             value = pending.pop()
             if value in boundaries or (value.producer is None and not value.is_constant):

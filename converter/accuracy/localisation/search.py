@@ -49,7 +49,7 @@ def localise(
     with TemporaryDirectory(prefix="scopefuse-") as scratch:
         try:
             _Search(Bench(model, folder, options, provenance, Path(scratch)), folder, found).run(cases, result)
-        except ScopeFuseError as error:
+        except Exception as error:  # The verdict stands, and must reach the user, whatever goes wrong here.
             found.notes.append(f"The search for faulty scopes stopped early: {first_line(error)}")
     return found
 
@@ -97,7 +97,6 @@ class _Search:
             return
         run_isolated = bench.converted(isolated)
         run_whole = bench.converted(Graph(graph.inputs, graph.nodes, [v for block in chosen for v in block.outputs]))
-        self._found.blocks = [record.error for record in self._records]
 
         for index, (case, values) in enumerate(zip(cases, bench.reference(c.inputs for c in cases), strict=True)):
             random = random_values(graph, case.inputs)
@@ -111,9 +110,10 @@ class _Search:
                 outputs = record.block.outputs
                 self._compare_local(record, list(islice(local, len(outputs))), values, index)
                 if (got := list(islice(accumulated, len(outputs)))) and random.isdisjoint(outputs):
-                    error = _error(record, got, values).max_rel_error
-                    record.error.accumulated = _larger(record.error.accumulated, error)
+                    inherited = _error(record, got, values).max_rel_error
+                    record.error.accumulated = _larger(record.error.accumulated, inherited)
             self._compare_expectation(case, values, random)
+        self._found.blocks = [record.error for record in self._records]
 
     def _compare_local(self, record: _Record, got: list[Any], values: Values, sample: int) -> None:
         error = _error(record, got, values)

@@ -1,7 +1,7 @@
 // Draws the nodes of a fusion from top to bottom, each in the first row below all that it reads.
 
 const MOST_DRAWN = 300;
-const CELL = { width: 96, height: 22, across: 108, down: 38 };
+const CELL = { width: 96, height: 22, across: 108, down: 34 };
 
 function vertices(nodes) {
   const all = [];
@@ -12,7 +12,7 @@ function vertices(nodes) {
     all.push({ label, title, kind, sources, row });
     return all.at(-1);
   };
-  const value = (name, sources) => add(shortened(name, 14), name, "value", sources);
+  const value = (name, sources) => add(shortened(name, 13), name, "value", sources);
   for (const node of nodes) {
     const operands = [...new Set(node.inputs)].filter((name) => !node.constants.includes(name));
     for (const name of operands) if (!makers.has(name)) makers.set(name, value(name, []));

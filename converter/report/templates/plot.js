@@ -1,6 +1,6 @@
 // Plots each block's error against its place in the graph. Two paths hold all points, however many there are.
 
-const PLOT = { width: 1240, height: 170, left: 44, right: 10, top: 10, bottom: 8 };
+const PLOT = { width: 1240, height: 170, left: 52, right: 10, top: 10, bottom: 8 };
 
 function errorPlot({ blocks, faults }, showScope) {
   const powers = blocks.flatMap((block) => [block.local, block.accumulated]).filter(Boolean).map(Math.log10);
@@ -14,9 +14,9 @@ function errorPlot({ blocks, faults }, showScope) {
   const path = (classes, d) => d && svg("path", { class: classes, d });
 
   const axis = [];
-  for (let power = high; power >= low; power -= Math.ceil((high - low) / 7)) {
+  for (let power = low; power <= high; power += Math.ceil((high - low) / 7)) {
     axis.push(path("grid", `M${PLOT.left},${y(10 ** power)} h${inner}`));
-    axis.push(svg("text", { x: PLOT.left - 6, y: y(10 ** power) + 4, "text-anchor": "end" }, `1e${power}`));
+    axis.push(svg("text", { x: PLOT.left - 6, y: y(10 ** power) + 4, "text-anchor": "end" }, `${power === low ? "≤" : ""}1e${power}`));
   }
   const faulty = new Set(faults.map((fault) => fault.node));
   const marks = blocks.map(

@@ -19,7 +19,8 @@ function linkedScopes(view, faults) {
 function fusionDetail(fusion) {
   const made = fusion.kind === "rewritten" ? fusion.op : `hlir.${fusion.op}`;
   const probe = fusion.probe_error == null ? "" : `, probe error ${figure(fusion.probe_error)}`;
-  const attributes = Object.entries(fusion.attributes).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+  const rounded = (_, value) => (typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(7)) : value);
+  const attributes = Object.entries(fusion.attributes).map(([name, value]) => `${name}=${JSON.stringify(value, rounded)}`);
   return box(
     "stack tight fusion",
     box("line", badge(fusion.kind, "fused"), html("h3", {}, made), span("faint", `by the pass ${fusion.pass_name}${probe}`)),
