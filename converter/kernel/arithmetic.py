@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -175,8 +176,9 @@ def _elementwise(name: str, kinds: str, *given: Operand, gives: ScalarType | Non
 def _of_one_type(name: str, *operands: Operand) -> list[Number]:
     if odd := [each for each in operands if not isinstance(each, Number | Real | np.bool_)]:
         raise error(f"{name} takes scalars and tiles, not {odd[0]!r}")
-    telling = [each for each in operands if isinstance(each, Number)] or [x for x in operands if not holds(index, x)]
-    element = as_number((telling or operands)[0]).element
+    values = (each for each in operands if isinstance(each, Number))
+    fractions = (each for each in operands if not isinstance(each, Integral))
+    element = as_number(next(chain(values, fractions, operands))).element
     return [typed(each, element) for each in operands]
 
 

@@ -26,7 +26,7 @@ def small_batched_gemm(
 ) -> Function:
     """c[i] = alpha * a[i] @ b[i] + beta * c[i] for any number of matrices, of m by k and k by n.
 
-    The operands are arrays of rank 3, or with `grouped` lists of matrices. A transposed one is stored k by m, or n by k.
+    The operands are arrays of rank 3, or with `grouped` lists of matrices. Transposed, a is k by m and b n by k.
     """
     shapes = [(k, m) if transpose_a else (m, k), (n, k) if transpose_b else (k, n), (m, n)]
     types = [group(memref(element, shape)) if grouped else _batch(memref(element, shape)) for shape in shapes]

@@ -54,7 +54,7 @@ def scale(factor: Operand, value: Number) -> Number:
 
 
 def apply(function: Callable[[Number, Number, Number], Operand], value: Number) -> Number:
-    """The tile of `function(row, column, element)`. The row and the column are i32, and count from the tile's corner."""
+    """The tile of `function(row, column, element)`. Row and column are i32, and count from the tile's corner."""
     _require_tiles(value)
     rows, columns = value.shape
     positions = [Number(tile_type(i32, shape)) for shape in ((rows, 1), (1, columns))]

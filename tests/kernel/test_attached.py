@@ -9,8 +9,9 @@ import pytest
 
 from converter import fused
 from converter import kernel as k
+from converter.dims import symbol
 from converter.errors import InvalidOptionError, InvalidProgramError, ScopeFuseError
-from converter.graph import fused_op, op
+from converter.graph import FusedOp, fused_op, op
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Model
 from converter.lowering import lower
@@ -91,6 +92,15 @@ sys.exit(main(["run", {str(tmp_path / "bin")!r}, "--inputs", {str(tmp_path / "in
     assert_right(model, given, read_tensors(tmp_path / "out.npz"))
 
 
+def test_the_probe_of_a_long_sequence_needs_no_onnxruntime(converted, tmp_path):
+    write_tensors(tmp_path / "in.npz", feeds(800))
+    script = "import sys; from converter.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "run", converted[1], "--inputs", tmp_path / "in.npz"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "native kernels ran" in done.stderr
+    assert {"converter.fused", "onnxruntime"} & set(done.stdout.split()) == {"converter.fused"}
+
+
 def test_converting_does_not_import_llvmlite(converted, tmp_path):
     script = "import sys, converter.kernel; from converter.cli import main; main(sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", script, converted[0], "-o", tmp_path / "out", "--no-check"]
@@ -108,8 +118,8 @@ def program_of(build, **shapes):
 def test_long_attention_never_holds_its_scores(monkeypatch):
     """Neither when it runs, nor in its probe."""
     n, largest = 4100, []
-    program = program_of(lambda x: [fused.attention(x, x, x, scale=0.3)], x=(1, 1, n, 8))
-    compiled = CompiledProgram(program.text, {}, program.compile(kernels=False).options.updated(kernels=True))
+    program = program_of(lambda x: [fused.attention(x, x, x, scale=0.3, causal=True)], x=(1, 1, symbol("n"), 8))
+    compiled = program.compile()
     compile_with_xla = compiled._target._inner.compile
 
     def watched(module, device):
@@ -121,7 +131,7 @@ def test_long_attention_never_holds_its_scores(monkeypatch):
     found = Executor(compiled).run({"x": x})["y0"]
     assert len(largest) == 2
     assert max(largest) < 384**2
-    weights = np.exp(x[0, 0, -50:].astype(float) @ x[0, 0].T * 0.3)
+    weights = np.exp(x[0, 0, -50:].astype(float) @ x[0, 0].T * 0.3) * np.tri(50, n, n - 50)
     np.testing.assert_allclose(found[0, 0, -50:], weights @ x[0, 0] / weights.sum(1, keepdims=True), 0, 4e-6)
 
 
@@ -192,14 +202,13 @@ def test_a_wrong_kernel_is_not_used(formula, inputs):
         assert run_chained(plugins=[kernel_of(formula)]).native_kernels == []
 
 
-def test_another_op_of_a_known_name_keeps_its_decomposition():
-    @fused_op
-    def attention(query, key, value, *, scale):
-        return query + key * value * scale
-
+@pytest.mark.parametrize("definition", [lambda query, key, value, *, scale: key * scale, lambda a, b, c, *, size: -a])
+def test_another_op_of_a_known_name_keeps_its_decomposition(definition):
+    attention = FusedOp(definition, "attention")
+    attributes = dict.fromkeys(attention.attributes, 2.0)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        compiled = program_of(lambda x: [attention(x, x, x, scale=1.0)], x=(1, 2, 128, 8)).compile()
+        compiled = program_of(lambda x: [attention(x, x, x, **attributes)], x=(1, 2, 128, 8)).compile()
     assert (compiled.native_kernels, [each.category for each in caught]) == ([], [KernelWarning])
 
 

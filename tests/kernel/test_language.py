@@ -10,6 +10,7 @@ from llvmlite import binding
 from converter import kernel as k
 from converter.kernel import machine
 from converter.kernel.codegen.compiling import Processor, assembly
+from tests.support import ROOT
 
 VECTOR, MATRIX = k.memref(k.f32, [None]), k.memref(k.f32, [None, None], [None, None])
 random = np.random.default_rng(0)
@@ -250,3 +251,10 @@ recipe(1, *np.ones((2, 2, 2), "f"), 0, np.ones((2, 2), "f"))
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "gemm %alpha" in done.stdout
     assert "pip install 'scopefuse[kernels]'" in done.stderr
+
+
+def test_the_first_example_of_the_manual():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/kernels.md").read_text("utf-8"), re.S)[1], names)
+    weights = np.exp(names["x"] / 0.5)
+    np.testing.assert_allclose(names["y"], weights / weights.sum(1, keepdims=True), 1e-6)

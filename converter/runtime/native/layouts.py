@@ -1,6 +1,6 @@
 """How XLA's buffers look to a kernel, and the transposes that a kernel's strides make needless."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -39,7 +39,7 @@ def is_supported(value: ir.Value) -> bool:
         return False
 
 
-def operand_port(value: ir.Value, strided: bool) -> tuple[Port, ir.Value]:
+def operand_port(value: Any, strided: bool) -> tuple[Port, ir.Value]:
     """The port, and the value to pass for it."""
     port = _plain(value)
     while strided and (order := _transposition(value.owner)) is not None:

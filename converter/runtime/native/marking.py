@@ -14,6 +14,7 @@ from converter.runtime import mlir
 from converter.runtime.inlining import inline_calls
 
 _MARK = "scopefuse.composite"
+_CALLEE_KEYS = ("callee", "decomposition")
 # Calls may have effects, and markers are still to be read.
 _KEPT = ("stablehlo.custom_call", "stablehlo.optimization_barrier")
 
@@ -105,7 +106,7 @@ def _alone(module: ir.Module, name: str) -> str:
         copied.add(current)
         copy = symbols[current].operation.clone(ip=ir.InsertionPoint(alone.body)).operation
         for operation in mlir.nested_operations(copy):
-            pending += [each.value for each in map(operation.attributes.get, ("callee", "decomposition")) if each]
+            pending += [mlir.attribute(operation, key).value for key in _CALLEE_KEYS if key in operation.attributes]
         if current == name:
             ir.SymbolTable.set_symbol_name(copy, "main")
             copy.attributes["sym_visibility"] = ir.StringAttr.get("public")
@@ -116,10 +117,11 @@ def _alone(module: ir.Module, name: str) -> str:
 
 def _plain(attribute: Any) -> Any:
     """An attribute as the definition of a fused op takes it."""
-    if isinstance(attribute, ir.DictAttr):
-        return {entry.name: _plain(entry.attr) for entry in attribute}
-    if not isinstance(attribute, ir.Attribute):
+    if isinstance(attribute, int | float):
         return attribute
-    if hasattr(attribute, "__len__"):
-        return tuple(map(_plain, attribute))
-    return getattr(attribute, "value", str(attribute))
+    if not hasattr(attribute, "__len__"):
+        return getattr(attribute, "value", str(attribute))
+    items = list(attribute)
+    if isinstance(attribute, ir.DictAttr):
+        return {entry.name: _plain(entry.attr) for entry in items}
+    return tuple(map(_plain, items))

@@ -132,7 +132,8 @@ def _smaller(kernel: AttachedKernel, use: Use, built: Candidate) -> tuple[Candid
 
 
 def _traced(kernel: AttachedKernel, use: Use, operands: Sequence[Port], results: Sequence[Port]) -> str | None:
-    from converter import fused
+    import converter.fused as fused
+    from converter.dims import symbol
     from converter.graph.builder import GraphBuilder
     from converter.graph.definition import FusedOp
     from converter.graph.ir import Model, Value
@@ -141,11 +142,16 @@ def _traced(kernel: AttachedKernel, use: Use, operands: Sequence[Port], results:
     definition: Any = getattr(fused, use.name.removeprefix("hlir."), None) if isinstance(kernel.op, str) else kernel.op
     if not isinstance(definition, FusedOp) or use.operand_names is None:
         return None
+
+    def loose(port: Port) -> tuple[Any, ...]:
+        """Symbols for the long axes, or a mask that follows from their sizes would be folded into a weight."""
+        return tuple(symbol(f"n{size}") if size >= _PERIOD else size for size in port.shape)
+
     with GraphBuilder() as builder:
         ports = zip(use.operand_names, operands, strict=True)
-        made = definition(**{name: builder.input(name, p.dtype, p.shape) for name, p in ports}, **use.attributes)
+        made = definition(**{name: builder.input(name, p.dtype, loose(p)) for name, p in ports}, **use.attributes)
         graph = builder.finish([made] if isinstance(made, Value) else made)
-    if [each.shape for each in graph.outputs] != [port.shape for port in results]:
+    if [each.shape for each in graph.outputs] != list(map(loose, results)):
         return None
     lowered = lower(Model(graph, [f"result_{position}" for position in range(len(results))]))
     return None if lowered.weights else lowered.builder.text

@@ -13,8 +13,7 @@ from jax.errors import JaxRuntimeError
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-import converter
-from converter.errors import LibraryLoadError, context
+from converter.errors import LibraryLoadError, ScopeFuseError, context
 from converter.kernel.attachment import AttachedKernel
 from converter.kernel.library import BUILT_IN
 from converter.kernel.program import code_generator
@@ -73,9 +72,7 @@ class NativeTarget:
         self._kernels = kernels
         self._verdicts: dict[str, _Native | None] = {}
         names = ", ".join(map(fingerprint, kernels))
-        self.toolchain = inner.toolchain | {
-            "kernels": f"{names} (ScopeFuse {converter.__version__}, {code_generator().toolchain()})"
-        }
+        self.toolchain = inner.toolchain | {"kernels": f"{names} ({code_generator().toolchain()})"}
 
     def compile(self, module: bytes, device: int) -> _Compiled:
         with mlir.parsed(module) as parsed:
@@ -115,15 +112,20 @@ class NativeTarget:
     def _prepare(
         self, kernel: AttachedKernel, use: marking.Use, operands: list[layouts.Port], results: list[layouts.Port]
     ) -> _Native | None:
-        with context(f"The kernel of {use.name}"):
-            if (built := probe.candidate(kernel, use, operands, results)) is None:
-                return None
+        built = None
         try:
+            with context(f"The kernel of {use.name}"):
+                built = probe.candidate(kernel, use, operands, results)
+            if built is None:
+                return None
             if (problem := probe.disagreement(kernel, use, built, self._inner)) is None:
                 return _register(_Native(use.name, built.function._object_code))
-        except LibraryLoadError as error:
-            problem = str(error)
-        notice = f"The kernel {built.function.name} is not used for {use.name}: {problem}."
+        except ScopeFuseError as error:
+            # A plugin's author wants to hear of a mistake. A built-in kernel has met another op of its name.
+            if built is None and kernel not in BUILT_IN:
+                raise
+            problem = str(error).rstrip(".")
+        notice = f"The kernel {kernel.trace.__name__} is not used for {use.name}: {problem}."
         warnings.warn(notice, KernelWarning, stacklevel=1)
         return None
 
@@ -160,7 +162,7 @@ def _call(
     symbol: str, operands: Sequence[ir.Value], results: Sequence[layouts.Port], like: Sequence[ir.Value]
 ) -> list[ir.Value]:
     def row_major(types: Sequence[Any]) -> ir.ArrayAttr:
-        orders = (np.arange(each.rank, dtype=np.int64)[::-1].copy() for each in types)
+        orders = (np.arange(each.rank - 1, -1, -1, dtype=np.int64).data for each in types)
         return ir.ArrayAttr.get([ir.DenseIntElementsAttr.get(order, type=ir.IndexType.get()) for order in orders])
 
     types = [ir.RankedTensorType.get(p.stored_shape, v.type.element_type) for p, v in zip(results, like, strict=True)]

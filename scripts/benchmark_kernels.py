@@ -1,0 +1,137 @@
+"""What native kernels gain: in the latency of models, in attention's memory, and on batches of small matrices.
+
+    python scripts/benchmark_kernels.py FOLDER [--only GLOB] [--part models|memory|gemm] [--threads N] [--repeat N]
+
+FOLDER holds NAME.onnx and NAME.inputs.npz. The contenders take turns in rounds, so that a change in the machine's load
+touches all of them. Times are medians.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from fnmatch import fnmatch
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from benchmark_latency import ROUNDS, SETTLING_SECONDS, convert, seconds
+from measure import CONVERT_MODEL, measure
+
+from converter.runtime.npz import read_tensors, write_tensors
+
+ATTENTION = """<ir_version: 10, opset_import: ["": 23]>
+attend (float[1, 4, n, 64] x) => (float[1, 4, n, 64] y) { y = Attention(x, x, x) }"""
+LENGTHS = (2048, 4096, 8192, 16384, 32768)
+LONGEST_WITHOUT_KERNELS = 8192
+
+
+def milliseconds(contenders: Mapping[str, Callable[[], object]], repeat: int) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, run in contenders.items():
+            time.sleep(SETTLING_SECONDS)
+            run()
+            times[name] += [seconds(run) for _ in range(repeat)]
+    return {name: statistics.median(each) * 1e3 for name, each in times.items()}
+
+
+def model_row(model: Path, arguments: argparse.Namespace) -> str:
+    import onnxruntime
+
+    from converter.runtime import Executor, Program, keep_freed_memory
+
+    keep_freed_memory()
+    given = read_tensors(model.with_suffix(".inputs.npz"))
+    with tempfile.TemporaryDirectory() as scratch:
+        convert(model, Path(scratch, "out"), given, pin=False)
+        program = Program.from_folder(Path(scratch, "out"))
+        native = Executor(program.compile(resource=arguments.threads))
+        feeds = {info.name: given[info.name] for info in native.inputs}
+        found = native.run(feeds)
+        if not native.program.native_kernels:
+            return "none applies | | | | |"
+        plain = Executor(program.compile(resource=arguments.threads, kernels=False))
+        wanted = plain.run(feeds)
+    contenders = {"with": lambda: native.run(feeds), "without": lambda: plain.run(feeds)}
+    if fnmatch(model.stem, arguments.onnxruntime):
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = arguments.threads
+        session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+        contenders["onnxruntime"] = lambda: session.run(None, feeds)
+    taken = milliseconds(contenders, arguments.repeat)
+    error = max(np.abs(found[name] - x.astype(float)).max() / np.abs(x).max() for name, x in wanted.items())
+    kernels = ", ".join(name.removeprefix("hlir.") for name in native.program.native_kernels)
+    reference = f"{taken['onnxruntime']:.1f}" if "onnxruntime" in taken else ""
+    gain = taken["without"] / taken["with"]
+    return f"{kernels} | {taken['with']:.1f} | {taken['without']:.1f} | {gain:.2f} | {reference} | {error:.0e}"
+
+
+def models(arguments: argparse.Namespace) -> None:
+    names = [path.name.removesuffix(".inputs.npz") for path in sorted(arguments.folder.glob("*.inputs.npz"))]
+    if not (names := [name for name in names if any(fnmatch(name, glob) for glob in arguments.only or ["*"])]):
+        sys.exit(f"{arguments.folder} has no NAME.inputs.npz that matches")
+    print("| Model | Kernels | With, ms | Without, ms | Gain | onnxruntime, ms | Difference |")
+    print("|---|---|---:|---:|---:|---:|---:|")
+    for name in names:
+        # A process for each model, so that none inherits another's memory or threads.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            row = pool.submit(model_row, arguments.folder / f"{name}.onnx", arguments).result()
+        print(f"| {name} | {row} |", flush=True)
+
+
+def memory(arguments: argparse.Namespace) -> None:
+    """The peak of a whole `convert-model run`, with its libraries, the compiler and the kernel's probe."""
+    import onnx
+
+    print("| Sequence | Peak with kernels, MB | Without, MB |\n|---:|---:|---:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        model, folder, inputs = (Path(scratch, name) for name in ("attention.onnx", "out", "in.npz"))
+        onnx.save(onnx.parser.parse_model(ATTENTION), model)
+        convert(model, folder, {}, pin=False)
+        run = [CONVERT_MODEL, "run", folder, "--inputs", inputs, "--resource", arguments.threads]
+        for length in LENGTHS:
+            write_tensors(inputs, {"x": np.random.default_rng(0).standard_normal((1, 4, length, 64), np.float32)})
+            without = f"{measure([*run, '--no-kernels']).megabytes:,.0f}" if length <= LONGEST_WITHOUT_KERNELS else ""
+            print(f"| {length:,} | {measure(run).megabytes:,.0f} | {without} |", flush=True)
+
+
+def gemm(arguments: argparse.Namespace) -> None:
+    from converter import kernel
+
+    a, b, ours, theirs = np.random.default_rng(0).standard_normal((4, 10_000, 16, 16), np.float32)
+    recipe = kernel.small_batched_gemm(kernel.f32, 16, 16, 16)
+    contenders = {
+        f"The recipe, {arguments.threads} threads": lambda: recipe(1, a, b, 0, ours, threads=arguments.threads),
+        "The recipe, one thread": lambda: recipe(1, a, b, 0, ours, threads=1),
+        "numpy.matmul": lambda: np.matmul(a, b, out=theirs),
+    }
+    print("| 10,000 products of 16 by 16, float32 | ms |\n|---|---:|")
+    for name, taken in milliseconds(contenders, 10 * arguments.repeat).items():
+        print(f"| {name} | {taken:.2f} |")
+    np.testing.assert_allclose(ours, theirs, 0, 1e-5)
+
+
+def main() -> None:
+    # Memory comes first, since a child's peak starts from that of this process.
+    parts = {part.__name__: part for part in (memory, gemm, models)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", action="append", help="a glob on names; may be repeated")
+    parser.add_argument("--part", action="append", choices=parts, help="all by default; may be repeated")
+    parser.add_argument("--onnxruntime", default="whisper*", help="a glob on the names to time on onnxruntime too")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--repeat", type=int, default=4, help=f"timed runs in each of {ROUNDS} rounds")
+    arguments = parser.parse_args()
+    for name, part in parts.items():
+        if name in (arguments.part or parts):
+            part(arguments)
+            print()
+
+
+if __name__ == "__main__":
+    main()
