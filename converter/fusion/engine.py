@@ -68,8 +68,9 @@ class _Run:
         rewriter.graph._write_back()
 
     def drop_settled_refusals(self) -> None:
-        """That one built-in pass declined what another then fused is of no interest."""
+        """That an anchor led nowhere, or a built-in pass declined, is of no interest once the nodes are fused."""
         fused = {node.name for fusion in self.log.fusions if fusion.kind != "grouped" for node in fusion.before}
+        self.log.misses = [miss for miss in self.log.misses if not fused.issuperset(miss.nodes or [""])]
         quiet = {name for name, known in self.pass_set.known.items() if known.origin == BUILT_IN} - {self.explain}
         self.log.refusals = [
             refusal
@@ -114,7 +115,7 @@ class _PassRun:
                         found.append((members, rule.name, anchor, details))
                     elif self._explains:
                         expected = f"a {rule.name} around {anchor.name!r}"
-                        self._note(scope_name(anchor.scope), "recovery", expected, "none", (1, 0))
+                        self._note(scope_name(anchor.scope), "recovery", expected, "none", (1, 0), anchor.name)
         for members, name, anchor, details in sorted(found, key=lambda region: -len(region[0])):
             scope = self._tree._recover(name, members)
             if scope.anchor is None:
@@ -181,8 +182,10 @@ class _PassRun:
         distance = sum(miss.distance for miss in misses)
         self._note(scope.name, "feature", expected, found, (len(misses) / len(pattern.features), distance))
 
-    def _note(self, scope: str, stage: Stage, expected: str, found: str, distance: tuple[float, float]) -> None:
-        self._run.misses.append((distance, Refusal(self._pass.name, scope, stage, expected, found)))
+    def _note(
+        self, scope: str, stage: Stage, expected: str, found: str, distance: tuple[float, float], *nodes: str
+    ) -> None:
+        self._run.misses.append((distance, Refusal(self._pass.name, scope, stage, expected, found, nodes)))
 
 
 def _paths(group: ScopesResult, nodes: Iterable[Node]) -> Iterator[tuple[str, ...]]:

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from converter.errors import InvalidOptionError, suggestion
 from converter.fusion import fuse
-from converter.graph.ir import Graph, Model, ScopePath
+from converter.graph.ir import Graph, Model
 from converter.scope import Scope, ScopeFusionPassRegistry, ScopeGraph, ScopePathFeature
 from converter.scope.inner_nodes import built_in_op
 from converter.scope.tree import common_path, without_index
@@ -18,11 +18,12 @@ from converter.scope.tree import common_path, without_index
 _INCIDENTAL = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 """Ops whose number depends on the exporter, or on whether the shapes are pinned."""
 _PRODUCTS = ("MatMul", "Gemm")
+_PREFIX = "[^0-9]*[0-9]+"
 
 _PLUGIN = '''\
 """A ScopeFuse plugin. Use it with: convert-model MODEL --plugin THIS_FILE.py"""
 
-from converter.scope import (
+{standard_imports}from converter.scope import (
 {imports}
 )
 
@@ -46,7 +47,7 @@ class Group{title}(ScopeBasePass):
 _GROUPING = """
     def last_match_scopes_and_ops(self, graph):
         for scope in self.matches:
-            others = [scope{up}.sub_scope(path) for path in {paths}]
+{prefix}            others = [{sibling} for path in {paths}]
             if all(others):
                 yield ScopesResult([scope, *others])
 """
@@ -58,10 +59,17 @@ def template(model: Model, names: Sequence[str]) -> str:
     first, *others = scopes
     depth = len(common_path(scope.path for scope in scopes))
     name = _op_name(scopes)
-    path = _general_path(first, depth if others else len(first.path))
+    tails = ["/".join(scope.path[depth:]) for scope in others]
+    lead = first.path[depth] if others else ""
+    shares_prefix = _prefix(lead) not in ("", lead) and all(_prefix(tail) == _prefix(lead) for tail in tails)
+    path = _general_path(first, depth + shares_prefix if others else len(first.path))
     features = [f"ScopePathFeature({_literal(path)})", *_count_features(first, ScopePathFeature(path))]
-    paths = _literal(["/".join(scope.path[depth:]) for scope in others])
-    grouping = _GROUPING.format(up=".parent" * (len(first.path) - depth), paths=paths) if others else ""
+    levels = len(first.path) - depth
+    grouping = _GROUPING.format(
+        prefix=f'            layer = re.match(r"{_PREFIX}", scope.path[-{levels}]).group()\n' * shares_prefix,
+        sibling=f"scope{'.parent' * levels}.sub_scope({'layer + ' * shares_prefix}path)",
+        paths=_literal([tail.removeprefix(_prefix(lead) * shares_prefix) for tail in tails]),
+    )
     imports = ["FusionScopesResult", "NodeOpTypeFeature", "ScopeBasePass", "ScopePathFeature", "ScopePattern"]
     imports += [*(["ScopesResult"] if others else []), "register_scope_fusion_pass"]
     text = _PLUGIN.format(
@@ -69,7 +77,8 @@ def template(model: Model, names: Sequence[str]) -> str:
         title=name.title().replace("_", ""),
         name=name,
         features="\n".join(f"            {feature}," for feature in features),
-        grouping=grouping,
+        grouping=grouping if others else "",
+        standard_imports="import re\n\n" * shares_prefix,
     )
     _require_working(model, text)
     return text
@@ -94,17 +103,31 @@ def _find(model: Model, names: list[str]) -> list[Scope]:
 def _general_path(scope: Scope, depth: int) -> str:
     """The path from its first repeated part on, with any index allowed in the repeated parts up to `depth`."""
     lineage = list(scope._lineage())[-2::-1]
-    repeated = [index for index, step in enumerate(lineage[:depth]) if _is_repeated(step)]
-    if len(repeated) > 1 and repeated[-1] == len(scope.path) - 1:
+    repeated = {index: part for index, step in enumerate(lineage[:depth]) if (part := _general_part(step))}
+    if len(repeated) > 1:
         # Inside a repeated layer, `ln_1` and `ln_2` are different parts.
-        repeated.pop()
-    parts: ScopePath = tuple(f"{without_index(p)}.*" if i in repeated else p for i, p in enumerate(scope.path))
+        repeated.pop(len(scope.path) - 1, None)
+    parts = [repeated.get(index, part) for index, part in enumerate(scope.path)]
     return "/".join(parts[min(repeated, default=0) :])
 
 
-def _is_repeated(scope: Scope) -> bool:
-    siblings = scope.parent.sub_scopes if scope.parent else []
-    return any(other.last_name == scope.last_name != other.path[-1] for other in siblings)
+def _general_part(scope: Scope) -> str | None:
+    """`layer.*` or `block*_up`, if a sibling differs from it only by that number."""
+    part = scope.path[-1]
+    siblings = [other.path[-1] for other in scope.parent.sub_scopes if other is not scope] if scope.parent else []
+    if _prefix(part) and part != _prefix(part):
+        general = re.sub("[0-9]+", "*", part, count=1)
+        if any(re.sub("[0-9]+", "*", other, count=1) == general for other in siblings):
+            return general
+    if any(without_index(other) == scope.last_name for other in siblings):
+        return f"{scope.last_name}.*"
+    general = part.rstrip("0123456789") + "*"
+    return general if part[-1:].isdigit() and any(o.rstrip("0123456789") + "*" == general for o in siblings) else None
+
+
+def _prefix(part: str) -> str:
+    """Up to the end of its first number: what the parts of one layer share where, as in Keras, it has no scope."""
+    return found.group() if (found := re.match(_PREFIX, part)) else ""
 
 
 def _count_features(scope: Scope, place: ScopePathFeature) -> list[str]:

@@ -1,13 +1,14 @@
 """Cheap tests of a scope that do not depend on the order of its nodes."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from converter.errors import InvalidParameterError
-from converter.scope.tree import Scope, without_index
+from converter.scope.tree import Scope
 
 ScopeAttrValue: TypeAlias = int | float | str | bool
 
@@ -117,23 +118,27 @@ class ScopeFeature(ScopeBaseFeature):
 
 
 class ScopePathFeature(ScopeBaseFeature):
-    """The scope's path ends in these parts, such as `layer.*/output/dense`, where `.*` is any index or none."""
+    """The scope's path ends in these parts, such as `layer.*/output/dense` or `block*_up`.
+
+    `*` is any number. At the end of a part, `.*` or `_*` is any index, or none.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._parts = path.strip("/").split("/")
+        self._parts = [_part_pattern(part) for part in path.strip("/").split("/")]
 
     def match(self, scope: Scope) -> Match:
         tail = scope.path[-len(self._parts) :]
-        fitting = sum(
-            part == wanted or (wanted.endswith((".*", "_*")) and without_index(part) == wanted[:-2])
-            for part, wanted in zip(reversed(tail), reversed(self._parts), strict=False)
-        )
-        missing = len(self._parts) - fitting
-        # Without the indices, equal layers give one reason.
-        found = "/".join(part if without_index(part) == part else f"{without_index(part)}.*" for part in tail)
-        found = "/".join(tail) if "*" not in self.path else found
+        pairs = zip(reversed(tail), reversed(self._parts), strict=False)
+        missing = len(self._parts) - sum(wanted.fullmatch(part) is not None for part, wanted in pairs)
+        # Without the numbers, equal layers give one reason.
+        found = re.sub("[0-9]+", "*", "/".join(tail)) if "*" in self.path else "/".join(tail)
         return Match(not missing, f"a path that ends in {self.path}", found, missing)
+
+
+def _part_pattern(part: str) -> re.Pattern[str]:
+    stem, index = (part[:-2], "([._][0-9]+)?") if part.endswith((".*", "_*")) else (part, "")
+    return re.compile(f"{re.escape(part)}|{'[0-9]+'.join(map(re.escape, stem.split('*')))}{index}")
 
 
 class RecoveredFeature(ScopeBaseFeature):

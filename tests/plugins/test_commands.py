@@ -146,3 +146,21 @@ def test_passes_lists_origin_and_state(tmp_path):
     switched = rows("--enable_scope_fusion_passes", "mine", "--disable", "gelu,silu")
     assert (switched["mine"][0], switched["gelu"][:2], switched["mish"][0]) == ("on", ["disabled", "built-in"], "on")
     assert "mine" not in [row["name"] for row in json.loads(cli("passes", "--json").text)["passes"]]
+
+
+@pytest.mark.parametrize(
+    ("layer", "scopes"),
+    [
+        ("block{}_", ["block1_up"]),
+        ("block_{}_", ["block_0_up", "block_0_out/dense"]),
+        ("stage{}/", ["stage2/up"]),
+    ],
+)
+def test_a_template_finds_layers_that_are_numbered_as_keras_does(tmp_path, layer, scopes):
+    model = onnx.load(path := layers(tmp_path, layer=layer + "!"))
+    for node in model.graph.node:
+        node.name = node.name.replace("!/", "")
+    onnx.save(model, path)
+    (plugin := tmp_path / "plugin.py").write_text(cli("scopes", path, "--template", *scopes).text)
+    fusions = converter.convert(path, tmp_path / "out", plugins=[plugin], check=False).fusions
+    assert [len(fusion.before) for fusion in fusions if fusion.kind == "grouped"] == [len(scopes) + 1] * 3

@@ -19,7 +19,7 @@ from converter.graph.replay import Replay
 from converter.graph.to_onnx import Serialiser
 
 _SINGLE_PRECISION = frozenset(
-    "Acos Acosh Asin Asinh Atan Atanh AveragePool Celu Conv ConvTranspose Cosh Elu Erf Gelu GlobalAveragePool "  # noqa: SIM905
+    "Acos Acosh Asin Asinh Atan Atanh AveragePool Celu Conv ConvTranspose Cosh Elu Erf Gelu GlobalAveragePool "
     "GlobalMaxPool HardSigmoid HardSwish InstanceNormalization LeakyRelu Mish PRelu Resize Selu Sinh Softplus Softsign "
     "ThresholdedRelu".split()
 )

@@ -24,13 +24,13 @@ TARGET_PORT = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
 """The operand that states the shape of the result, and is computed anew for the small sizes."""
 
 _ANY_SIZE = BROADCASTING | frozenset(
-    "Abs BatchNormalization Cast Ceil Celu Clip ConstantOfShape Cos Cosh Elu Erf Exp Flatten Floor Gelu HardSigmoid "  # noqa: SIM905
+    "Abs BatchNormalization Cast Ceil Celu Clip ConstantOfShape Cos Cosh Elu Erf Exp Flatten Floor Gelu HardSigmoid "
     "HardSwish Identity InstanceNormalization IsInf IsNaN LeakyRelu Log LogSoftmax LpNormalization Mish Neg Not "
     "Reciprocal ReduceMax ReduceMean ReduceMin Relu Reshape Round Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign "
     "Sqrt Squeeze Swish Tan Tanh ThresholdedRelu Transpose Unsqueeze GlobalAveragePool GlobalMaxPool".split()
 )
 _SUMS = frozenset(
-    "Conv ConvTranspose Einsum Gemm MatMul LpNormalization ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSum "  # noqa: SIM905
+    "Conv ConvTranspose Einsum Gemm MatMul LpNormalization ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSum "
     "ReduceSumSquare".split()
 )
 
@@ -82,7 +82,7 @@ def can_be_cropped(constant: Value) -> bool:
     if len(shape) < 2 or min(shape[-2:]) < 2:
         return bool(np.all(array == array.flat[0]))
     corner = array.reshape(-1, *shape[-2:])[0]
-    below, within = (np.tri(*shape[-2:], k=offset, dtype=bool) for offset in (-1, 0))
+    below, within = (np.tri(shape[-2], shape[-1], offset, dtype=bool) for offset in (-1, 0))
     return bool(np.all(array == np.where(below, corner[1, 0], np.where(within, corner[0, 0], corner[0, 1]))))
 
 

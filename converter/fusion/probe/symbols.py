@@ -11,7 +11,7 @@ from converter.graph import Node
 from converter.graph.ir import Graph
 
 BROADCASTING = frozenset(
-    "Add Sub Mul Div Pow Mod Min Max Sum Mean Where And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual PRelu "  # noqa: SIM905
+    "Add Sub Mul Div Pow Mod Min Max Sum Mean Where And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual PRelu "
     "LayerNormalization RMSNormalization Expand".split()
 )
 
@@ -78,7 +78,7 @@ def _solve(equations: Sequence[tuple[Size, Size]]) -> dict[str, Size]:
         for symbol in map(dims.from_atom, dict.fromkeys(dims.symbols(left - right))):
             options = (symbol + left - right, symbol + right - left)
             # A difference of other symbols could be negative.
-            fitting = [size for size in options if symbol.atom not in dims.symbols(size) and dims.at_most(0, size)]
+            fitting = [size for size in options if symbol.atom not in set(dims.symbols(size)) and dims.at_most(0, size)]
             if fitting and symbol.name:
                 solved = {name: dims.substitute(size, {symbol.name: fitting[0]}) for name, size in solved.items()}
                 solved[symbol.name] = fitting[0]
