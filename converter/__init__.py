@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+from converter.version import __version__
+
 if TYPE_CHECKING:
     from converter.pipeline import Conversion, convert
 
 __all__ = ["Conversion", "__version__", "convert"]
-
-__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

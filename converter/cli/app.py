@@ -12,8 +12,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from converter import __version__
 from converter.errors import ScopeFuseError
+from converter.version import __version__
 
 _DEFAULT_COMMAND = "convert"
 _DEBUG = "SCOPEFUSE_DEBUG"

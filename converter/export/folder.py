@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from converter import __version__
 from converter.errors import InvalidParameterError, InvalidProgramError, MissingFileError, StorageError
+from converter.version import __version__
 
 REPORT = "report.json"
 REPORT_VERSION = 1

@@ -7,13 +7,13 @@ from typing import BinaryIO
 
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from converter import __version__
 from converter.export.onnx_standard import with_standard_ops
 from converter.graph.data import Data
 from converter.graph.inference import type_proto
 from converter.graph.ir import FUSED_ATTRIBUTES_KEY, FUSED_DOMAIN, FUSED_DOMAIN_VERSION, Graph, Model, Node
 from converter.graph.schemas import onnx_type
 from converter.graph.to_onnx import Serialiser
+from converter.version import __version__
 
 MODEL = "model.onnx"
 WEIGHTS = "model.onnx.data"

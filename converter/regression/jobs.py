@@ -7,8 +7,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from converter import __version__
 from converter.regression.schema import Entry
+from converter.version import __version__
 
 
 class Status(StrEnum):

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-from converter import __version__
 from converter.regression.jobs import Status
 from converter.regression.verdicts import Judged
 from converter.report.text import printable
 from converter.runtime.files import replacing
+from converter.version import __version__
 
 
 def summary(judged: Sequence[Judged]) -> str:

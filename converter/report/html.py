@@ -9,10 +9,10 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from converter import __version__
 from converter.report.page import ModelView
 from converter.report.text import printable
 from converter.runtime.files import replacing
+from converter.version import __version__
 
 _SCRIPTS = ("elements.js", "drawing.js", "plot.js", "scopes.js", "model.js", "run.js")
 
