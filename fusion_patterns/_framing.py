@@ -4,7 +4,7 @@ Frameworks reshape a tensor so that some kernel's axes do the job, and reshape t
 same statistics if they have the same runs of normalised and of kept elements.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, groupby
 
@@ -14,7 +14,7 @@ from converter.graph import Node, Value
 from converter.scope import Declined, ScopeGraph
 from fusion_patterns._norm import Norm, with_affine
 from fusion_patterns._rewrite import Plan, Rewrite
-from fusion_patterns._statistics import ROOTS, spelled_out_norm
+from fusion_patterns._statistics import ROOTS, spelled_out_norms
 from fusion_patterns._walk import RESHAPES, only_reader, running_products, shape_of, uniform, upstream, varying_axes
 
 STANDARDISING = (*ROOTS, "LayerNormalization", "InstanceNormalization", "BatchNormalization")
@@ -22,28 +22,23 @@ STANDARDISING = (*ROOTS, "LayerNormalization", "InstanceNormalization", "BatchNo
 
 def standardisations(kind: str, anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
     """The rewrites of the block at one of the anchors `STANDARDISING`, if its best reading is of this kind."""
+    cores: Sequence[Norm | None]
     try:
-        core = _core(anchor, graph)
+        cores = spelled_out_norms("layer_norm", anchor, graph) if anchor.op_type in ROOTS else [_whole(anchor, graph)]
     except Declined:
         if kind == "layer_norm":
             raise
         return
-    if core is None:
-        return
-    if anchor.op_type == "LayerNormalization":
-        readings = [with_affine(core, graph), core]
-    else:
-        readings = _readings(core, anchor, graph)
-    if readings and readings[0].kind == kind:
+    for block, core in enumerate(filter(None, cores)):
+        is_whole = anchor.op_type == "LayerNormalization"
+        readings = [with_affine(core, graph), core] if is_whole else _readings(core, anchor, graph)
         best: dict[Value, Norm] = {}
         for reading in readings:
-            if reading.kind == kind and best.setdefault(reading.output, reading) is reading:
-                yield reading.rewrite(graph)
+            if reading.kind == readings[0].kind == kind and best.setdefault(reading.output, reading) is reading:
+                yield replace(reading.rewrite(graph), block=block)
 
 
-def _core(anchor: Node, graph: ScopeGraph) -> Norm | None:
-    if anchor.op_type in ROOTS:
-        return spelled_out_norm("layer_norm", anchor, graph)
+def _whole(anchor: Node, graph: ScopeGraph) -> Norm | None:
     if anchor.op_type == "BatchNormalization" and not anchor.attrs["training_mode"]:
         return None
     x, scale, bias = anchor.operands[0], anchor.operands[1], anchor.input(2)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -94,6 +96,8 @@ class Rewrite:
 
     results: Mapping[Value, Plan]
     probe_with: Mapping[Value, Any] = field(default_factory=dict)
+    block: int = 0
+    """Tells apart the blocks that share one anchor. The rewrites of one block are alternatives."""
 
     @property
     def inputs(self) -> list[Value]:
@@ -126,6 +130,14 @@ class FromAnchors(ScopeRecovery):
 
 class RewritePass(ScopeBasePass):
     """Offers the rewrites of a `FromAnchors` rule to the engine, in order."""
+
+    def last_match_scopes_and_ops(self, graph: ScopeGraph) -> Iterator[ScopesResult]:
+        for scope in self.matches:
+            first, *others = (list(rewrites) for _, rewrites in groupby(scope.details, attrgetter("block")))
+            yield ScopesResult([scope], details=first)
+            for rewrites in others:
+                if nodes := rewrites[0].nodes(graph):
+                    yield ScopesResult(nodes=nodes[-1:], details=rewrites)
 
     def generate_fusion_result(self, group: ScopesResult) -> Iterator[FusionScopesResult]:
         for rewrite in group.details:

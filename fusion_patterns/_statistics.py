@@ -29,21 +29,32 @@ class _Spread(NamedTuple):
     is_floor: bool
 
 
-def spelled_out_norm(kind: str, root: Node, graph: ScopeGraph) -> Norm | None:
-    """The block around a root, if it is a norm of this kind.
+def spelled_out_norms(kind: str, root: Node, graph: ScopeGraph) -> list[Norm]:
+    """The blocks around a root that are norms of this kind. There are several if they share their statistics.
 
     If it is no norm at all, Declined is raised for the one kind that it resembles.
     """
     sums = _sums_under(root, graph)
     if len(sums) < (2 if kind == "layer_norm" else 1):
-        return None
+        return []
     try:
         norm = _best_norm(root, sums[0].operands[0], graph)
     except Declined:
         if kind == ("layer_norm" if len(sums) > 1 else "rms_norm" if sums[0].op_type == "ReduceMean" else "l2_norm"):
             raise
-        return None
-    return norm if norm.kind == kind else None
+        return []
+    if norm.kind != kind:
+        return []
+    found = [norm]
+    inner = [
+        value for value in upstream(norm.output, POINTWISE, graph, _FARTHEST_SUM) if value.shape == root.output.shape
+    ]
+    if any(len(graph.readers(value)) > 1 for value in inner):
+        for other in _norms(Algebra(norm.x, graph), root, graph):
+            sources = set(upstream(other.output, POINTWISE, graph, _MOST_OUTPUTS))
+            if other.kind == kind and not any(earlier.output in sources for earlier in found):
+                found.append(other)
+    return found
 
 
 def _sums_under(root: Node, graph: ScopeGraph) -> list[Node]:

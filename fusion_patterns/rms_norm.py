@@ -1,27 +1,27 @@
 """Root-mean-square normalisation."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from converter.graph import Node
 from converter.scope import ScopeGraph, register_scope_fusion_pass
 from fusion_patterns._norm import Norm, with_affine
 from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
-from fusion_patterns._statistics import ROOTS, spelled_out_norm
+from fusion_patterns._statistics import ROOTS, spelled_out_norms
 from fusion_patterns._walk import shape_of
 
 
 def find(anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
-    norm: Norm | None
     if anchor.op_type == "RMSNormalization":
         x, scale = anchor.operands
         rank = len(shape_of(x))
         axes = tuple(range(anchor.attrs["axis"] % rank, rank))
-        norm = Norm("rms_norm", x, anchor.output, axes, anchor.attrs["epsilon"], Plan.of(scale))
-    elif (norm := spelled_out_norm("rms_norm", anchor, graph)) is None:
-        return
-    if (longer := with_affine(norm, graph)) is not norm:
-        yield longer.rewrite(graph)
-    yield norm.rewrite(graph)
+        norms = [Norm("rms_norm", x, anchor.output, axes, anchor.attrs["epsilon"], Plan.of(scale))]
+    else:
+        norms = spelled_out_norms("rms_norm", anchor, graph)
+    for block, norm in enumerate(norms):
+        for reading in dict.fromkeys([with_affine(norm, graph), norm]):
+            yield replace(reading.rewrite(graph), block=block)
 
 
 @register_scope_fusion_pass()

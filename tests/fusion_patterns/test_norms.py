@@ -68,6 +68,11 @@ def test_statistics_that_two_scales_share_are_fused_once(fuse):
     assert fuse(f"{PLAIN}; z = Mul(n, b)", X, outputs="float y, float z").ops == ["layer_norm", "Mul", "Add", "Mul"]
 
 
+def test_statistics_that_are_scaled_before_they_are_used_give_two_norms(fuse):
+    body = f"{CENTRED} {ROOT} a = Div(g, s); y = Mul(d, a); c = Div(b, s); z = Mul(d, c)"
+    assert fuse(body, X, outputs="float y, float z").ops == ["layer_norm", "layer_norm"]
+
+
 def test_a_residual_is_no_bias_even_for_one_token(fuse):
     result = fuse(f"{SQUARES} {ROOT} n = Div(x, s); t = Mul(n, g); y = Add(t, x)", {"x": normal(1, 1, 6)})
     assert result.ops == ["rms_norm", "Add"]
