@@ -69,5 +69,5 @@ def _array(value: Any) -> Any:
 
 
 def _cause(error: Exception) -> str:
-    """The message on one line, without the advice at its end."""
-    return " ".join(str(error).split()).partition(" Use --emit")[0]
+    """The message on one line, without the temporary file at its start and the advice at its end."""
+    return " ".join(str(error).split()).rpartition("model.onnx: ")[2].partition(" Use --emit")[0]

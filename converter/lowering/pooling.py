@@ -6,7 +6,7 @@ import numpy as np
 
 from converter import dims
 from converter.errors import UnsupportedOpError
-from converter.graph import Value, is_float, op
+from converter.graph import Value, control_flow, is_float, op
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
 from converter.lowering.expansion import along, expands, widened
@@ -93,6 +93,28 @@ def global_max_pool(x: Value) -> Value:
 @expands("GlobalLpPool")
 def global_lp_pool(x: Value, *, p: int) -> Value:
     return op.CastLike(op.ReduceSum(op.Abs(widened(x)) ** p, _spatial_axes(x), noop_with_empty_axes=1) ** (1 / p), x)
+
+
+@expands("MaxRoiPool")
+def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float) -> Value:
+    """One region at a time: the maxima of its rows of bins, then of its columns. An empty bin gives 0."""
+
+    def pool(roi: Value) -> list[Value]:
+        scaled = widened(roi) * spatial_scale
+        corners = op.Sign(scaled) * op.Floor(op.Abs(scaled) + 0.5)
+        y = op.Gather(x, op.Cast(op.Gather(roi, 0), to=np.int64))
+        for axis, bins in enumerate(pooled_shape):
+            first, last = op.Gather(corners, 2 - axis), op.Gather(corners, 4 - axis)
+            step = primitives.divide(op.Max(last - first + 1, 1), op.CastLike(bins, first))
+            number = op.CastLike(op.Unsqueeze(op.Range(0, bins, 1), [1]), first)
+            place = op.CastLike(op.Range(0, shape_of(x)[2 + axis], 1), first) - first
+            inside = (place >= op.Floor(number * step)) & (place < op.Ceil((number + 1) * step))
+            # The axis that is pooled comes last, so after both rounds the order is restored.
+            candidates = op.Where(inside, op.Unsqueeze(op.Transpose(y, perm=(0, 2, 1)), [2]), -np.inf)
+            y = op.ReduceMax(candidates, [3], keepdims=0)
+        return [op.Where(op.Equal(y, -np.inf), 0, y)]
+
+    return control_flow.scan([], [rois], pool)[0]
 
 
 @expands("MaxUnpool")

@@ -1,6 +1,7 @@
 """Random ops. ONNX does not define their generator, so the back end's is used, and `seed` has no effect."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from converter.lowering import primitives
 from converter.lowering.expansion import expands, widened
 
 
-def _draw(distribution: str, shape: Sequence[Size], result: Value) -> Value:
+def _draw(distribution: Literal["UNIFORM", "NORMAL"], shape: Sequence[Size], result: Value) -> Value:
     dtype = np.float64 if result.dtype == np.float64 else np.float32
     return primitives.rng(distribution, tuple(shape), np.dtype(dtype))
 

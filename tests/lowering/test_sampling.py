@@ -55,6 +55,7 @@ def scales(*spatial):
             for padding, corners in (("zeros", 0), ("border", 1), ("reflection", 0), ("reflection", 1))
         ),
         case("GridSample", IMAGE, GRID, mode="bilinear", padding_mode="reflection", opset=16, symbolic=(9, 14, 5)),
+        case("MaxRoiPool", IMAGE, np.c_[OWNERS, ROIS].astype("f"), pooled_shape=[2, 3], spatial_scale=0.9, opset=16),
         case("RoiAlign", IMAGE, ROIS, OWNERS, output_height=2, output_width=3, opset=16, symbolic=SIZES),
         case("RoiAlign", IMAGE, ROIS, OWNERS, output_height=2, output_width=3, mode="max", spatial_scale=0.5, opset=10),
         case(

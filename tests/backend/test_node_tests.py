@@ -1,0 +1,33 @@
+"""ONNX's node tests. They are run in shards, so that collecting them does not have to generate them."""
+
+from pathlib import Path
+
+import pytest
+
+from converter.backend.conformance import node_tests, read_failures, run_test
+from scripts import op_table
+
+EXPECTED = read_failures(Path(__file__).with_name("expected_failures.tsv"))
+SHARDS = 32
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_exactly_the_listed_ones_fail(shard):
+    cases = node_tests()[shard::SHARDS]
+    names = {case.name for case in cases}
+    found = {failure.test: failure for failure in map(run_test, cases) if failure}
+    listed = {failure.test: failure for failure in EXPECTED if failure.test in names}
+    kinds = [{name: failure.kind for name, failure in failures.items()} for failures in (found, listed)]
+    news = [failure for name, failure in found.items() if name not in listed]
+    assert kinds[0] == kinds[1], f"{news}\nIf this is as it should be, run scripts/node_tests.py --update"
+
+
+def test_the_list_excuses_no_wrong_result():
+    assert {failure.kind for failure in EXPECTED} <= {"refused", "random"}
+    assert all(failure.reason for failure in EXPECTED)
+    assert {failure.test for failure in EXPECTED} <= {case.name for case in node_tests()}
+    assert len(EXPECTED) <= 0.15 * len(node_tests())
+
+
+def test_the_table_of_ops_is_current():
+    assert op_table.PAGE.read_text(encoding="utf-8") == op_table.page(), "Run scripts/op_table.py"
