@@ -38,7 +38,7 @@ def spelled_out_norms(kind: str, root: Node, graph: ScopeGraph) -> list[Norm]:
     if len(sums) < (2 if kind == "layer_norm" else 1):
         return []
     try:
-        norm = _best_norm(root, sums[0].operands[0], graph)
+        norm = _best_norm(root, sums, graph)
     except Declined:
         if kind == ("layer_norm" if len(sums) > 1 else "rms_norm" if sums[0].op_type == "ReduceMean" else "l2_norm"):
             raise
@@ -65,8 +65,9 @@ def _sums_under(root: Node, graph: ScopeGraph) -> list[Node]:
     return [node for node in nodes if node]
 
 
-def _best_norm(root: Node, summed: Value, graph: ScopeGraph) -> Norm:
+def _best_norm(root: Node, sums: list[Node], graph: ScopeGraph) -> Norm:
     """The shortest block that is a norm, but a centred one goes before any other."""
+    summed = sums[0].operands[0]
     found: Norm | None = None
     refusal = Declined("a variance or a mean of squares, plus a number, under the root", "another formula")
     for x in upstream(summed, POINTWISE | SUMS, graph, _MOST_INPUTS):
@@ -80,7 +81,7 @@ def _best_norm(root: Node, summed: Value, graph: ScopeGraph) -> Norm:
         if not any(_spread(algebra, group) for group in calls(algebra[root.output], "Group")):
             continue
         norm = next(_norms(algebra, root, graph), None)
-        if norm and norm.kind == "layer_norm":
+        if norm and (norm.kind == "layer_norm" or len(sums) == 1):
             return norm
         found = found or norm
         refusal = Declined("the tensor divided by that root alone, with epsilon under it", "another use of the root")
@@ -134,10 +135,13 @@ def _spread(algebra: Algebra, group: Call) -> _Spread | None:
     formula, squares = floor.argument if floor else group.argument, algebra.variable**2
     for axes in summed_axes(formula):
         share = formula.coefficient(algebra.sum(squares, axes)) * algebra.count(axes)
-        for centred, statistic in ((True, algebra.variance(axes)), (False, algebra.mean(squares, axes))):
-            epsilon = formula.minus(statistic * share, tolerance(algebra.x)).number
-            if share.terms and epsilon is not None and epsilon >= 0 and not (floor and epsilon):
-                return _Spread(centred, axes, share, floor.parameter if floor else epsilon, bool(floor))
+        if not share.terms:
+            continue
+        centred = len(calls(formula, "Sum")) > 1
+        statistic = algebra.variance(axes) if centred else algebra.mean(squares, axes)
+        epsilon = formula.minus(statistic * share, tolerance(algebra.x)).number
+        if epsilon is not None and epsilon >= 0 and not (floor and epsilon):
+            return _Spread(centred, axes, share, floor.parameter if floor else epsilon, bool(floor))
     return None
 
 
