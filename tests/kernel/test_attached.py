@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -231,3 +232,43 @@ def test_a_check_that_fails_in_a_run_is_an_error():
 def test_mistakes_in_a_plugins_kernel(body, message):
     with pytest.raises(InvalidProgramError, match=f"The kernel of hlir.split_scaled: .*{message}"):
         run_chained(plugins=[k.register_kernel(split_scaled)(body)])
+
+
+LOOP = """
+func.func @main(%x: tensor<?xf32> {hlir.name = "x"}, %by: tensor<f32> {hlir.name = "by"})
+    -> (tensor<?xf32> {hlir.name = "y"}) {
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %three = stablehlo.constant dense<3> : tensor<i32>
+  %end:2 = stablehlo.while(%i = %zero, %v = %x) : tensor<i32>, tensor<?xf32> cond {
+    %more = stablehlo.compare LT, %i, %three : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %next = stablehlo.add %i, %one : tensor<i32>
+    %w:2 = stablehlo.composite "my.double" %v, %by {decomposition = @double}
+        : (tensor<?xf32>, tensor<f32>) -> (tensor<?xf32>, tensor<f32>)
+    stablehlo.return %next, %w#0 : tensor<i32>, tensor<?xf32>
+  }
+  return %end#1 : tensor<?xf32>
+}
+func.func private @double(%x: tensor<?xf32>, %by: tensor<f32>) -> (tensor<?xf32>, tensor<f32>) {
+  %y = stablehlo.add %x, %x : tensor<?xf32>
+  return %y, %by : tensor<?xf32>, tensor<f32>
+}
+"""
+
+
+@pytest.mark.parametrize("size", [0, 5000])
+def test_a_named_composite_in_a_loop_from_many_threads(size):
+    @k.register_kernel("my.double")
+    def double(y, same, x, by):
+        same[()] = by[()]
+        for i in k.parallel(x.shape[0]):
+            y[i] = x[i] * 2
+
+    compiled = Program(LOOP).compile(plugins=double, resource=3)
+    executor, inputs = Executor(compiled), normal(200, size)
+    with ThreadPoolExecutor(6) as pool:
+        outputs = list(pool.map(lambda x: executor.run({"x": x, "by": 1.0})["y"], inputs))
+    np.testing.assert_array_equal(outputs, inputs * 8)
+    assert compiled.native_kernels == ["my.double"]
