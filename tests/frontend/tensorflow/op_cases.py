@@ -53,6 +53,10 @@ ANY_SHAPE = {
     "more unary": several("sigmoid sin sinh softplus softsign square tan tanh softmax log_softmax cumsum cumprod", X),
     "positive": several("acos asin atanh log log1p rsqrt sqrt", floats(3, 4, low=0.01, high=0.9)),
     "tiny": (lambda x: [tf.math.log1p(x) * 1e9, tf.math.expm1(x) * 1e9], floats(5) * 1e-9),
+    "doubles": (
+        lambda x: [f(x) for f in (tf.nn.elu, tf.nn.selu, tf.nn.softplus, tf.nn.softsign, tf.tan)],
+        floats(3, 4, dtype=np.float64),
+    ),
     "edges": several("is_finite is_inf is_nan round sign expm1", EDGES),
     "atan2": (lambda x: tf.atan2(x[:, None], x), EDGES),
     "activations": (

@@ -45,8 +45,22 @@ _RENAMED = {
 }
 
 
+# onnxruntime has these ops in no float64 form.
+_FOR_DOUBLES: dict[str, Callable[[Value], Value]] = {
+    "Elu": lambda x: op.Where(x > 0, x, expm1(x)),
+    "Selu": lambda x: op.Where(x > 0, x, expm1(x) * 1.6732632423543772) * 1.0507009873554805,
+    "Softplus": lambda x: op.Max(x, 0) + log1p(op.Exp(-op.Abs(x))),
+    "Softsign": lambda x: x / (op.Abs(x) + 1),
+    "Tan": lambda x: op.Sin(x) / op.Cos(x),
+}
+
+
 def _direct(op_type: str) -> Callable[..., Value]:
-    return lambda *inputs: getattr(op, op_type)(*inputs)
+    def trace(*inputs: Value) -> Value:
+        is_spelled_out = op_type in _FOR_DOUBLES and inputs[0].dtype == np.float64
+        return (_FOR_DOUBLES[op_type] if is_spelled_out else getattr(op, op_type))(*inputs)
+
+    return trace
 
 
 for _name, _op_type in ({name: name for name in _SAME_NAME.split()} | _RENAMED).items():
