@@ -45,6 +45,19 @@ _RENAMED = {
 }
 
 
+@imports("Log1p")
+def log1p(x: Value) -> Value:
+    # Near zero, 1 + x loses the digits of x, and four terms of the series are exact to rounding.
+    near_zero = op.Abs(x) < float(ml_dtypes.finfo(dtype_of(x)).eps) ** 0.25
+    return op.Where(near_zero, x * (1 - x * (0.5 - x * (1 / 3 - x * 0.25))), op.Log(1 + x))
+
+
+@imports("Expm1")
+def expm1(x: Value) -> Value:
+    # Equal to exp(x) - 1, without its cancellation near zero.
+    return op.Tanh(x * 0.5) * (op.Exp(x) + 1)
+
+
 # onnxruntime has these ops in no float64 form.
 _FOR_DOUBLES: dict[str, Callable[[Value], Value]] = {
     "Elu": lambda x: op.Where(x > 0, x, expm1(x)),
@@ -107,19 +120,6 @@ def rsqrt(x: Value) -> Value:
 @imports("Erfc")
 def erfc(x: Value) -> Value:
     return 1 - op.Erf(x)
-
-
-@imports("Log1p")
-def log1p(x: Value) -> Value:
-    # Near zero, 1 + x loses the digits of x, and four terms of the series are exact to rounding.
-    near_zero = op.Abs(x) < float(ml_dtypes.finfo(dtype_of(x)).eps) ** 0.25
-    return op.Where(near_zero, x * (1 - x * (0.5 - x * (1 / 3 - x * 0.25))), op.Log(1 + x))
-
-
-@imports("Expm1")
-def expm1(x: Value) -> Value:
-    # Equal to exp(x) - 1, without its cancellation near zero.
-    return op.Tanh(x * 0.5) * (op.Exp(x) + 1)
 
 
 @imports("Atan2")
