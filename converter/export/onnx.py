@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from converter.export.onnx_opset import opset_for
 from converter.export.onnx_standard import with_standard_ops
 from converter.graph.data import Data
 from converter.graph.inference import type_proto
@@ -27,9 +28,10 @@ _LEAST_MAPPED = 1 << 20
 
 def write_onnx(model: Model, folder: Path) -> None:
     """Writes into an existing folder. Weights pass through memory a piece at a time."""
+    opset = opset_for(model)
     with (folder / WEIGHTS).open("wb") as weights:
-        writer = _ModelWriter(_Functions({**model.opsets, FUSED_DOMAIN: FUSED_DOMAIN_VERSION}), weights)
-        proto = writer.model(with_standard_ops(model.graph), model.output_names, writer.functions.opsets)
+        writer = _ModelWriter(_Functions({**model.opsets, "": opset, FUSED_DOMAIN: FUSED_DOMAIN_VERSION}), weights)
+        proto = writer.model(with_standard_ops(model.graph, opset), model.output_names, writer.functions.opsets)
         is_empty = not weights.tell()
     if is_empty:
         (folder / WEIGHTS).unlink()

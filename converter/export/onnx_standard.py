@@ -13,6 +13,7 @@ from converter.fusion.probe import Prober
 from converter.graph import Node, Value, is_float
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Graph, ScopePath
+from converter.graph.schemas import schema_of
 
 _TYPES = (np.dtype(np.float32), np.dtype(np.float16))
 """The probe runs in float32, and onnxruntime runs float16 on the same kernels."""
@@ -20,13 +21,14 @@ _IN_ANY_TYPE = ("softmax", "log_softmax")
 """Of the others, onnxruntime lacks the kernel for float64, or the op computes in float32."""
 
 
-def with_standard_ops(graph: Graph) -> Graph:
+def with_standard_ops(graph: Graph, opset: int) -> Graph:
     """A copy that shares the values and the unchanged nodes of `graph`."""
-    return _Standardiser().graph(graph)
+    return _Standardiser(opset).graph(graph)
 
 
 class _Standardiser:
-    def __init__(self) -> None:
+    def __init__(self, opset: int) -> None:
+        self._opset = opset
         self._prober = Prober(native=True)
         self._verdicts: dict[Hashable, bool] = {}
         self._bodies: dict[Graph, Graph] = {}
@@ -74,7 +76,7 @@ class _Standardiser:
             except NoFormError:
                 return None
         nodes = builder.finish([result]).nodes
-        if not nodes:
+        if not nodes or schema_of(nodes[-1].op_type, "", self._opset) is None:
             return None
         return [*nodes[:-1], replace(nodes[-1], outputs=node.outputs)]
 

@@ -115,6 +115,18 @@ def test_ops_without_a_lowering_pass_through(tmp_path):
     assert outline(exported(once, tmp_path / "twice")) == outline(once)
 
 
+def test_ops_that_onnxruntime_runs_only_up_to_opset_21(tmp_path):
+    body = (
+        "noise = RandomNormalLike<scale=1e-9>(x); a = Add(x, noise); p = Mul(a, a); v = ReduceMean(p, axes);"
+        "s = Sqrt(v); n = Div(a, s); y = Softmax(n)"
+    )
+    source = write_graph(tmp_path, body, X, **WEIGHTS)
+    once = exported(source, tmp_path / "once")
+    assert [node.op_type for node in onnx.load(once).graph.node[-2:]] == ["rms_norm", "Softmax"]
+    assert_same(run_onnx(once, X)["y"], run_onnx(source, X)["y"])
+    assert outline(exported(once, tmp_path / "twice")) == outline(once)
+
+
 def test_composites_in_a_branch(tmp_path):
     text = """g (float[2, 4] x, bool c) => (float[2, 4] y) {
         y = If(c) <then_branch = t () => (float[2, 4] a) { s = Sigmoid(x) a = Mul(x, s) },
