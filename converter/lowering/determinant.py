@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from converter.fused.operands import widened
 from converter.graph import Value, control_flow, op
 from converter.graph.shapes.rules import shape_of
-from converter.lowering.expansion import expands, widened
+from converter.lowering.expansion import expands
 
 
 @expands("Det")

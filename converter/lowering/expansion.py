@@ -4,12 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
 from converter import dims
 from converter.dims import Dim, Size
 from converter.errors import UnsupportedOpError
-from converter.graph import Node, Value, is_float, op
+from converter.graph import Node, Value, op
 from converter.graph.builder import GraphBuilder
 from converter.graph.inference import fresh_size
 from converter.graph.shapes.rules import shape_of
@@ -82,11 +80,6 @@ def static_elements(operand: Value, name: str) -> list[Any]:
             "model's input that it comes from a constant with --freeze NAME --inputs FILE.npz."
         )
     return operand.elements or []
-
-
-def widened(x: Value) -> Value:
-    """`x`, or its float32 form if it is a narrower float."""
-    return op.Cast(x, to=np.float32) if x.dtype is not None and is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
 
 def along(vector: Value, axis: int, x: Value) -> Value:

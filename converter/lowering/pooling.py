@@ -6,10 +6,11 @@ import numpy as np
 
 from converter import dims
 from converter.errors import UnsupportedOpError
+from converter.fused.operands import widened
 from converter.graph import Value, control_flow, is_float, op
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
-from converter.lowering.expansion import along, expands, widened
+from converter.lowering.expansion import along, expands
 from converter.lowering.windows import Ints, Window, flat_taps, sliding, with_static_padding
 
 

@@ -6,12 +6,13 @@ import ml_dtypes
 import numpy as np
 
 from converter import dims
+from converter.fused.operands import widened
 from converter.graph import Value, is_float, op
 from converter.graph.schemas import numpy_type
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
 from converter.lowering.convolution import checked_windows, with_bias
-from converter.lowering.expansion import along, expands, widened
+from converter.lowering.expansion import along, expands
 from converter.lowering.windows import flat_taps
 
 

@@ -6,10 +6,11 @@ from typing import Literal
 import numpy as np
 
 from converter.dims import Size
+from converter.fused.operands import widened
 from converter.graph import Value, op
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
-from converter.lowering.expansion import expands, widened
+from converter.lowering.expansion import expands
 
 
 def _draw(distribution: Literal["UNIFORM", "NORMAL"], shape: Sequence[Size], result: Value) -> Value:

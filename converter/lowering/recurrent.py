@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.graph import Value, control_flow, op
+from converter.fused.operands import widened
+from converter.graph import Value, control_flow, is_float, op
 from converter.graph.shapes.rules import shape_of
-from converter.lowering.expansion import expands, widened
+from converter.lowering.expansion import expands
 
 Activation = Callable[[Value], Value]
 Product = Callable[[int, int, Value, Value], Value]
@@ -109,9 +110,10 @@ def _recur(
             return [*new, new[0]]
         return [*map(partial(op.Where, time < limits), new, states), op.Where(time < limits, new[0], 0)]
 
+    matrices = [widened(both) if is_float(both.dtype) else both for both in (input_weights, weights)]
     runs = []
     for index, reverse in enumerate(reversals):
-        w, r = (op.Transpose(op.Gather(widened(both), index), perm=(1, 0)) for both in (input_weights, weights))
+        w, r = (op.Transpose(op.Gather(both, index), perm=(1, 0)) for both in matrices)
         w_bias, r_bias = _parts(op.Gather(widened(biases), index), 2) if biases else (None, None)
         *final, y = control_flow.scan(
             [op.Gather(time_major(state), index) if state else zeros for state in initial],

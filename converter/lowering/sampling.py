@@ -10,10 +10,11 @@ import numpy as np
 from converter import dims
 from converter.dims import Size
 from converter.errors import InvalidProgramError
+from converter.fused.operands import widened
 from converter.graph import Value, control_flow, is_float, op
 from converter.graph.shapes.rules import shape_of
 from converter.lowering.convolution import with_bias
-from converter.lowering.expansion import expands, widened
+from converter.lowering.expansion import expands
 from converter.lowering.primitives import divide
 from converter.lowering.windows import Ints, sliding
 

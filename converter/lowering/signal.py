@@ -6,10 +6,11 @@ import numpy as np
 
 from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.fused.operands import widened
 from converter.graph import Value, op
 from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
-from converter.lowering.expansion import expands, static_elements, widened
+from converter.lowering.expansion import expands, static_elements
 from converter.lowering.windows import Window
 
 

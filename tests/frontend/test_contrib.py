@@ -57,7 +57,7 @@ def grouped(batch, length, room, filled, *more, **how):
         ms("Attention", *QKV, np.int32([3, 0]), num_heads=4, mask_filter_value=-3.0, symbolic=SIZES),
         ms("Attention", *QKV, np.int32([4, 5, 1, 2]), None, normal(1, 4, 5, 5), num_heads=4, scale=0.3),
         ms("Attention", *QKV, None, np.stack([PAST, -PAST]), num_heads=4, unidirectional=1, outputs=2, symbolic=[5, 3]),
-        ms("Attention", *QKV, MASK, num_heads=2, unidirectional=1, qkv_hidden_sizes=[12, 12, 24], atol=2e-3),
+        ms("Attention", *QKV, MASK, num_heads=2, unidirectional=1, qkv_hidden_sizes=[12, 12, 24]),
         ms("MultiHeadAttention", X, OTHER, -X, QKV[2], MASK, normal(2, 4, 5, 5), num_heads=4, symbolic=SIZES),
         ms("MultiHeadAttention", X, OTHER, -X, None, None, None, PAST, -PAST, num_heads=4, unidirectional=1, outputs=3),
         ms("MultiHeadAttention", X, PAST, -PAST, QKV[2], num_heads=4),
