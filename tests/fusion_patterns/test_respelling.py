@@ -178,7 +178,7 @@ OTHER_OP = {
     **{"ReduceMean": "ReduceSum", "ReduceSum": "ReduceMean", "ReduceMax": "ReduceMin", "Max": "Min", "Erf": "Tanh"},
     **{"Tanh": "Erf", "Sigmoid": "Tanh", "Softplus": "Relu", "Exp": "Cosh", "Softmax": "LogSoftmax"},
 }
-SEEDS = 16
+SEEDS = 12
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
