@@ -152,6 +152,22 @@ def test_without_tensorflow_the_importer_is_said_to_be_unchecked(graph_def, tmp_
     assert [fault.scope for fault in sabotaged.localisation.faults] == ["/two"]
 
 
+def test_an_nhwc_network_is_localised_layer_by_layer(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    window = "".join(f'attr {{ key: "{key}" value {{ list {{ i: [1, 2, 2, 1] }} }} }}' for key in ("ksize", "strides"))
+    pool = f'op: "MaxPool" {window} attr {{ key: "padding" value {{ s: "VALID" }} }}'
+    text = f"""
+    node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }}
+           attr {{ key: "shape" value {{ shape {{ dim: [{{size: 1}}, {{size: 8}}, {{size: 8}}, {{size: 3}}] }} }} }} }}
+    node {{ name: "one/pool" input: "x" {pool} }}
+    node {{ name: "two/add" op: "AddV2" input: ["one/pool", "one/pool"] }}
+    node {{ name: "three/pool" input: "two/add" {pool} }}
+    """
+    (tmp_path / "graph.pbtxt").write_text(text)
+    result = convert(tmp_path / "graph.pbtxt", tmp_path / "out", plugins=[slightly_wrong_add]).check
+    assert [fault.scope for fault in result.localisation.faults] == ["/two"]
+
+
 def test_the_command_checks_with_the_recorded_settings(tmp_path):
     model = save_model(tmp_path, TWO_STEPS)
     assert cli(model, "-o", tmp_path / "out", "--out-nodes", "h", "--input-shape", "x:3,4", "--no-check").status == 0

@@ -30,7 +30,7 @@ class Bench:
         if model.framework == "onnx":
             assert model.path is not None
             self.source, self._known = OnnxSource(model.path), model.source_names
-            self.cuts = cuts(model, self._known)
+            self.cuts = cuts(model.graph, self._known)
         else:
             self._import_as_source()
 
@@ -73,11 +73,23 @@ class Bench:
 
     def _import_as_source(self) -> None:
         unfused = imported_again(self.model, self.options)
-        theirs = {name: value for value, name in cuts(unfused, self.model.source_names).items()}
-        self.cuts = cuts(self.model, theirs)
+        theirs = {name: value for value, name in cuts(unfused.graph, _landmarks(unfused)).items()}
+        ours = {name: value for name, value in _landmarks(self.model).items() if name in theirs}
+        self.cuts = cuts(self.model.graph, ours)
         self._known = {name: value for value, name in self.cuts.items()}
         graph = Graph(unfused.graph.inputs, unfused.graph.nodes, [theirs[name] for name in self._known])
         self.source = OnnxSource(self.write(_with_graph(unfused, graph, list(self._known)), onnx=True) / ONNX_FILE)
+
+
+def _landmarks(model: Model) -> dict[str, Value]:
+    """An NHWC tensor that the import keeps channels first is named by a transpose that nothing reads any more."""
+    live = set(model.graph.nodes)
+    stored = {
+        f"{name} (channels first)": node.operands[0]
+        for name, value in model.source_names.items()
+        if (node := value.producer) is not None and node.op_type == "Transpose" and node not in live
+    }
+    return model.source_names | stored
 
 
 def _with_graph(model: Model, graph: Graph, output_names: list[str]) -> Model:

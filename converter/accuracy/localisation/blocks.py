@@ -1,6 +1,6 @@
 """Cuts a finished graph at the values that the source also has. A fused op is never cut, so looking changes nothing."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,10 +32,10 @@ class Isolated(NamedTuple):
     """The value of the finished graph that each input stands for."""
 
 
-def cuts(model: Model, known: Collection[str]) -> dict[Value, str]:
-    """The computed tensors that have one of the `known` names in the source, in the order of the graph."""
-    names = {value: name for name, value in reversed(model.source_names.items()) if name in known}
-    made = (value for node in model.graph.nodes if not node.is_sizes for value in node.outputs)
+def cuts(graph: Graph, named: Mapping[str, Value]) -> dict[Value, str]:
+    """The named tensors that the graph computes, in its order, each with its first name."""
+    names = {value: name for name, value in reversed(list(named.items()))}
+    made = (value for node in graph.nodes if not node.is_sizes for value in node.outputs)
     return {v: names[v] for v in made if v in names and v.dtype is not None and v.shape is not None and not v.container}
 
 
