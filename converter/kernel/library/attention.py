@@ -13,7 +13,6 @@ from converter.kernel import Memref, Number
 from converter.kernel.arithmetic import Size
 
 _KEY_BLOCK = 64
-_QUERY_BLOCK = 96
 # The widths of a key and a value together, for which the blocks fit on the stack.
 _MOST_WIDTH = 512
 _FEWEST_KEYS = 16
@@ -42,7 +41,7 @@ def attention(
     batches, heads, queries, width = query.shape
     rows, lanes = _tile_shape(queries)
     panels = -(-queries // lanes)
-    most = max(1, _QUERY_BLOCK // lanes // (2 if width + value.shape[3] > 320 else 1))
+    most = max(1, _query_block(queries, width + value.shape[3]) // lanes)
     blocks = -(-panels // most)
     per_block = -(-panels // blocks)
     bias, mask = (None if x is None else k.broadcast(x, [*query.shape[:3], key.shape[2]]) for x in (bias, mask))
@@ -69,6 +68,13 @@ def _takes(result: Memref, query: Memref, key: Memref, value: Memref, extras: li
         and queries >= 2 * k.vector_unit().lanes
         and key.shape[2] >= _FEWEST_KEYS
     )
+
+
+def _query_block(queries: int, widths: int) -> int:
+    """The queries that share each copy of a block of keys: as many as fit on the stack and leave enough tasks."""
+    if widths > 320:
+        return 48
+    return 192 if widths <= 192 and queries > 768 else 96
 
 
 def _tile_shape(queries: int) -> tuple[int, int]:
