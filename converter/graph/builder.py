@@ -14,6 +14,7 @@ from converter.dims import Dim, Shape
 from converter.errors import InternalError
 from converter.graph import folding, inference, simplification
 from converter.graph.ir import SIZES_DOMAIN, Graph, Node, ScopePath, SourceOp, Value, active_builder
+from converter.graph.names import unique_name
 from converter.graph.schemas import Schema, is_float, numpy_type, onnx_type, schema_of
 
 
@@ -97,7 +98,8 @@ class GraphBuilder:
     def append(self, node: Node) -> Node:
         """Adds a node whose outputs are typed already."""
         node.scope, node.source = self.scope, self.source
-        node.name = self._unique((self.source and self.source.name) or "/".join((*self.scope, node.op_type)))
+        wanted = (self.source and self.source.name) or "/".join((*self.scope, node.op_type))
+        node.name = unique_name(wanted, self.taken_names, "#")
         node.captures = tuple(dict.fromkeys(value for graph in node.subgraphs for value in graph.free_values()))
         for port, value in enumerate(node.outputs):
             value.producer = node
@@ -154,14 +156,6 @@ class GraphBuilder:
         if dtype is None:
             dtype = np.dtype(np.float32 if is_float(array.dtype) else array.dtype) if array.size else np.dtype(np.int64)
         return Value.of(array.astype(dtype))
-
-    def _unique(self, wanted: str) -> str:
-        name = wanted
-        while name in self.taken_names:
-            self.taken_names[wanted] += 1
-            name = f"{wanted}#{self.taken_names[wanted]}"
-        self.taken_names[name] = 0
-        return name
 
 
 def _tied_type(schema: Schema | None, inputs: Sequence[Any], port: int) -> np.dtype | None:

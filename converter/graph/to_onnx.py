@@ -11,6 +11,7 @@ from converter.dims import Dim, Size
 from converter.graph.data import Data
 from converter.graph.inference import type_proto
 from converter.graph.ir import BASE_OPSET, Graph, Node, Value
+from converter.graph.names import unique_name
 from converter.graph.schemas import onnx_attributes, onnx_type, schema_of
 from converter.graph.shapes import is_fresh
 
@@ -120,12 +121,7 @@ class Serialiser:
         return self._names[value]
 
     def unique(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken:
-            self._taken[wanted] += 1
-            name = f"{wanted}_{self._taken[wanted]}"
-        self._taken[name] = 0
-        return name
+        return unique_name(wanted, self._taken, "_")
 
     def _constant(self, data: Data, wanted: str) -> str:
         key = (data.dtype.name, data.shape, data.array().tobytes()) if data.size <= 8 else None
