@@ -128,6 +128,8 @@ def pad(node: Node) -> Value | None:
 
 @simplifies("Concat")
 def concat(node: Node) -> Value | None:
+    if not node.output.shape or any(part.rank != node.output.rank for part in node.operands):
+        return None
     parts = [part for part in node.operands if not part.shape or part.shape[node.attrs["axis"]] != 0] or node.operands
     if len(parts) == 1:
         return parts[0]

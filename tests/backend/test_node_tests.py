@@ -1,7 +1,9 @@
 """ONNX's node tests. They are run in shards, so that collecting them does not have to generate them."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from converter.backend.conformance import node_tests, read_failures, run_test
@@ -9,13 +11,27 @@ from scripts import op_table
 
 EXPECTED = read_failures(Path(__file__).with_name("expected_failures.tsv"))
 SHARDS = 32
+NOISY_INVERSE_DFTS = ("test_dft_inverse", "test_dft_inverse_opset19")
+
+
+def failure_of(case):
+    """Two tests expect 1.9e-7 where the exact result is 0, within 1e-7: the rounding of NumPy's float32 transform.
+
+    Some releases of XLA round the same way and others give 0, so the exact result passes too, at the same tolerances.
+    """
+    failure = run_test(case)
+    if not failure or case.name not in NOISY_INVERSE_DFTS:
+        return failure
+    ((inputs, _),) = case.data_sets
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    return run_test(replace(case, data_sets=[(inputs, [np.stack([exact.real, exact.imag], -1).astype(np.float32)])]))
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_exactly_the_listed_ones_fail(shard):
     cases = node_tests()[shard::SHARDS]
     names = {case.name for case in cases}
-    found = {failure.test: failure for failure in map(run_test, cases) if failure}
+    found = {failure.test: failure for failure in map(failure_of, cases) if failure}
     listed = {failure.test: failure for failure in EXPECTED if failure.test in names}
     kinds = [{name: failure.kind for name, failure in failures.items()} for failures in (found, listed)]
     news = [failure for name, failure in found.items() if name not in listed]

@@ -56,6 +56,10 @@ def test_only_exact_no_ops_and_constants_go(function, left):
     assert op_types(traced(function, (batch, 4))) == left
 
 
+def test_a_concat_with_a_part_of_unknown_rank_is_left_alone():
+    assert op_types(traced(lambda x, y: op.Concat(x, y, axis=1), None, (4,))) == ["Concat"]
+
+
 def test_folding_does_not_grow_a_model():
     assert op_types(traced(lambda: op.ConstantOfShape([100, 100]))) == []
     assert op_types(traced(lambda: op.ConstantOfShape([100_000, 100_000]))) == ["ConstantOfShape"]

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from converter.dims import Dim
-from converter.errors import InvalidParameterError, UnsupportedDataTypeError
+from converter.errors import InvalidParameterError, InvalidProgramError, UnsupportedDataTypeError
 from converter.frontend.inputs import DeclaredInput, add_inputs
 from converter.frontend.options import ImportOptions
 from converter.frontend.tensorflow import dataflow, functional, ops, variables  # noqa: F401  (they register ops)
@@ -91,10 +93,12 @@ def _declarations(source: Source, boundary: Boundary, options: ImportOptions) ->
 
 
 def _placeholder(source: Source, node: SourceNode) -> DeclaredInput:
-    shape = node.attrs.get("shape")
+    dtype, shape = node.attr("dtype"), node.attrs.get("shape")
+    if not isinstance(dtype, np.dtype | None) or not isinstance(shape, tuple | None):
+        raise InvalidProgramError(f"the dtype or shape of the placeholder {node.name!r} is damaged. Export it again.")
     # Old graphs wrote an unknown shape as they wrote a scalar's.
     is_unknown = shape == () and 0 < source.graph_def.versions.producer <= _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS
-    return DeclaredInput(node.attr("dtype"), None if is_unknown else shape)
+    return DeclaredInput(dtype, None if is_unknown else shape)
 
 
 def _at_cut(source: Source, name: str, port: Port, options: ImportOptions) -> DeclaredInput:

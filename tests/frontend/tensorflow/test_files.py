@@ -254,3 +254,12 @@ def test_a_file_that_was_cut_short_is_explained(frozen):
 def test_tensorflows_refusal_of_inputs_is_an_error_of_ours(frozen):
     with pytest.raises(errors.InvalidProgramError, match=r"TensorFlow cannot run the model: .*[Mm]atrix"):
         reference.run(imported(frozen), {"x0": X.T})
+
+
+@pytest.mark.parametrize("attribute", ["dtype", "shape"])
+def test_a_damaged_placeholder_is_refused(frozen, attribute):
+    graph = v1.GraphDef.FromString(frozen.read_bytes())
+    next(node for node in graph.node if node.op == "Placeholder").attr[attribute].i = 3
+    frozen.write_bytes(graph.SerializeToString())
+    with pytest.raises(errors.InvalidProgramError, match="placeholder"):
+        load(frozen, ImportOptions())
