@@ -10,6 +10,7 @@ from converter.fusion.probe import Prober
 from converter.graph import Node, Value
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Graph, ScopePath
+from converter.graph.names import unique_name
 from converter.scope import SCOPE_TO_MULTI_NODES, FusionScopesResult, ScopeGraph, ScopesResult
 from converter.scope.tree import scope_name
 
@@ -76,8 +77,8 @@ class Rewriter:
             with builder:
                 results = replacement.instantiate(builder, traced, inputs, boundary)
         new = builder.finish(results).nodes
-        if result.name:
-            results[0].producer.name = builder._unique("/".join((*scope, result.name)))  # type: ignore[union-attr]
+        if result.name and (node := results[0].producer):
+            node.name = unique_name("/".join((*scope, result.name)), builder.taken_names, "#")
         return Plan(boundary, result, scope, new, results, error)
 
     def apply(self, plan: Plan, pass_name: str) -> Fusion:
