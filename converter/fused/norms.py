@@ -2,7 +2,7 @@
 
 from converter import dims
 from converter.errors import InvalidParameterError
-from converter.fused.operands import cast_like, checked_axes, require_choice, reshaped, shape_of, widened
+from converter.fused.operands import cast_like, checked_axes, require_choice, reshaped, widened
 from converter.graph import Value, fused_op, op
 
 
@@ -27,7 +27,7 @@ def group_norm(
     x: Value, scale: Value | None = None, bias: Value | None = None, *, groups: int, channel_axis: int, epsilon: float
 ) -> Value:
     """Standardises each group of adjacent channels of each sample (axis 0). Scale and bias are [channels]."""
-    shape = shape_of(x)
+    shape = x.known_shape
     if not 0 < channel_axis < len(shape):
         raise InvalidParameterError(f"channel_axis {channel_axis} is no axis of {x.type_text} after the batch")
     before, channels, after = shape[:channel_axis], shape[channel_axis], shape[channel_axis + 1 :]

@@ -25,13 +25,11 @@ def reshaped(x: Value, shape: Sequence[Size]) -> Value:
 
 
 def shape_of(x: Value) -> Shape:
-    if x.shape is None:
-        raise InvalidParameterError(f"the rank of {x.name} is unknown")
-    return x.shape
+    return x.known_shape
 
 
 def checked_axes(x: Value, axes: Sequence[int]) -> list[int]:
-    if not axes or not all(0 <= axis < len(shape_of(x)) for axis in axes):
+    if not axes or not all(0 <= axis < len(x.known_shape) for axis in axes):
         raise InvalidParameterError(f"axes must be non-negative axes of {x.type_text}, not {axes}")
     return list(axes)
 

@@ -4,7 +4,7 @@ import math
 
 from converter import dims
 from converter.errors import InvalidParameterError
-from converter.fused.operands import cast_like, reshaped, shape_of, widened
+from converter.fused.operands import cast_like, reshaped, widened
 from converter.graph import Value, constant, fused_op, op
 
 
@@ -38,7 +38,7 @@ def attention(
     scores = op.Tanh(scores * (scale / softcap)) * softcap if softcap else scores * scale
 
     if causal:
-        rows, columns = (op.Range(constant(0), constant(size), constant(1)) for size in shape_of(scores)[2:])
+        rows, columns = (op.Range(constant(0), constant(size), constant(1)) for size in scores.known_shape[2:])
         earlier = op.Unsqueeze(rows, [1]) >= columns
         mask = earlier if mask is None else mask & earlier
     if bias is not None and not bias_after_mask:
@@ -56,13 +56,13 @@ def attention(
 
 def _grouped_product(left: Value, right: Value) -> Value:
     """Stacks the rows of the heads that share a matrix, so that keys and values are never repeated in memory."""
-    (batch, heads, rows, inner), (_, groups, _, columns) = shape_of(left), shape_of(right)
+    (batch, heads, rows, inner), (_, groups, _, columns) = left.known_shape, right.known_shape
     if heads == groups or 1 in (heads, groups) or not dims.is_static([heads, groups]):
         return left @ right
     if heads % groups:
         raise InvalidParameterError(f"{heads} query heads do not make {groups} equal groups")
     stacked = reshaped(left, [batch, groups, heads // groups * rows, inner]) @ right
-    return reshaped(stacked, [shape_of(stacked)[0], heads, rows, columns])
+    return reshaped(stacked, [stacked.known_shape[0], heads, rows, columns])
 
 
 @fused_op
@@ -72,7 +72,7 @@ def rotary_embedding(x: Value, cos: Value, sin: Value, *, interleaved: bool, wid
     Pairs are neighbours if `interleaved`, else `width / 2` apart. The tables broadcast against `x`, and their last axis
     has one entry for each pair, or one for each rotated element.
     """
-    *outer, full = shape_of(x)
+    *outer, full = x.known_shape
     if width < 2 or width % 2 or (dims.is_static([full]) and width > dims.bounds(full)[1]):
         raise InvalidParameterError(f"width must be even and at most that of {x.type_text}, not {width}")
 
@@ -83,12 +83,12 @@ def rotary_embedding(x: Value, cos: Value, sin: Value, *, interleaved: bool, wid
 
     wide = widened(x)
     tables = (cast_like(table, wide) for table in (cos, sin))
-    (cos_a, cos_b), (sin_a, sin_b) = (pairs(t) if shape_of(t)[-1] == width else (t, t) for t in tables)
+    (cos_a, cos_b), (sin_a, sin_b) = (pairs(t) if t.known_shape[-1] == width else (t, t) for t in tables)
     a, b = pairs(wide)
     parts = [a * cos_a - b * sin_a, b * cos_b + a * sin_b]
     if interleaved:
         woven = op.Concat(*(op.Unsqueeze(part, [len(outer) + 1]) for part in parts), axis=-1)
-        parts = [reshaped(woven, [*shape_of(woven)[:-2], width])]
+        parts = [reshaped(woven, [*woven.known_shape[:-2], width])]
     if width != full:
         parts.append(op.Slice(wide, [width], [full], [-1]))
     return cast_like(op.Concat(*parts, axis=-1) if len(parts) > 1 else parts[0], x)

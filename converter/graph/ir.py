@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from converter.dims import Shape
+from converter.errors import UnsupportedOpError
 from converter.graph.data import ArrayData, Data
 
 if TYPE_CHECKING:
@@ -91,6 +92,15 @@ class Value:
     @property
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
+
+    @property
+    def known_shape(self) -> Shape:
+        """`shape`, for code that cannot do without the rank. Raises UnsupportedOpError where that is unknown."""
+        if self.shape is None:
+            raise UnsupportedOpError(
+                f"the rank of {self.name!r} is unknown. Give the inputs' shapes with --input-shape."
+            )
+        return self.shape
 
     @property
     def type_text(self) -> str:

@@ -8,14 +8,13 @@ import numpy as np
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.graph import Value, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
 from converter.lowering.expansion import along, expands, static_elements
 from converter.lowering.windows import Ints, Window, flat_taps, sliding, with_static_padding
 
 
 def checked_windows(x: Value, weights: Value, *, group: int, kernel_shape: Ints = (), **geometry: Any) -> list[Window]:
-    (_, channels, *sizes), (features, depth, *kernel) = shape_of(x), shape_of(weights)
+    (_, channels, *sizes), (features, depth, *kernel) = x.known_shape, weights.known_shape
     if dims.is_static((channels, features, depth)) and (channels != depth * group or features % group):
         raise InvalidProgramError(f"weights {weights.type_text} in {group} groups do not fit {channels} channels")
     return sliding(tuple(sizes), tuple(kernel), **geometry)
@@ -44,7 +43,7 @@ def conv_transpose(
     output_shape: Ints = (),
     **geometry: Any,
 ) -> Value:
-    sizes, (channels, features, *kernel) = shape_of(x)[2:], shape_of(weights)
+    sizes, (channels, features, *kernel) = x.known_shape[2:], weights.known_shape
     rank = len(sizes)
     windows = sliding(sizes, tuple(kernel), auto_pad="NOTSET" if auto_pad == "NOTSET" else "VALID", **geometry)
     spread = []
@@ -67,7 +66,7 @@ def conv_transpose(
 @expands("Col2Im")
 def col2im(columns: Value, image_shape: Value, block_shape: Value, **geometry: Any) -> Value:
     """Adds each element at its place in the flattened image; those in the padding go to a spare last place."""
-    batch, rows, _ = shape_of(columns)
+    batch, rows, _ = columns.known_shape
     sizes, block = (
         tuple(image_shape.elements or static_elements(image_shape, "image_shape")),
         tuple(static_elements(block_shape, "block_shape")),
@@ -75,7 +74,7 @@ def col2im(columns: Value, image_shape: Value, block_shape: Value, **geometry: A
     windows = sliding(sizes, block, **geometry)
     places, area = op.Reshape(flat_taps(windows), [-1, 1]), dims.product(sizes)
     channels = rows // dims.product(block)
-    updates = op.Transpose(op.Reshape(columns, [batch * channels, shape_of(places)[0]], allowzero=1), perm=(1, 0))
+    updates = op.Transpose(op.Reshape(columns, [batch * channels, places.known_shape[0]], allowzero=1), perm=(1, 0))
     image = op.Expand(np.zeros((), columns.dtype), [area + 1, batch * channels])
     image = op.Slice(op.ScatterND(image, places, updates, reduction="add"), [0], [area], [0])
     return op.Reshape(op.Transpose(image, perm=(1, 0)), [batch, channels, *sizes], allowzero=1)

@@ -4,13 +4,12 @@ import numpy as np
 
 from converter.fused.operands import widened
 from converter.graph import Value, control_flow, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering.expansion import expands
 
 
 @expands("Det")
 def determinant(x: Value) -> Value:
-    *batch, _, size = shape_of(x)
+    *batch, _, size = x.known_shape
     rows = op.Unsqueeze(op.Range(0, size, 1), [1])
 
     def eliminate(k: Value, going: Value, matrix: Value, product: Value) -> list[Value]:

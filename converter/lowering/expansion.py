@@ -10,7 +10,6 @@ from converter.errors import UnsupportedOpError
 from converter.graph import Node, Value, op
 from converter.graph.builder import GraphBuilder
 from converter.graph.inference import fresh_size
-from converter.graph.shapes.rules import shape_of
 from converter.hlir import Op
 from converter.lowering.emitter import Emitter
 from converter.lowering.registry import lowers
@@ -84,5 +83,5 @@ def static_elements(operand: Value, name: str) -> list[Any]:
 
 def along(vector: Value, axis: int, x: Value) -> Value:
     """A vector, shaped to broadcast along one axis of `x`."""
-    rank = len(shape_of(x))
-    return op.Reshape(vector, [*shape_of(vector), *[1] * (rank - 1 - axis % rank)], allowzero=1)
+    rank = len(x.known_shape)
+    return op.Reshape(vector, [*vector.known_shape, *[1] * (rank - 1 - axis % rank)], allowzero=1)

@@ -8,7 +8,6 @@ import numpy as np
 from converter import dims
 from converter.errors import InvalidProgramError
 from converter.graph import Value, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering.expansion import expands
 
 
@@ -28,7 +27,7 @@ def count_ngrams(
     """As in onnxruntime, `weights` go by the position in the result."""
     if mode not in ("TF", "IDF", "TFIDF"):
         raise InvalidProgramError(f"mode cannot be {mode!r}")
-    *batch, length = shape_of(x)
+    *batch, length = x.known_shape
     tokens, width, seen = op.Unsqueeze(op.Cast(x, to=np.int64), [-2]), max(ngram_indexes) + 1, 0
     y = op.Expand(0.0, [*batch, width])
     for n, run in enumerate(np.split(np.array(pool_int64s, np.int64), list(ngram_counts))[1:], start=1):

@@ -8,7 +8,6 @@ from converter import dims
 from converter.errors import UnsupportedOpError
 from converter.fused.operands import widened
 from converter.graph import Value, control_flow, is_float, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
 from converter.lowering.expansion import along, expands
 from converter.lowering.windows import Ints, Window, flat_taps, sliding, with_static_padding
@@ -16,7 +15,7 @@ from converter.lowering.windows import Ints, Window, flat_taps, sliding, with_st
 
 def _windows(x: Value, kernel_shape: Ints, ceil_mode: int, **geometry: Any) -> tuple[list[Window], list[Window]]:
     """The windows as the attributes give them, and as they are taken."""
-    windows = sliding(shape_of(x)[2:], tuple(kernel_shape), **geometry)
+    windows = sliding(x.known_shape[2:], tuple(kernel_shape), **geometry)
     rounds_up = ceil_mode and geometry["auto_pad"] == "NOTSET"
     return windows, [w.rounded_up() for w in windows] if rounds_up else windows
 
@@ -27,7 +26,7 @@ def _pooled(x: Value, windows: list[Window], combiner: str, identity: float) -> 
 
 
 def _spatial_axes(x: Value) -> list[int]:
-    return list(range(2, len(shape_of(x))))
+    return list(range(2, len(x.known_shape)))
 
 
 @expands("MaxPool")
@@ -39,7 +38,7 @@ def max_pool(x: Value, *, storage_order: int, results: list[Value], **attrs: Any
 
 def _positions(x: Value, maxima: Value, windows: list[Window], column_major: int) -> Value:
     """The flat index of the first maximum in each window."""
-    (batch, channels, *sizes), area = shape_of(x), dims.product(shape_of(x)[2:])
+    (batch, channels, *sizes), area = x.known_shape, dims.product(x.known_shape[2:])
     places, tap_axes = flat_taps(windows), list(range(2, 2 + len(windows)))
     seen = op.Gather(op.Reshape(x, [batch, channels, area], allowzero=1), op.Min(places, area - 1), axis=2)
     is_maximum = op.Equal(seen, op.Unsqueeze(maxima, tap_axes))
@@ -108,7 +107,7 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: fl
             first, last = op.Gather(corners, 2 - axis), op.Gather(corners, 4 - axis)
             step = primitives.divide(op.Max(last - first + 1, 1), op.CastLike(bins, first))
             number = op.CastLike(op.Unsqueeze(op.Range(0, bins, 1), [1]), first)
-            place = op.CastLike(op.Range(0, shape_of(x)[2 + axis], 1), first) - first
+            place = op.CastLike(op.Range(0, x.known_shape[2 + axis], 1), first) - first
             inside = (place >= op.Floor(number * step)) & (place < op.Ceil((number + 1) * step))
             # The axis that is pooled comes last, so after both rounds the order is restored.
             candidates = op.Where(inside, op.Unsqueeze(op.Transpose(y, perm=(0, 2, 1)), [2]), -np.inf)
@@ -121,7 +120,9 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: fl
 @expands("MaxUnpool")
 def max_unpool(x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: Ints, **geometry: Any) -> Value:
     if shape is None:
-        windows = sliding(shape_of(x)[2:], tuple(kernel_shape), **geometry)
-        shape = op.Identity([*shape_of(x)[:2], *((w.size - 1) * w.stride + w.kernel - w.low - w.high for w in windows)])
+        windows = sliding(x.known_shape[2:], tuple(kernel_shape), **geometry)
+        shape = op.Identity(
+            [*x.known_shape[:2], *((w.size - 1) * w.stride + w.kernel - w.low - w.high for w in windows)]
+        )
     zeros = op.Expand(np.zeros((), x.dtype), op.ReduceProd(shape))
     return op.Reshape(op.ScatterElements(zeros, op.Reshape(indices, [-1]), op.Reshape(x, [-1])), shape, allowzero=1)

@@ -9,7 +9,6 @@ from converter import dims, hlir
 from converter.dims import Shape
 from converter.graph import Node, Value, op
 from converter.graph.ir import active_builder
-from converter.graph.shapes.rules import shape_of
 from converter.hlir import Op
 from converter.hlir.builder import emit
 from converter.lowering.registry import lowers
@@ -50,12 +49,12 @@ def convolution(
             groups=groups,
         )
 
-    return _primitive(build, [x, kernel], (x.dtype, (shape_of(x)[0], shape_of(kernel)[0], *_counts(windows))))
+    return _primitive(build, [x, kernel], (x.dtype, (x.known_shape[0], kernel.known_shape[0], *_counts(windows))))
 
 
 def reduce_window(x: Value, windows: Sequence[Window], combiner: str, identity: np.ndarray) -> Value:
     """Folds windows over the axes after batch and channels, with the function of `converter.hlir` of that name."""
-    whole = [Window(size, 1) for size in shape_of(x)[:2]] + list(windows)
+    whole = [Window(size, 1) for size in x.known_shape[:2]] + list(windows)
 
     def build(x: Op) -> Op:
         return hlir.reduce_window(
@@ -73,14 +72,14 @@ def reduce_window(x: Value, windows: Sequence[Window], combiner: str, identity: 
 
 def integer_product(a: Value, b: Value) -> Value:
     """The int32 product of two int8 stacks of matrices."""
-    left, right = shape_of(a), shape_of(b)
+    left, right = a.known_shape, b.known_shape
     shape = (*dims.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1])
     return _primitive(lambda a, b: hlir.matmul(a, b, np.int32), [a, b], (np.int32, shape))
 
 
 def divide(x: Value, divisor: Value) -> Value:
     """A correctly rounded quotient. XLA would multiply by the reciprocal of a broadcast divisor, which moves ties."""
-    shape = dims.broadcast_shapes(shape_of(x), shape_of(divisor))
+    shape = dims.broadcast_shapes(x.known_shape, divisor.known_shape)
     is_power_of_two = divisor.scalar is not None and np.frexp(float(divisor.scalar))[0] == 0.5
     if is_power_of_two or (x.is_constant and divisor.is_constant):
         return x / divisor
@@ -97,12 +96,12 @@ def sort(x: Value, axis: int, *, descending: bool = False) -> list[Value]:
     def build(x: Op) -> list[Op]:
         return hlir.sort([x, hlir.iota(x.shape, axis)], axis, greater if descending else None)
 
-    return _primitive(build, [x], (x.dtype, shape_of(x)), (np.int64, shape_of(x)))
+    return _primitive(build, [x], (x.dtype, x.known_shape), (np.int64, x.known_shape))
 
 
 def greatest(x: Value, k: int, axis: int) -> list[Value]:
     """The start of a descending `sort`, which a back end can find faster."""
-    shape = list(shape_of(x))
+    shape = list(x.known_shape)
     shape[axis] = k
 
     def build(x: Op) -> list[Op]:
@@ -116,7 +115,7 @@ def greatest(x: Value, k: int, axis: int) -> list[Value]:
 
 def fft(parts: Sequence[Value], kind: Literal["FFT", "IFFT", "RFFT"]) -> list[Value]:
     """From the real part (and the imaginary one, unless RFFT) to both parts, along the last axis, which is static."""
-    *rows, length = shape_of(parts[0])
+    *rows, length = parts[0].known_shape
     assert isinstance(length, int)
 
     def build(*parts: Op) -> list[Op]:

@@ -10,7 +10,6 @@ from converter.errors import InvalidProgramError
 from converter.fused.operands import widened
 from converter.graph import Value, is_float, op
 from converter.graph.schemas import numpy_type
-from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
 from converter.lowering.convolution import checked_windows, with_bias
 from converter.lowering.expansion import along, expands
@@ -18,7 +17,7 @@ from converter.lowering.windows import flat_taps
 
 
 def _is_single(parameter: Value) -> bool:
-    return all(size == 1 for size in shape_of(parameter))
+    return all(size == 1 for size in parameter.known_shape)
 
 
 def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
@@ -27,14 +26,14 @@ def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value
         return op.Reshape(parameter, [])
     if not block_size:
         return along(parameter, axis, x)
-    shape, axis = list(shape_of(parameter)), axis % len(shape_of(x))
-    wanted = [dims.ceildiv(size, block_size) if at == axis else size for at, size in enumerate(shape_of(x))]
+    shape, axis = list(parameter.known_shape), axis % len(x.known_shape)
+    wanted = [dims.ceildiv(size, block_size) if at == axis else size for at, size in enumerate(x.known_shape)]
     misfits = (dims.is_static(pair) and pair[0] not in (1, pair[1]) for pair in zip(shape, wanted, strict=False))
     if len(shape) != len(wanted) or any(misfits):
         raise InvalidProgramError(f"{parameter.type_text} does not fit {x.type_text} in blocks of {block_size}")
     copies = op.Expand(op.Unsqueeze(parameter, [axis + 1]), [*shape[: axis + 1], block_size, *shape[axis + 1 :]])
     shape[axis] *= block_size
-    return op.Slice(op.Reshape(copies, shape, allowzero=1), [0], [shape_of(x)[axis]], [axis])
+    return op.Slice(op.Reshape(copies, shape, allowzero=1), [0], [x.known_shape[axis]], [axis])
 
 
 def _levels(x: Value, zero: Value | None, dtype: Any, saturate: int = 1) -> Value:
@@ -127,7 +126,7 @@ def conv_integer(
 ) -> Value:
     """A product with the patches of the input: XLA's CPU is some twenty times slower on an integer convolution."""
     windows = checked_windows(x, w, group=group, **attrs)
-    (batch, channels, *sizes), (features, *taps) = shape_of(x), shape_of(w)
+    (batch, channels, *sizes), (features, *taps) = x.known_shape, w.known_shape
     counts, depth, x_zero = [each.count for each in windows], dims.product(taps), x_zero and op.Reshape(x_zero, [])
     # Taps in the padding read a spare last element, which is the zero point.
     flat = op.Pad(op.Reshape(x, [batch, channels, dims.product(sizes)], allowzero=1), [0, 1], x_zero, [2])

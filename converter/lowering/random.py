@@ -8,7 +8,6 @@ import numpy as np
 from converter.dims import Size
 from converter.fused.operands import widened
 from converter.graph import Value, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
 from converter.lowering.expansion import expands
 
@@ -20,17 +19,17 @@ def _draw(distribution: Literal["UNIFORM", "NORMAL"], shape: Sequence[Size], res
 
 @expands("RandomNormal", "RandomNormalLike")
 def normal(like: Value | None = None, *, mean: float, scale: float, results: list[Value], **_: object) -> Value:
-    return op.CastLike(_draw("NORMAL", shape_of(like or results[0]), results[0]) * scale + mean, results[0])
+    return op.CastLike(_draw("NORMAL", (like or results[0]).known_shape, results[0]) * scale + mean, results[0])
 
 
 @expands("RandomUniform", "RandomUniformLike")
 def uniform(like: Value | None = None, *, low: float, high: float, results: list[Value], **_: object) -> Value:
-    return op.CastLike(_draw("UNIFORM", shape_of(like or results[0]), results[0]) * (high - low) + low, results[0])
+    return op.CastLike(_draw("UNIFORM", (like or results[0]).known_shape, results[0]) * (high - low) + low, results[0])
 
 
 @expands("Bernoulli")
 def bernoulli(chance: Value, *, results: list[Value], **_: object) -> Value:
-    return op.CastLike(_draw("UNIFORM", shape_of(chance), chance) < widened(chance), results[0])
+    return op.CastLike(_draw("UNIFORM", chance.known_shape, chance) < widened(chance), results[0])
 
 
 @expands("Multinomial")
@@ -38,5 +37,5 @@ def multinomial(logits: Value, *, sample_size: int, dtype: int, seed: float | No
     """The class at which the cumulative weight first exceeds a uniform draw."""
     logits = widened(logits)
     cumulative = op.Unsqueeze(op.CumSum(op.Exp(logits - op.ReduceMax(logits, [1])), 1), [1])
-    draws = _draw("UNIFORM", (shape_of(logits)[0], sample_size, 1), logits) * op.ReduceMax(cumulative, [2])
+    draws = _draw("UNIFORM", (logits.known_shape[0], sample_size, 1), logits) * op.ReduceMax(cumulative, [2])
     return op.Cast(op.ReduceSum(op.Cast(cumulative <= draws, to=np.int64), [2], keepdims=0), to=dtype)

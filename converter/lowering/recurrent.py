@@ -9,7 +9,6 @@ import numpy as np
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.fused.operands import widened
 from converter.graph import Value, control_flow, is_float, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering.expansion import expands
 
 Activation = Callable[[Value], Value]
@@ -87,7 +86,7 @@ def _recur(
     reversals = {"forward": [0], "reverse": [1], "bidirectional": [0, 1]}.get(direction, [])
     count = len(usual_activations)
     functions = _activations(activations or [*usual_activations] * 2, activation_alpha, activation_beta)
-    stored = shape_of(weights)[0]
+    stored = weights.known_shape[0]
     if (
         not reversals
         or (isinstance(stored, int) and stored != len(reversals))
@@ -99,7 +98,7 @@ def _recur(
         return op.Transpose(widened(value), perm=(1, 0, 2)) if layout else widened(value)
 
     x = time_major(source)
-    (steps, batch, _), hidden = shape_of(x), shape_of(weights)[2]
+    (steps, batch, _), hidden = x.known_shape, weights.known_shape[2]
     zeros = op.Expand(np.zeros((), x.dtype), [batch, hidden])
     limits = lengths and op.Unsqueeze(op.Cast(lengths, to=np.int64), [1])
 

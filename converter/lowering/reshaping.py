@@ -14,7 +14,7 @@ from converter.lowering.registry import Ints, Sizes, lowers, require_static_leng
 
 
 @lowers("Shape")
-def shape_of(x: Op, *, start: int = 0, end: int | None = None) -> Op:
+def shape_vector(x: Op, *, start: int = 0, end: int | None = None) -> Op:
     return hlir.from_sizes(x.shape[start:end])
 
 

@@ -10,7 +10,6 @@ from converter.errors import InvalidProgramError
 from converter.fused.operands import widened
 from converter.graph import Value, is_float, op
 from converter.graph.ir import active_builder
-from converter.graph.shapes.rules import shape_of
 from converter.lowering.expansion import along, expands
 from converter.lowering.primitives import divide
 from converter.lowering.sampling import cubic_weight, linear_weight
@@ -88,7 +87,7 @@ def _plan(
     result: Value,
 ) -> list[Axis]:
     """The axes that may change."""
-    shape = shape_of(x)
+    shape = x.known_shape
     indices = [axis % len(shape) for axis in axes or range(len(shape))]
     if (scales is None) == (sizes is None):
         raise InvalidProgramError("it needs either scales or sizes")
@@ -171,5 +170,5 @@ def _interpolated(x: Value, at: Value, axis: Axis, cubic: float | None, stretch:
     if stretch is None:
         columns = ((op.Gather(indices, tap, axis=1), op.Gather(weights, tap, axis=1)) for tap in range(2 * radius))
         return reduce(op.Add, (op.Gather(x, i, axis=axis.number) * along(w, axis.number, x) for i, w in columns))
-    weights = op.Reshape(weights, [0, 0, *[1] * (len(shape_of(x)) - 1 - axis.number)])
+    weights = op.Reshape(weights, [0, 0, *[1] * (len(x.known_shape) - 1 - axis.number)])
     return op.ReduceSum(op.Gather(x, indices, axis=axis.number) * weights, [axis.number + 1], keepdims=0)

@@ -12,7 +12,6 @@ from converter.dims import Size
 from converter.errors import InvalidProgramError
 from converter.fused.operands import widened
 from converter.graph import Value, control_flow, is_float, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering.convolution import with_bias
 from converter.lowering.expansion import expands
 from converter.lowering.primitives import divide
@@ -63,7 +62,7 @@ def _taps(at: Value, size: Size, mode: str, padding: str, align_corners: int = 0
 
 def _corners(x: Value, image: Value, taps: Sequence[Sequence[Tap]]) -> Iterator[Value]:
     """For each combination of taps, the weighted pixels [..., channels] of `x` [images, channels, *sizes]."""
-    images, channels, *sizes = shape_of(x)
+    images, channels, *sizes = x.known_shape
     pixels = op.Transpose(x, perm=(0, *range(2, 2 + len(sizes)), 1))
     pixels = op.Reshape(pixels, [images * dims.product(sizes), channels], allowzero=1)
     for corner in itertools.product(*taps):
@@ -83,7 +82,7 @@ def _counter(count: Size, rank: int) -> Value:
 def grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_corners: int) -> Value:
     if mode not in ("nearest", "linear", "cubic") or padding_mode not in ("zeros", "border", "reflection"):
         raise InvalidProgramError(f"mode and padding_mode cannot be {mode!r} and {padding_mode!r}")
-    batch, _, *sizes = shape_of(x)
+    batch, _, *sizes = x.known_shape
     image = (
         x if mode == "nearest" and is_float(x.dtype) else widened(x) if is_float(x.dtype) else op.Cast(x, to=np.float64)
     )
@@ -113,7 +112,7 @@ def roi_align(
     """A loop takes one sample of every bin at a time, since the number of samples may depend on the regions' sizes."""
     if mode not in ("avg", "max"):
         raise InvalidProgramError(f"mode cannot be {mode!r}")
-    (_, channels, *sizes), bins, image = shape_of(x), (output_height, output_width), widened(x)
+    (_, channels, *sizes), bins, image = x.known_shape, (output_height, output_width), widened(x)
     centred = coordinate_transformation_mode == "half_pixel"
     corners = op.Unsqueeze(widened(rois) * spatial_scale - 0.5 * centred, [1, 2])
     starts, steps, samples = [], [], []
@@ -141,7 +140,7 @@ def roi_align(
             merged = op.Where(op.Equal(iteration, 0), largest, op.Max(total, largest))
         return [going, op.Where(op.Unsqueeze(wanted, [-1]), merged, total)]
 
-    zeros = op.Expand(np.zeros((), image.dtype), [shape_of(rois)[0], *bins, channels])
+    zeros = op.Expand(np.zeros((), image.dtype), [rois.known_shape[0], *bins, channels])
     (y,) = control_flow.loop(rows * columns, None, [zeros], add_sample)
     if mode == "avg":
         y = y / op.Unsqueeze(op.Max(samples[0] * samples[1], 1), [-1])
@@ -161,8 +160,8 @@ def deform_conv(
     kernel_shape: Ints = (),
     **geometry: Any,
 ) -> Value:
-    (batch, channels, *sizes), (features, depth, *kernel) = shape_of(x), shape_of(weights)
-    rank, counts, images = len(sizes), shape_of(offsets)[2:], batch * offset_group
+    (batch, channels, *sizes), (features, depth, *kernel) = x.known_shape, weights.known_shape
+    rank, counts, images = len(sizes), offsets.known_shape[2:], batch * offset_group
     offsets = op.Reshape(widened(offsets), [images, *kernel, rank, *counts], allowzero=1)
     taps = []
     for axis, window in enumerate(sliding(tuple(sizes), tuple(kernel), **geometry)):

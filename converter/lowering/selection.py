@@ -4,18 +4,17 @@ import numpy as np
 
 from converter import dims
 from converter.graph import Value, control_flow, is_float, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering.expansion import expands
 from converter.lowering.primitives import greatest, sort
 
 
 def flattened(x: Value) -> Value:
-    return op.Reshape(x, [dims.product(shape_of(x))], allowzero=1)
+    return op.Reshape(x, [dims.product(x.known_shape)], allowzero=1)
 
 
 def true_positions(mask: Value) -> Value:
     """The indices at which a vector is true. Only the last step has a size that depends on the data."""
-    (length,), flags = shape_of(mask), op.Cast(mask, to=np.int64)
+    (length,), flags = mask.known_shape, op.Cast(mask, to=np.int64)
     places = op.Where(mask, op.CumSum(flags, 0) - 1, length)
     packed = op.ScatterElements(op.Expand(0, [length + 1]), places, op.Range(0, length, 1))
     return op.Gather(packed, op.Range(0, op.ReduceSum(flags, keepdims=0), 1))
@@ -34,7 +33,7 @@ def top_k(x: Value, k: Value, *, axis: int, largest: int, sorted: int) -> list[V
 @expands("NonZero")
 def non_zero(x: Value) -> Value:
     places, rows = true_positions(flattened(op.Cast(x, to=bool))), []
-    for size in reversed(shape_of(x)):
+    for size in reversed(x.known_shape):
         divisor = dims.maximum(size, 1)
         rows.append(op.Unsqueeze(op.Mod(places, divisor), [0]))
         places = places / divisor
@@ -44,14 +43,14 @@ def non_zero(x: Value) -> Value:
 @expands("Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x, axis = (flattened(x), 0) if axis is None else (x, axis)
-    return op.Gather(x, true_positions(op.Slice(condition, [0], [shape_of(x)[axis]])), axis=axis)
+    return op.Gather(x, true_positions(op.Slice(condition, [0], [x.known_shape[axis]])), axis=axis)
 
 
 @expands("Unique")
 def unique(x: Value, *, sorted: int, axis: int | None = None) -> list[Value]:
-    x, axis = (flattened(x), 0) if axis is None else (x, axis % len(shape_of(x)))
-    others = [i for i in range(len(shape_of(x))) if i != axis]
-    length, width = shape_of(x)[axis], dims.product(shape_of(x)[i] for i in others)
+    x, axis = (flattened(x), 0) if axis is None else (x, axis % len(x.known_shape))
+    others = [i for i in range(len(x.known_shape)) if i != axis]
+    length, width = x.known_shape[axis], dims.product(x.known_shape[i] for i in others)
     rows = op.Reshape(op.Transpose(x, perm=(axis, *others)), [length, width], allowzero=1)
     rows = op.Cast(rows, to=np.uint8) if rows.dtype == bool else rows
     everywhere = op.Range(0, length, 1)
@@ -79,7 +78,7 @@ def unique(x: Value, *, sorted: int, axis: int | None = None) -> list[Value]:
 
 def _lexicographic_order(rows: Value, everywhere: Value) -> Value:
     """One stable sort for each column, the last first."""
-    width = shape_of(rows)[1]
+    width = rows.known_shape[1]
 
     def refine(iteration: Value, going: Value, order: Value) -> list[Value]:
         column = op.Gather(op.Gather(rows, (width - 1) - iteration, axis=1), order)

@@ -8,7 +8,6 @@ from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.fused.operands import widened
 from converter.graph import Value, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering import primitives
 from converter.lowering.expansion import expands, static_elements
 from converter.lowering.windows import Window
@@ -25,12 +24,12 @@ def _size(operand: Value, name: str) -> Size:
 def _fitted(x: Value, length: Size) -> Value:
     """Cuts the last axis to `length`, or pads it with zeros."""
     x = op.Slice(x, [0], [length], [-1])
-    return op.Pad(x, [0, length - shape_of(x)[-1]], None, [-1])
+    return op.Pad(x, [0, length - x.known_shape[-1]], None, [-1])
 
 
 def _components(x: Value) -> list[Value]:
     """The real part, and the imaginary one if there is any."""
-    count = shape_of(x)[-1]
+    count = x.known_shape[-1]
     if not isinstance(count, int):
         raise UnsupportedOpError("the last dimension of its signal is symbolic. Pin it with --input-shape.")
     if count not in (1, 2):
@@ -40,7 +39,7 @@ def _components(x: Value) -> list[Value]:
 
 def _transform(parts: list[Value], *, inverse: bool = False, onesided: bool = False) -> list[Value]:
     """Along the last axis. StableHLO's FFT needs a static length, so a symbolic one takes a product with the basis."""
-    real, length = parts[0], shape_of(parts[0])[-1]
+    real, length = parts[0], parts[0].known_shape[-1]
     steps = op.Range(0, length, 1)
     if isinstance(length, int) and len(parts) == 2:
         parts = primitives.fft(parts, "IFFT" if inverse else "FFT")
@@ -66,12 +65,12 @@ def _joined(parts: list[Value], like: Value) -> Value:
 
 @expands("DFT")
 def dft(x: Value, dft_length: Value | None = None, axis: Value | None = None, *, inverse: int, onesided: int) -> Value:
-    rank = len(shape_of(x))
+    rank = len(x.known_shape)
     index = (static_elements(axis, "axis")[0] if axis else -2) % rank
     if index == rank - 1:
         raise InvalidProgramError("its axis is the one that holds the real and imaginary parts")
     swap = [{index: rank - 2, rank - 2: index}.get(i, i) for i in range(rank)]
-    size = shape_of(x)[index]
+    size = x.known_shape[index]
     length = _size(dft_length, "dft_length") if dft_length else 2 * (size - 1) if inverse and onesided else size
     parts, half = _components(op.Transpose(x, perm=swap)), length // 2 + 1
     if inverse and onesided:
@@ -89,8 +88,8 @@ def stft(
     signal: Value, step: Value, window: Value | None = None, frame_length: Value | None = None, *, onesided: int
 ) -> Value:
     signal = op.Unsqueeze(signal, [2]) if signal.rank == 2 else signal
-    size = shape_of(signal)[1]
-    length = shape_of(window)[0] if window else _size(frame_length, "frame_length") if frame_length else size
+    size = signal.known_shape[1]
+    length = window.known_shape[0] if window else _size(frame_length, "frame_length") if frame_length else size
     taps = Window(size, length, static_elements(step, "frame_step")[0]).taps()
     frames = [op.Gather(part, taps, axis=1) * (widened(window) if window else 1) for part in _components(signal)]
     return _joined(_transform(frames, onesided=bool(onesided)), signal)

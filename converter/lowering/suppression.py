@@ -4,7 +4,6 @@ import numpy as np
 
 from converter import dims
 from converter.graph import Value, control_flow, op
-from converter.graph.shapes.rules import shape_of
 from converter.lowering.expansion import expands
 from converter.lowering.primitives import sort
 from converter.lowering.selection import flattened, true_positions
@@ -29,7 +28,7 @@ def non_max_suppression(
     center_point_box: int,
 ) -> Value:
     """Each round takes the best remaining box of every class and drops those that overlap it, in linear memory."""
-    _, classes, count = shape = shape_of(scores)
+    _, classes, count = shape = scores.known_shape
     if most is None or 0 in shape:
         return op.Identity(np.zeros((0, 3), np.int64))
     scores, order = sort(scores, 2, descending=True)

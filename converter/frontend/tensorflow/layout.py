@@ -11,7 +11,7 @@ import numpy as np
 
 from converter import dims
 from converter.dims import Shape
-from converter.frontend.tensorflow.operands import entries, reshape, shape_of, unsqueeze, vector
+from converter.frontend.tensorflow.operands import entries, reshape, unsqueeze, vector
 from converter.graph import Node, Value, op
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Graph, Model, active_builder
@@ -65,7 +65,7 @@ class _Sinker(Replay):
             and _stored(x) is x
             and _only_moves_units(x, node.attrs["perm"])
         ):
-            return [reshape(x, [shape_of(x)[axis] for axis in node.attrs["perm"]])]
+            return [reshape(x, [x.known_shape[axis] for axis in node.attrs["perm"]])]
         held = next((found for x in _data_inputs(node, inputs) if (found := self._held(x))), None)
         if held and node in self._worth_moving and (moved := _moved(node, inputs, held)):
             self._from_layers.update(map(_stored, moved))
@@ -82,12 +82,12 @@ class _Sinker(Replay):
         order = self._held(image)
         if not order or order[0] != 0 or not weights.is_constant:
             return None
-        sizes, (rows, columns) = shape_of(image)[1:], shape_of(weights)
+        sizes, (rows, columns) = image.known_shape[1:], weights.known_shape
         if dims.product(sizes) != rows:
             return None
         inverse = [*np.argsort(order[1:]).tolist(), len(sizes)]
         reordered = reshape(op.Transpose(reshape(weights, [*sizes, columns]), perm=inverse), [rows, columns])
-        return reshape(_stored(image), [shape_of(image)[0], rows]) @ reordered if reordered.is_constant else None
+        return reshape(_stored(image), [image.known_shape[0], rows]) @ reordered if reordered.is_constant else None
 
     def _held(self, x: Value) -> Order | None:
         """The pending transpose of a layer's result. The transposes of attention are none of this pass's business."""
@@ -153,7 +153,7 @@ def _moved(node: Node, inputs: list[Value | None], order: Order) -> list[Value] 
     if op_type in _ALONG_AN_AXIS:
         attrs["axis"] = order[attrs["axis"]]
     if op_type in ("Squeeze", "Unsqueeze", "Reshape"):
-        return _regrouped(first, order, shape_of(active_builder.get().emit(op_type, inputs, attrs)[0]))
+        return _regrouped(first, order, active_builder.get().emit(op_type, inputs, attrs)[0].known_shape)
     if op_type in _REDUCTIONS or op_type == "Slice":
         port = 3 if op_type == "Slice" else 1
         if len(inputs) <= port or (axes := operands[port].elements) is None:
@@ -180,7 +180,7 @@ def _transposed(x: Value, order: Order) -> Value:
 
 def _restored(x: Value, order: Order) -> Value:
     """An operand in the stored order. One that broadcasts first gets the full rank."""
-    shape = shape_of(x)
+    shape = x.known_shape
     if not shape:
         return x
     inverse = np.argsort(order).tolist()
@@ -188,7 +188,7 @@ def _restored(x: Value, order: Order) -> Value:
     is_held = x.producer is not None and x.producer.op_type == "Transpose" and x.producer.attrs["perm"] == tuple(order)
     if not is_held and sum(size != 1 for size in shape) <= 1:
         return reshape(x, [shape[axis] for axis in inverse])
-    return op.Transpose(unsqueeze(x, *range(len(order) - len(shape_of(x)))), perm=inverse)
+    return op.Transpose(unsqueeze(x, *range(len(order) - len(x.known_shape))), perm=inverse)
 
 
 def _without(order: Order, axes: Sequence[int]) -> Order:
@@ -201,7 +201,7 @@ def _regrouped(stored: Value, order: Order, new: Shape) -> list[Value] | None:
 
     Such are the ones around a 1-D convolution, in a group norm, and in upsampling by repetition.
     """
-    batch, *rest = shape_of(stored)
+    batch, *rest = stored.known_shape
     channel_axes = len(order) - list(order).index(1) if len(order) > 1 else 0
     if not new or new[0] != batch or list(order) != _channels_last(len(order), channel_axes):
         return None

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from converter import dims
-from converter.dims import Shape, Size
+from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.graph import Value, constant, op
 
@@ -16,14 +16,8 @@ Entry: TypeAlias = Size | Value
 """An integer: static, symbolic, or else an int64 scalar that is computed at run time."""
 
 
-def shape_of(x: Value) -> Shape:
-    if x.shape is None:
-        raise UnsupportedOpError("the rank of its input is unknown; give it with --input-shape")
-    return x.shape
-
-
 def rank_of(x: Value) -> int:
-    return len(shape_of(x))
+    return len(x.known_shape)
 
 
 def dtype_of(x: Value) -> np.dtype:
@@ -119,7 +113,7 @@ def narrow(x: Value, axis: int, start: Entry, length: Entry) -> Value:
     """`length` elements from `start`. The result's shape is known even where `start` is computed."""
     if isinstance(start, Value) and not isinstance(length, Value):
         return op.Gather(x, iota(length) + start, axis=axis)
-    if start == 0 and length == shape_of(x)[axis]:
+    if start == 0 and length == x.known_shape[axis]:
         return x
     return op.Slice(x, vector([start]), vector([start + length]), [axis])
 

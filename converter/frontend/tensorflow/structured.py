@@ -7,7 +7,7 @@ from typing import TypeAlias
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.tensorflow.failures import Failure, Traced, failures_in
-from converter.frontend.tensorflow.operands import cast, shape_of
+from converter.frontend.tensorflow.operands import cast
 from converter.frontend.tensorflow.tensor_list import TensorList
 from converter.graph import Value, constant, control_flow, op
 from converter.graph.ir import active_builder
@@ -156,7 +156,7 @@ def _shaped(x: Traced, item_shape: dims.Shape | None) -> Traced:
 def _item_shape(inner: Traced) -> dims.Shape:
     """The shape of a list's items, as seen from outside the subgraph that wrote them."""
     assert isinstance(inner, TensorList)
-    shape = next((shape_of(item) for item in inner.items.values()), inner.item_shape or ())
+    shape = next((item.known_shape for item in inner.items.values()), inner.item_shape or ())
     if not all(map(active_builder.get().can_read, shape)):
         raise UnsupportedOpError("it fills a list with tensors whose shape depends on the data")
     return shape

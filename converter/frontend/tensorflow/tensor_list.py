@@ -8,7 +8,7 @@ import numpy as np
 from converter import dims
 from converter.dims import Shape
 from converter.errors import UnsupportedOpError
-from converter.frontend.tensorflow.operands import Entry, entries, full, pad, scalar, shape_of, unsqueeze
+from converter.frontend.tensorflow.operands import Entry, entries, full, pad, scalar, unsqueeze
 from converter.graph import Value, constant, op
 
 
@@ -33,7 +33,7 @@ class TensorList:
         return self.item_shape is None and self.stacked is None and not self.items
 
     def holding(self, stacked: Value) -> "TensorList":
-        shape = shape_of(stacked)
+        shape = stacked.known_shape
         return replace(self, length=shape[0], item_shape=shape[1:], items={}, stacked=stacked)
 
     def stack(self) -> Value:
@@ -63,7 +63,7 @@ class TensorList:
         return self.holding(op.ScatterND(stacked, unsqueeze(scalar(index), 0, 1), unsqueeze(item, 0)))
 
     def shaped_like(self, item: Value) -> "TensorList":
-        return replace(self, item_shape=shape_of(item)) if self.is_shapeless else self
+        return replace(self, item_shape=item.known_shape) if self.is_shapeless else self
 
     def resized(self, length: Entry) -> "TensorList":
         if self.stacked is None and isinstance(length, int):
@@ -71,7 +71,7 @@ class TensorList:
         if length == self.length:
             return self
         stacked = self.stack()
-        others = [0] * (len(shape_of(stacked)) - 1)
+        others = [0] * (len(stacked.known_shape) - 1)
         return self.holding(pad(stacked, [0, *others], [length - self.length, *others]))
 
     def _zeros(self, *leading: Entry) -> Value:

@@ -3,7 +3,7 @@
 from converter import dims
 from converter.dims import Shape, Size
 from converter.graph.ir import Value
-from converter.graph.shapes.rules import axes_of, axis_of, fresh_size, same_size, shape_of, shape_rule, sizes_in
+from converter.graph.shapes.rules import axes_of, axis_of, fresh_size, same_size, shape_rule, sizes_in
 
 
 @shape_rule(
@@ -11,13 +11,13 @@ from converter.graph.shapes.rules import axes_of, axis_of, fresh_size, same_size
     "IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round ScatterND Sigmoid Sign Sin Softplus Sqrt Tanh Trilu"
 )
 def unchanged(x: Value, *others: Value | None) -> Shape:
-    return shape_of(x)
+    return x.known_shape
 
 
 @shape_rule("Softmax LogSoftmax Hardmax")
 def along_axis(x: Value, *, axis: int) -> Shape:
-    axis_of(axis, len(shape_of(x)))
-    return shape_of(x)
+    axis_of(axis, len(x.known_shape))
+    return x.known_shape
 
 
 @shape_rule(
@@ -25,14 +25,14 @@ def along_axis(x: Value, *, axis: int) -> Shape:
     "Mod Mul Or Pow Sub Sum Where Xor"
 )
 def broadcasting(*operands: Value) -> Shape:
-    return dims.broadcast_shapes(*map(shape_of, operands))
+    return dims.broadcast_shapes(*(operand.known_shape for operand in operands))
 
 
 @shape_rule(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 )
 def reduction(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int) -> list[Shape | None]:
-    shape = shape_of(x)
+    shape = x.known_shape
     reduced = [] if axes is None or axes.shape == (0,) else axes_of(axes, len(shape))
     if reduced is None:
         return [tuple(size if size == 1 else fresh_size() for size in shape) if keepdims else None]
@@ -43,7 +43,7 @@ def reduction(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_e
 
 @shape_rule("MatMul MatMulInteger")
 def matmul(a: Value, b: Value, *zero_points: Value | None) -> Shape:
-    left, right = shape_of(a), shape_of(b)
+    left, right = a.known_shape, b.known_shape
     if not left or not right:
         raise ValueError("it cannot multiply scalars")
     same_size(left[-1], right[-2:][0])
@@ -55,7 +55,7 @@ def einsum(*operands: Value, equation: str) -> Shape:
     terms, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
     sizes: dict[str, Shape] = {}
     for term, operand in zip(terms.split(","), operands, strict=True):
-        shape = list(shape_of(operand))
+        shape = list(operand.known_shape)
         spare = len(shape) - len(term) + 1
         if spare < 0 or ("." not in term and spare != 1):
             raise ValueError(f"{term!r} does not fit {len(shape)} dimensions")
@@ -71,20 +71,20 @@ def einsum(*operands: Value, equation: str) -> Shape:
 
 @shape_rule("LRN")
 def across_channels(x: Value, *, size: int) -> Shape:
-    if len(shape_of(x)) < 2 or size < 1:
+    if len(x.known_shape) < 2 or size < 1:
         raise ValueError("it needs an axis of channels and a positive size")
-    return shape_of(x)
+    return x.known_shape
 
 
 @shape_rule("RNN GRU LSTM")
 def recurrent(x: Value, w: Value, r: Value, *others: Value | None, hidden_size: int | None = None) -> None:
     """ONNX infers the shapes from `hidden_size`, and does not compare it with the weights."""
     if hidden_size is not None:
-        same_size(shape_of(r)[-1], hidden_size)
+        same_size(r.known_shape[-1], hidden_size)
 
 
 @shape_rule("TopK")
 def top_k(x: Value, k: Value, *, axis: int) -> Shape:
-    shape: list[Size] = list(shape_of(x))
+    shape: list[Size] = list(x.known_shape)
     shape[axis_of(axis, len(shape))] = (sizes_in(k) or [fresh_size()])[0]
     return tuple(shape)

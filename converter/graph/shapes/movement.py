@@ -13,7 +13,6 @@ from converter.graph.shapes.rules import (
     fresh_size,
     non_negative,
     same_size,
-    shape_of,
     shape_rule,
     sizes_in,
 )
@@ -24,7 +23,7 @@ _TO_THE_END = 2**31 - 1
 
 @shape_rule("Shape")
 def shape(x: Value, *, start: int, end: int | None = None) -> Shape:
-    return (len(shape_of(x)[start:end]),)
+    return (len(x.known_shape[start:end]),)
 
 
 @shape_rule("Size")
@@ -34,7 +33,7 @@ def size(x: Value) -> Shape:
 
 @shape_rule("Reshape")
 def reshape(x: Value, target: Value, *, allowzero: int) -> Shape | None:
-    source, wanted = shape_of(x), sizes_in(target)
+    source, wanted = x.known_shape, sizes_in(target)
     if wanted is None:
         return None
     result = [source[i] if size == 0 and not allowzero else size for i, size in enumerate(wanted)]
@@ -54,7 +53,7 @@ def reshape(x: Value, target: Value, *, allowzero: int) -> Shape | None:
 
 @shape_rule("Flatten")
 def flatten(x: Value, *, axis: int) -> Shape:
-    source = shape_of(x)
+    source = x.known_shape
     if abs(axis) > len(source):
         raise ValueError(f"axis {axis} is out of range")
     return dims.product(source[:axis]), dims.product(source[axis:])
@@ -62,7 +61,7 @@ def flatten(x: Value, *, axis: int) -> Shape:
 
 @shape_rule("Squeeze")
 def squeeze(x: Value, axes: Value | None = None) -> list[Shape | None]:
-    source = shape_of(x)
+    source = x.known_shape
     if axes is None or axes.shape == (0,):
         undecided = any(isinstance(size, Dim) and dims.bounds(size)[0] <= 1 for size in source)
         return [None if undecided else tuple(size for size in source if size != 1)]
@@ -78,7 +77,7 @@ def squeeze(x: Value, axes: Value | None = None) -> list[Shape | None]:
 def unsqueeze(x: Value, axes: Value) -> list[Shape | None]:
     if not axes.is_constant:
         return [None]
-    result = list(shape_of(x))
+    result = list(x.known_shape)
     for axis in sorted(axes_of(axes, len(result) + len(axes.elements or ())) or ()):
         result.insert(axis, 1)
     return [tuple(result)]
@@ -86,7 +85,7 @@ def unsqueeze(x: Value, axes: Value) -> list[Shape | None]:
 
 @shape_rule("Transpose")
 def transpose(x: Value, *, perm: tuple[int, ...] | None = None) -> Shape:
-    source = shape_of(x)
+    source = x.known_shape
     if perm is not None and sorted(perm) != list(range(len(source))):
         raise ValueError(f"{list(perm)} is no order of {len(source)} dimensions")
     return source[::-1] if perm is None else tuple(source[axis] for axis in perm)
@@ -94,7 +93,7 @@ def transpose(x: Value, *, perm: tuple[int, ...] | None = None) -> Shape:
 
 @shape_rule("Concat")
 def concat(*parts: Value, axis: int) -> Shape:
-    shapes = [shape_of(part) for part in parts]
+    shapes = [part.known_shape for part in parts]
     joined = axis_of(axis, len(shapes[0]))
     # onnxruntime passes over empty parts, whatever their other sizes.
     shapes = [shape for shape in shapes if shape[joined] != 0] or shapes
@@ -106,7 +105,7 @@ def concat(*parts: Value, axis: int) -> Shape:
 
 @shape_rule("Split")
 def split(x: Value, lengths: Value | None = None, *, axis: int, outputs: int, num_outputs: int = 0) -> list[Shape]:
-    source = shape_of(x)
+    source = x.known_shape
     if num_outputs not in (0, outputs):
         raise ValueError(f"it has {outputs} outputs, but num_outputs is {num_outputs}")
     axis = axis_of(axis, len(source))
@@ -154,7 +153,7 @@ def _slice_length(size: Size, start: Size, end: Size, step: Size) -> Size:
 
 @shape_rule("Slice")
 def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None) -> Shape:
-    result, count = list(shape_of(x)), dims.product(shape_of(starts))
+    result, count = list(x.known_shape), dims.product(starts.known_shape)
     sliced = axes_of(axes, len(result)) if axes else None if isinstance(count, Dim) else list(range(count))
     if sliced is None:
         return tuple(fresh_size() for _ in result)
@@ -167,9 +166,9 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, step
 
 @shape_rule("Gather")
 def gather(x: Value, indices: Value, *, axis: int) -> Shape:
-    source = shape_of(x)
+    source = x.known_shape
     axis = axis_of(axis, len(source))
-    return *source[:axis], *shape_of(indices), *source[axis + 1 :]
+    return *source[:axis], *indices.known_shape, *source[axis + 1 :]
 
 
 @shape_rule("Expand")
@@ -177,10 +176,10 @@ def expand(x: Value, target: Value) -> Shape | None:
     wanted = sizes_in(target)
     if wanted is None:
         return None
-    result = dims.broadcast_shapes(shape_of(x), non_negative(wanted))
+    result = dims.broadcast_shapes(x.known_shape, non_negative(wanted))
     if target.elements is None:
         # The symbols that stood for the operand's elements are no tensor's dimensions.
-        return tuple(fresh_size() if isinstance(size, Dim) and size not in shape_of(x) else size for size in result)
+        return tuple(fresh_size() if isinstance(size, Dim) and size not in x.known_shape else size for size in result)
     return result
 
 
@@ -193,13 +192,13 @@ def constant_of_shape(target: Value) -> Shape | None:
 @shape_rule("Tile")
 def tile(x: Value, repeats: Value) -> Shape:
     if repeats.elements is None:
-        return tuple(fresh_size() for _ in shape_of(x))
-    return non_negative([size * times for size, times in zip(shape_of(x), repeats.elements, strict=True)])
+        return tuple(fresh_size() for _ in x.known_shape)
+    return non_negative([size * times for size, times in zip(x.known_shape, repeats.elements, strict=True)])
 
 
 @shape_rule("Pad")
 def pad(x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None) -> Shape:
-    result, amounts = list(shape_of(x)), pads.elements
+    result, amounts = list(x.known_shape), pads.elements
     padded = axes_of(axes, len(result)) if axes else list(range(len(result)))
     if padded is None or amounts is None:
         return tuple(fresh_size() if padded is None or i in padded else size for i, size in enumerate(result))

@@ -54,11 +54,6 @@ def is_fresh(size: Size) -> bool:
     return any(symbol.name.startswith(_FRESH_PREFIX) for symbol in dims.symbols(size))
 
 
-def shape_of(value: Value) -> Shape:
-    assert value.shape is not None
-    return value.shape
-
-
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for {rank} dimensions")
@@ -72,7 +67,7 @@ def axes_of(axes: Value, rank: int) -> list[int] | None:
 
 def sizes_in(operand: Value) -> list[Size] | None:
     """The sizes that a shape operand holds: new symbols where they depend on data, None if even their number does."""
-    count = dims.product(shape_of(operand))
+    count = dims.product(operand.known_shape)
     if isinstance(count, Dim):
         return None
     if count > LONGEST_SHAPE:

@@ -9,7 +9,7 @@ import numpy as np
 from converter import dims
 from converter.dims import Dim, Shape, Size
 from converter.graph.ir import Value
-from converter.graph.shapes.rules import axis_of, fresh_size, non_negative, shape_of, shape_rule
+from converter.graph.shapes.rules import axis_of, fresh_size, non_negative, shape_rule
 
 Ints = tuple[int, ...]
 
@@ -43,7 +43,7 @@ def _positions(axes: Iterator[tuple], auto_pad: str, ceil_mode: int = 0) -> Shap
 def conv(
     x: Value, w: Value, *rest: Value | None, auto_pad: str, pads: Ints = (), strides: Ints = (), dilations: Ints = ()
 ) -> Shape:
-    source, weights = shape_of(x), shape_of(w)
+    source, weights = x.known_shape, w.known_shape
     return (
         source[0],
         weights[0],
@@ -70,7 +70,7 @@ def conv_transpose(
     output_padding: Ints = (),
     output_shape: Ints = (),
 ) -> Shape:
-    source, weights = shape_of(x), shape_of(w)
+    source, weights = x.known_shape, w.known_shape
     axes = _axes(source[2:], weights[2:], auto_pad, pads, strides, dilations)
     if len(output_padding) not in (0, len(source) - 2) or len(output_shape) not in (0, len(source) - 2, len(source)):
         raise ValueError(f"its output_padding and output_shape must fit {len(source) - 2} spatial dimensions")
@@ -92,7 +92,7 @@ def pool(
     strides: Ints = (),
     dilations: Ints = (),
 ) -> Shape:
-    source = shape_of(x)
+    source = x.known_shape
     return *source[:2], *_positions(
         _axes(source[2:], kernel_shape, auto_pad, pads, strides, dilations), auto_pad, ceil_mode
     )
@@ -119,7 +119,7 @@ def resize(
     coordinate_transformation_mode: str,
     axes: Ints = (),
 ) -> Shape | None:
-    result = list(shape_of(x))
+    result = list(x.known_shape)
     resized = [axis_of(axis, len(result)) for axis in axes] or range(len(result))
     if sizes and sizes.sizes is not None and keep_aspect_ratio_policy == "stretch":
         wanted: list[Size] = sizes.sizes.tolist()

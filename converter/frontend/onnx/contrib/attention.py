@@ -10,7 +10,7 @@ import numpy as np
 from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.onnx.contrib.quantized import dequantized_product
-from converter.frontend.onnx.contrib.registry import Count, expands, plus, refuse_if, shape_of
+from converter.frontend.onnx.contrib.registry import Count, expands, plus, ranked_shape, refuse_if
 from converter.graph import Value, constant, op
 
 _PACKED_ATTRIBUTES: dict[str, Any] = {
@@ -22,7 +22,7 @@ _PACKED_ATTRIBUTES: dict[str, Any] = {
 
 
 def width_of(x: Value) -> int:
-    if not (width := (shape_of(x) or (0,))[-1]):
+    if not (width := (x.known_shape or (0,))[-1]):
         raise InvalidProgramError(f"{x.name!r} is {x.type_text}, which has no width")
     if not isinstance(width, int):
         raise UnsupportedOpError(f"the last dimension of {x.name!r} is {width}. Pin it with --input-shape.")
@@ -31,12 +31,12 @@ def width_of(x: Value) -> int:
 
 def split_heads(x: Value, heads: int) -> Value:
     """[batch, sequence, heads * width] -> [batch, heads, sequence, width]"""
-    shape_of(x, 3)
+    ranked_shape(x, 3)
     return op.Transpose(op.Reshape(x, [0, 0, heads, width_of(x) // heads]), perm=(0, 2, 1, 3))
 
 
 def merge_heads(x: Value) -> Value:
-    return op.Reshape(op.Transpose(x, perm=(0, 2, 1, 3)), [0, 0, shape_of(x)[1] * width_of(x)])
+    return op.Reshape(op.Transpose(x, perm=(0, 2, 1, 3)), [0, 0, x.known_shape[1] * width_of(x)])
 
 
 def scaled_scores(query: Value, key: Value, scale: float) -> Value:
@@ -50,7 +50,7 @@ def lowest(like: Value) -> Value:
 
 def _kept_keys(mask: Value, batch: Size, keys: Size) -> Value:
     """Any form of padding mask, as booleans that broadcast against the scores."""
-    shape = shape_of(mask, 1, 2, 3)
+    shape = ranked_shape(mask, 1, 2, 3)
     if len(shape) > 1:
         return op.Unsqueeze(mask > 0, [1, 2] if len(shape) == 2 else [1])
     position, limits = op.Range(0, keys, 1), op.Unsqueeze(op.Cast(mask, to=np.int64), [1, 2, 3])
@@ -76,7 +76,7 @@ def _attend(
     fill: float,
 ) -> Value:
     """With `past` given, query i sees the keys up to `past + i`."""
-    (batch, _, queries, _), keys = shape_of(query), shape_of(key)[2]
+    (batch, _, queries, _), keys = query.known_shape, key.known_shape[2]
     scores = scaled_scores(query, key, scale)
     if mask is not None:
         padding = op.Where(_kept_keys(mask, batch, keys), constant(0, query.dtype), constant(fill, query.dtype))
@@ -125,11 +125,11 @@ def _packed_attention(
     causal, scale = attrs.pop("unidirectional", 0), attrs.pop("scale", 0.0)
     fill = attrs.pop("mask_filter_value", -10000.0)
     refuse_if(**attrs)
-    shape_of(projected, 3)
+    ranked_shape(projected, 3)
     query, key, value = (split_heads(x, heads) for x in op.Split(projected, list(widths), axis=-1, outputs=3))
     if past is not None:
         key, value = (op.Concat(op.Gather(past, i), new, axis=2) for i, new in enumerate((key, value)))
-    offset = 0 if past is None else shape_of(past, 5)[3]
+    offset = 0 if past is None else ranked_shape(past, 5)[3]
     results = [_attend(query, key, value, mask, bias, offset if causal else None, scale, fill)]
     if widths[1] == widths[2]:
         results.append(op.Concat(op.Unsqueeze(key, [0]), op.Unsqueeze(value, [0]), axis=0))
@@ -155,11 +155,11 @@ def multi_head_attention(
     if key is None or value is None:
         packed = key or query
         count = 2 if key else 3
-        width = shape_of(packed, 5)[4] * num_heads
+        width = ranked_shape(packed, 5)[4] * num_heads
         parts = [op.Reshape(op.Gather(packed, i, axis=3), [0, 0, width]) for i in range(count)]
         query, key, value = [query, *parts][-3:]
     # Keys and values that come with their heads split, as in cross-attention, have their bias already.
-    has_heads = len(shape_of(key, 3, 4)) == 4
+    has_heads = len(ranked_shape(key, 3, 4)) == 4
     if bias is not None:
         width = width_of(query)
         biases = op.Split(bias, [width, width, width_of(bias) - 2 * width], outputs=3)
@@ -169,8 +169,8 @@ def multi_head_attention(
     key, value = (key, value) if has_heads else (split_heads(key, num_heads), split_heads(value, num_heads))
     if past_key is not None:
         key, value = op.Concat(past_key, key, axis=2), op.Concat(past_value, value, axis=2)
-    offset = 0 if past_key is None else shape_of(past_key, 4)[2]
-    if unidirectional and shape_of(key)[2] != offset + shape_of(query)[2]:
+    offset = 0 if past_key is None else ranked_shape(past_key, 4)[2]
+    if unidirectional and key.known_shape[2] != offset + query.known_shape[2]:
         # Nothing defines how the mask is aligned then, and onnxruntime's kernels differ.
         raise UnsupportedOpError("it is unidirectional, but its queries and keys may differ in number")
     y = _attend(query, key, value, mask, attention_bias, offset if unidirectional else None, scale, mask_filter_value)
@@ -191,8 +191,8 @@ def rotary_embedding(
     is_packed_batching: int = 0,
 ) -> Value:
     refuse_if(scale=scale != 1, is_packed_batching=is_packed_batching)
-    shape = shape_of(x, 3, 4)
-    if len(shape_of(positions, 0, 1, 2)) < 2:
+    shape = ranked_shape(x, 3, 4)
+    if len(ranked_shape(positions, 0, 1, 2)) < 2:
         positions = op.Expand(positions + op.Range(0, shape[-2], 1), [shape[0], shape[-2]])
     heads = None
     if len(shape) == 3:

@@ -4,7 +4,7 @@ import numpy as np
 
 from converter import dims
 from converter.frontend.onnx.contrib.attention import lowest, merge_heads, scaled_scores, split_heads, width_of
-from converter.frontend.onnx.contrib.registry import Count, expands, plus, refuse_if, shape_of
+from converter.frontend.onnx.contrib.registry import Count, expands, plus, ranked_shape, refuse_if
 from converter.graph import Value, op
 
 
@@ -38,7 +38,7 @@ def group_query_attention(
 ) -> list[Value]:
     refuse_if(smooth_softmax=smooth_softmax == 1, sliding_window_cache=sliding_window_cache, qk_output=qk_output)
     refuse_if(causal=causal != 1, k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
-    length = shape_of(query, 3)[1]
+    length = ranked_shape(query, 3)[1]
     if key is None or value is None:
         width = width_of(query) // (num_heads + 2 * kv_num_heads)
         widths = [width * heads for heads in (num_heads, kv_num_heads, kv_num_heads)]
@@ -59,7 +59,7 @@ def group_query_attention(
         rotation = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * width_of(cos or query)}
         query, key = (op.RotaryEmbedding(x, cos, sin, angles, **rotation) for x in (query, key))
 
-    room = 0 if past_key is None else shape_of(past_key, 4)[2]
+    room = 0 if past_key is None else ranked_shape(past_key, 4)[2]
     slots = op.Range(0, dims.maximum(total.elements[0], room) if total.elements else op.Max(total, room), 1)
     key, value = _appended(past_key, key, cached, slots), _appended(past_value, value, cached, slots)
 
@@ -67,7 +67,7 @@ def group_query_attention(
     if softcap:
         scores = op.Tanh(scores / softcap) * softcap
     if bias is not None:
-        bias = op.Pad(bias, [0, shape_of(slots)[0] - shape_of(bias, 4)[3]], None, [3])
+        bias = op.Pad(bias, [0, slots.known_shape[0] - ranked_shape(bias, 4)[3]], None, [3])
     own = op.Unsqueeze(positions, [1, 3])
     seen = (slots <= own) & (slots < op.Unsqueeze(filled, [2, 3]))
     if local_window_size >= 0:
@@ -78,7 +78,7 @@ def group_query_attention(
 
 def _appended(past: Value | None, new: Value, cached: Value, slots: Value) -> Value:
     """For each entry of the batch: its first `cached` past tokens, then the new ones, then zeros."""
-    room, length = 0 if past is None else shape_of(past, 4)[2], shape_of(new)[2]
+    room, length = 0 if past is None else ranked_shape(past, 4)[2], new.known_shape[2]
     pool = op.Pad(new if past is None else op.Concat(past, new, axis=2), [0, 1], None, [2])
     source = op.Where(slots < cached, slots, op.Min(slots - cached, length) + room)
     rows = op.GatherND(op.Transpose(pool, perm=(0, 2, 1, 3)), op.Unsqueeze(source, [2]), batch_dims=1)
@@ -88,6 +88,6 @@ def _appended(past: Value | None, new: Value, cached: Value, slots: Value) -> Va
 def _repeated(x: Value, times: int) -> Value:
     if times == 1:
         return x
-    batch, heads, length, width = shape_of(x)
+    batch, heads, length, width = x.known_shape
     copies = op.Expand(op.Unsqueeze(x, [2]), [batch, heads, times, length, width])
     return op.Reshape(copies, [batch, heads * times, length, width], allowzero=1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from converter.frontend.onnx.contrib.activations import activate
-from converter.frontend.onnx.contrib.registry import expands, plus, shape_of
+from converter.frontend.onnx.contrib.registry import expands, plus
 from converter.graph import Value, op
 
 
@@ -26,7 +26,7 @@ def fused_matmul(
 
 def _transposed(x: Value, matrix: int, batch: int) -> Value:
     """With `batch`, the rows come before the batch dimensions."""
-    axes = list(range(len(shape_of(x))))
+    axes = list(range(len(x.known_shape)))
     if len(axes) < 2 or not (matrix or batch):
         return x
     if batch:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from converter.frontend.onnx.contrib.registry import Count, expands, plus, refuse_if, shape_of
+from converter.frontend.onnx.contrib.registry import Count, expands, plus, ranked_shape, refuse_if
 from converter.graph import Value, op
 
 
@@ -43,7 +43,7 @@ def embed(
     mask_index_type: int = 1,
 ) -> list[Value | None]:
     refuse_if(mask_index_type=mask_index_type not in (0, 1))
-    batch, length = shape_of(ids, 2)
+    batch, length = ranked_shape(ids, 2)
     total = op.Gather(words, ids) + op.Gather(positions, position_ids or op.Range(0, length, 1))
     if segment_ids is not None:
         total = total + op.Gather(segments, segment_ids)
@@ -66,7 +66,7 @@ def group_norm(
     channels_last: int = 1,
 ) -> Value:
     refuse_if(activation=activation not in (0, 1))
-    shape_of(x, 4)
+    ranked_shape(x, 4)
     x = op.Transpose(x, perm=(0, 3, 1, 2)) if channels_last else x
     y = op.GroupNormalization(x, op.CastLike(gamma, x), op.CastLike(beta, x), num_groups=groups, epsilon=epsilon)
     y = y * op.Sigmoid(y) if activation else y

@@ -7,7 +7,7 @@ import numpy as np
 
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.frontend.onnx.contrib.registry import Count, expands, plus, refuse_if, shape_of
+from converter.frontend.onnx.contrib.registry import Count, expands, plus, ranked_shape, refuse_if
 from converter.graph import Value, op
 
 _LSTM_ATTRIBUTES = {"hidden_size", "clip", "activations", "activation_alpha", "activation_beta"}
@@ -19,13 +19,13 @@ def _unpacked(packed: Value, bits: int) -> Value:
         raise UnsupportedOpError(f"it has {bits} bits per weight, not 2, 4 or 8")
     if bits == 8:
         return packed
-    *rows, width = shape_of(packed)
+    *rows, width = packed.known_shape
     shifted = op.BitShift(op.Unsqueeze(packed, [-1]), list(range(0, 8, bits)), direction="RIGHT")
     return op.Reshape(op.BitwiseAnd(shifted, 2**bits - 1), [*rows, width * (8 // bits)], allowzero=1)
 
 
 def _leading(x: Value, size: dims.Size, axis: int) -> Value:
-    return x if shape_of(x)[axis] == size else op.Slice(x, [0], [size], [axis])
+    return x if x.known_shape[axis] == size else op.Slice(x, [0], [size], [axis])
 
 
 @expands("MatMulNBits")
@@ -45,7 +45,7 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Value:
     """`accuracy_level` only permits lower precision, so it is ignored."""
-    refuse_if(g_idx=groups, weight_prepacked=weight_prepacked, empty_weights=0 in shape_of(packed))
+    refuse_if(g_idx=groups, weight_prepacked=weight_prepacked, empty_weights=0 in packed.known_shape)
     blocks = dims.ceildiv(K, block_size)
     levels = op.CastLike(_unpacked(op.Reshape(packed, [N, blocks, -1]), bits), scales)
     zero: Value | int = 2 ** (bits - 1)
@@ -69,10 +69,10 @@ def gather_block_quantized(
     block_size: int = 128,
     bits: int = 4,
 ) -> Value:
-    rank = len(shape_of(data))
+    rank = len(data.known_shape)
     if rank < 2 or gather_axis % rank != 0 or quantize_axis % rank != rank - 1 or block_size < 1:
         raise UnsupportedOpError("it is supported only for gathering rows that are quantised in blocks")
-    is_packed, rows = data.dtype == np.uint8, shape_of(data)[0]
+    is_packed, rows = data.dtype == np.uint8, data.known_shape[0]
     inside = (indices >= -rows) & (indices < rows)
     indices = op.Where(inside, indices, 0)
 
@@ -81,7 +81,7 @@ def gather_block_quantized(
         return op.CastLike(_unpacked(found, bits) if is_packed else found, scales)
 
     levels = gathered(data)
-    block = op.Range(0, shape_of(levels)[-1], 1) / block_size
+    block = op.Range(0, levels.known_shape[-1], 1) / block_size
     zero = op.Gather(gathered(zeros), block, axis=-1) if zeros else 2 ** (bits - 1) if is_packed else 0
     values = (levels - zero) * op.Gather(op.Gather(scales, indices), block, axis=-1)
     return op.Where(op.Unsqueeze(inside, list(range(1 - rank, 0))), values, 0)
@@ -115,7 +115,7 @@ def dynamic_lstm(*inputs: Value | None, direction: str = "forward", input_forget
     x, w, r, *rest = inputs
     if x is None or len(inputs) != 12:
         raise InvalidProgramError("it needs X, and the scales and zero points of W and R")
-    shape_of(x, 3)
+    ranked_shape(x, 3)
 
     def product(port: int, index: int, x: Value, weights: Value) -> Value:
         scale, zero = (op.Gather(parameter, index) for parameter in inputs[6 + 2 * port :][:2])
@@ -153,7 +153,7 @@ def _expand_in_floats(op_type: str) -> None:
         def compute(x: Value, *others: Value) -> Value:
             if not channels_last:
                 return getattr(op, op_type)(x, *others, **attrs)
-            last = len(shape_of(x)) - 1
+            last = len(x.known_shape) - 1
             pooled = getattr(op, op_type)(op.Transpose(x, perm=(0, last, *range(1, last))), **attrs)
             return op.Transpose(pooled, perm=(0, *range(2, last + 1), 1))
 

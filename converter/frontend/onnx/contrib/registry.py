@@ -83,13 +83,11 @@ def refuse_if(**forms: Any) -> None:
             raise UnsupportedOpError(f"it is not supported with {name!r}")
 
 
-def shape_of(value: Value, *ranks: int) -> Shape:
-    """The shape of an input, which must have one of `ranks` if any are given."""
-    if value.shape is None:
-        raise UnsupportedOpError(f"the rank of {value.name!r} is unknown. Give the inputs' shapes with --input-shape.")
-    if ranks and value.rank not in ranks:
+def ranked_shape(value: Value, *ranks: int) -> Shape:
+    """The shape of an input that must have one of `ranks`."""
+    if len(value.known_shape) not in ranks:
         raise UnsupportedOpError(f"{value.name!r} has rank {value.rank}, not {' or '.join(map(str, ranks))}")
-    return value.shape
+    return value.known_shape
 
 
 def plus(x: Value, bias: Value | None) -> Value:

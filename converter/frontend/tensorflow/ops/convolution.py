@@ -5,7 +5,7 @@ from typing import Any
 
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.frontend.tensorflow.operands import entries, narrow, pad, rank_of, reshape, shape_of, static
+from converter.frontend.tensorflow.operands import entries, narrow, pad, rank_of, reshape, static
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.windows import Window, channels_first, padded, restore_format, spatial
 from converter.graph import Value, op
@@ -20,12 +20,12 @@ def _kernel(weights: Value) -> Value:
 
 
 def _window(weights: Value, strides: Ints, dilations: Ints, data_format: str) -> Window:
-    kernel = static(shape_of(weights)[:-2], "window")
+    kernel = static(weights.known_shape[:-2], "window")
     return Window(kernel, spatial(strides, data_format), spatial(dilations, data_format))
 
 
 def _one_group_per_channel(weights: Value) -> Value:
-    *window, channels, multiplier = shape_of(weights)
+    *window, channels, multiplier = weights.known_shape
     return reshape(weights, [*window, 1, channels * multiplier])
 
 
@@ -40,13 +40,13 @@ def _convolve(
     x: Value, weights: Value, window: Window, padding: str, explicit: Sequence[Any], data_format: str, groups: int = 0
 ) -> Value:
     x = channels_first(x, data_format)
-    before, after = window.pads(shape_of(x)[2:], padding, explicit, data_format)
+    before, after = window.pads(x.known_shape[2:], padding, explicit, data_format)
     attrs: dict[str, Any] = {"pads": [*before, *after]}
     if not dims.is_static(attrs["pads"]):
         is_automatic = padding == "SAME" and window.pads_as_in_onnx
         x, attrs = (x, {"auto_pad": "SAME_UPPER"}) if is_automatic else (padded(x, before, after), {})
     attrs |= {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
-    groups = groups or _groups(shape_of(x)[1], shape_of(weights)[-2])
+    groups = groups or _groups(x.known_shape[1], weights.known_shape[-2])
     return restore_format(op.Conv(x, _kernel(weights), group=groups, **attrs), data_format)
 
 
@@ -90,7 +90,7 @@ def depthwise_conv(
     dilations: Ints = (1, 1, 1, 1),
 ) -> Value:
     window = _window(weights, strides, dilations, data_format)
-    (groups,) = static(shape_of(weights)[-2:-1], "number of channels")
+    (groups,) = static(weights.known_shape[-2:-1], "number of channels")
     return _convolve(x, _one_group_per_channel(weights), window, padding, explicit_paddings, data_format, groups)
 
 
@@ -103,7 +103,7 @@ def dilated_conv(
     window = _window(weights, strides, [1, *rates, 1], "NHWC")
     groups = 0
     if op_type == "DepthwiseConv2dNative":
-        (groups,), weights = static(shape_of(weights)[-2:-1], "number of channels"), _one_group_per_channel(weights)
+        (groups,), weights = static(weights.known_shape[-2:-1], "number of channels"), _one_group_per_channel(weights)
     if not all(isinstance(margin, int) and margin >= 0 for margin in margins):
         x, margins = pad(x, [0, *margins[::2], 0], [0, *margins[1::2], 0]), [0] * len(margins)
     return _convolve(x, weights, window, "EXPLICIT", [0, 0, *margins, 0, 0], "NHWC", groups)
@@ -128,10 +128,10 @@ def _transposed(
     channels = given[-1 if data_format.endswith("C") else 1] if is_whole else None
     x = channels_first(x, data_format)
     before, _ = window.pads(wanted, padding, explicit, data_format)
-    axes = zip(shape_of(x)[2:], window.strides, window.extents, before, wanted, strict=True)
+    axes = zip(x.known_shape[2:], window.strides, window.extents, before, wanted, strict=True)
     surplus = [(size - 1) * stride + extent - start - goal for size, stride, extent, start, goal in axes]
     attrs: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
-    attrs["group"] = groups or (_groups(channels, shape_of(weights)[-2]) if isinstance(channels, int) else 1)
+    attrs["group"] = groups or (_groups(channels, weights.known_shape[-2]) if isinstance(channels, int) else 1)
     if dims.is_static([*before, *surplus]):
         attrs["pads"] = [*before, *(max(extra, 0) for extra in surplus)]
         attrs["output_padding"] = [max(-extra, 0) for extra in surplus]
@@ -184,7 +184,7 @@ def transposed_depthwise_conv(
     data_format: str = "NHWC",
     dilations: Ints = (1, 1, 1, 1),
 ) -> Value:
-    window, groups = _window(weights, strides, dilations, data_format), shape_of(weights)[2]
+    window, groups = _window(weights, strides, dilations, data_format), weights.known_shape[2]
     return _transposed(
         sizes, _one_group_per_channel(weights), x, window, padding, explicit_paddings, data_format, groups
     )

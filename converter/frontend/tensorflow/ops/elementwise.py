@@ -17,7 +17,6 @@ from converter.frontend.tensorflow.operands import (
     full,
     like,
     rank_of,
-    shape_of,
     static,
     unsqueeze,
 )
@@ -272,9 +271,9 @@ def leaky_relu(x: Value, *, alpha: float = 0.2) -> Value:
 
 @imports("ZerosLike")
 def zeros_like(x: Value) -> Value:
-    return full(shape_of(x), like(x, 0))
+    return full(x.known_shape, like(x, 0))
 
 
 @imports("OnesLike")
 def ones_like(x: Value) -> Value:
-    return full(shape_of(x), like(x, 1))
+    return full(x.known_shape, like(x, 1))

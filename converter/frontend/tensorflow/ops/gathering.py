@@ -17,7 +17,6 @@ from converter.frontend.tensorflow.operands import (
     rank_of,
     reshape,
     scalar,
-    shape_of,
     unsqueeze,
 )
 from converter.frontend.tensorflow.registry import imports
@@ -48,8 +47,8 @@ def _gather(x: Value, indices: Value, axis: int, batch: int) -> Value:
 
 @imports("GatherNd", "ResourceGatherNd")
 def gather_nd(x: Value, indices: Value) -> Value:
-    *leading, depth = shape_of(indices)
-    return full([*leading, *shape_of(x)], x) if depth == 0 else op.GatherND(x, cast(indices, np.int64))
+    *leading, depth = indices.known_shape
+    return full([*leading, *x.known_shape], x) if depth == 0 else op.GatherND(x, cast(indices, np.int64))
 
 
 def _scatter(reduction: str) -> Callable[[Value, Value, Value], Value]:
@@ -77,7 +76,7 @@ def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
 
 @imports("SparseToDense")
 def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value) -> Value:
-    count = shape_of(indices)[0] if indices.rank else 1
+    count = indices.known_shape[0] if indices.rank else 1
     sizes = entries(shape)
     return _scatter("none")(full(sizes, default), reshape(indices, [count, len(sizes)]), full([count], values))
 
@@ -85,7 +84,7 @@ def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value)
 @imports("Where")
 def where(condition: Value) -> Value:
     if condition.rank == 0:
-        return full([shape_of(op.NonZero(unsqueeze(condition, 0)))[1], 0], constant(0))
+        return full([op.NonZero(unsqueeze(condition, 0)).known_shape[1], 0], constant(0))
     return op.Transpose(op.NonZero(condition), perm=[1, 0])
 
 
@@ -103,13 +102,13 @@ def dynamic_stitch(*inputs: Value) -> Value:
     )
     # Of several rows for one place the last one counts, which a plain scatter does not promise.
     unset = full(entries(op.ReduceMax(places, keepdims=0) + 1), constant(0))
-    return op.Gather(rows, op.ScatterElements(unset, places, iota(shape_of(places)[0]), reduction="max"))
+    return op.Gather(rows, op.ScatterElements(unset, places, iota(places.known_shape[0]), reduction="max"))
 
 
 def rows_by_index(x: Value, indices: Value) -> tuple[Value, Value]:
     """Flattens `indices`, and the leading axes of `x` that they cover."""
-    count = dims.product(shape_of(indices))
-    return reshape(x, [count, *shape_of(x)[rank_of(indices) :]]), reshape(cast(indices, np.int64), [count])
+    count = dims.product(indices.known_shape)
+    return reshape(x, [count, *x.known_shape[rank_of(indices) :]]), reshape(cast(indices, np.int64), [count])
 
 
 @imports("UniqueWithCounts", outputs="y idx count")
@@ -151,7 +150,7 @@ def nth_element(x: Value, n: Value, *, reverse: bool = False) -> Value:
 @imports("InTopKV2")
 def in_top_k(predictions: Value, targets: Value, k: Value) -> Value:
     """Ties are all in. A target that is out of range, or a row that is not finite, is out."""
-    targets, classes = cast(targets, np.int64), scalar(shape_of(predictions)[1])
+    targets, classes = cast(targets, np.int64), scalar(predictions.known_shape[1])
     own = op.GatherElements(predictions, unsqueeze(op.Clip(targets, 0, classes - 1), 1), axis=1)
     better = op.ReduceSum(cast(predictions > own, np.int64), [1], keepdims=0)
     finite = op.ReduceMin(op.Abs(predictions) < np.inf, [1], keepdims=0)

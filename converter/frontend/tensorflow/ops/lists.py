@@ -13,7 +13,6 @@ from converter.frontend.tensorflow.operands import (
     full,
     reshape,
     scalar,
-    shape_of,
     static,
     unsqueeze,
     vector,
@@ -75,7 +74,7 @@ def length_of(items: TensorList) -> Value:
 
 @imports("TensorListElementShape")
 def item_shape_of(items: TensorList, *, shape_type: np.dtype) -> Value:
-    return constant(-1, shape_type) if items.is_shapeless else cast(vector(shape_of(items.stack())[1:]), shape_type)
+    return constant(-1, shape_type) if items.is_shapeless else cast(vector(items.stack().known_shape[1:]), shape_type)
 
 
 @imports("TensorListGetItem")
@@ -110,7 +109,7 @@ def resize(items: TensorList, length: Value) -> TensorList:
 @imports("TensorListGather")
 def gather(items: TensorList, indices: Value, item_shape: Value | None = None) -> Value:
     items = _informed(items, _given(item_shape) if item_shape else None)
-    if _counts_up(indices) and shape_of(indices)[0] == items.length:
+    if _counts_up(indices) and indices.known_shape[0] == items.length:
         return items.stack()
     if items.stacked is None and indices.is_constant and indices.elements:
         return op.Concat(*(unsqueeze(items.read(index), 0) for index in indices.elements), axis=0)
@@ -123,7 +122,7 @@ def scatter_into(items: TensorList, x: Value, indices: Value) -> TensorList:
 
 
 def _scatter(items: TensorList, x: Value, indices: Value) -> TensorList:
-    count, *item_shape = shape_of(x)
+    count, *item_shape = x.known_shape
     if _counts_up(indices) and (count == items.length or (items.grows and items.length == 0)):
         return items.holding(x)
     if items.stacked is None and indices.is_constant:
@@ -148,8 +147,8 @@ def scatter(
 def concatenate(items: TensorList, item_shape: Value | None = None, leading: Value | None = None) -> list[Value]:
     if items.items and isinstance(items.length, int):
         parts = [items.read(index) for index in range(items.length)]
-        return [op.Concat(*parts, axis=0), vector([shape_of(part)[0] for part in parts])]
-    count, rows, *rest = shape_of(stacked := items.stack())
+        return [op.Concat(*parts, axis=0), vector([part.known_shape[0] for part in parts])]
+    count, rows, *rest = (stacked := items.stack()).known_shape
     return [reshape(stacked, [count * rows, *rest]), full([count], scalar(rows))]
 
 

@@ -12,7 +12,6 @@ from converter.frontend.tensorflow.operands import (
     move_axis,
     rank_of,
     reshape,
-    shape_of,
     static,
     unsqueeze,
 )
@@ -59,38 +58,38 @@ def _offsets(rows: dims.Size, columns: dims.Size) -> Value:
 
 @imports("MatrixBandPart")
 def band_part(x: Value, lower: Value, upper: Value) -> Value:
-    offsets, lower, upper = _offsets(*shape_of(x)[-2:]), cast(lower, np.int64), cast(upper, np.int64)
+    offsets, lower, upper = _offsets(*x.known_shape[-2:]), cast(lower, np.int64), cast(upper, np.int64)
     return choose(((lower < 0) | (-offsets <= lower)) & ((upper < 0) | (offsets <= upper)), x, like(x, 0))
 
 
 @imports("Diag")
 def diag(x: Value) -> Value:
-    return reshape(matrix_diag(reshape(x, [dims.product(shape_of(x))])), shape_of(x) * 2)
+    return reshape(matrix_diag(reshape(x, [dims.product(x.known_shape)])), x.known_shape * 2)
 
 
 @imports("DiagPart")
 def diag_part(x: Value) -> Value:
-    half = shape_of(x)[: rank_of(x) // 2]
+    half = x.known_shape[: rank_of(x) // 2]
     return reshape(matrix_diag_part(reshape(x, [dims.product(half)] * 2)), half)
 
 
 @imports("MatrixDiag", "BatchMatrixDiag")
 def matrix_diag(diagonal: Value) -> Value:
-    size = shape_of(diagonal)[-1]
+    size = diagonal.known_shape[-1]
     return op.Where(op.Equal(_offsets(size, size), 0), unsqueeze(diagonal, -1), like(diagonal, 0))
 
 
 @imports("MatrixDiagPart", "BatchMatrixDiagPart")
 def matrix_diag_part(x: Value) -> Value:
-    *batch, rows, columns = shape_of(x)
+    *batch, rows, columns = x.known_shape
     places = iota(dims.minimum(rows, columns))
     return op.Gather(reshape(x, [*batch, rows * columns]), places * like(places, columns + 1), axis=-1)
 
 
 @imports("MatrixSetDiag", "BatchMatrixSetDiag")
 def matrix_set_diag(x: Value, diagonal: Value) -> Value:
-    rows, columns = shape_of(x)[-2:]
-    by_row = op.Gather(diagonal, op.Min(iota(rows), shape_of(diagonal)[-1] - 1), axis=-1)
+    rows, columns = x.known_shape[-2:]
+    by_row = op.Gather(diagonal, op.Min(iota(rows), diagonal.known_shape[-1] - 1), axis=-1)
     return op.Where(op.Equal(_offsets(rows, columns), 0), unsqueeze(by_row, -1), x)
 
 
@@ -117,7 +116,7 @@ def _unpacked(diagonals: Value, rows: int, columns: int, k: Value, align: str, e
     places = _packed_places(rows, columns, *_band(k), align)
     sources = np.full((rows, columns), -1)
     sources.flat[places[places >= 0]] = np.flatnonzero(places >= 0)
-    flat = reshape(diagonals, [*shape_of(diagonals)[: -places.ndim], places.size])
+    flat = reshape(diagonals, [*diagonals.known_shape[: -places.ndim], places.size])
     return op.Where(sources >= 0, op.Gather(flat, sources.clip(0), axis=-1), elsewhere)
 
 
@@ -129,7 +128,7 @@ def band_matrix(
     if (low, high, num_rows.scalar, num_cols.scalar, fill.scalar) == (0, 0, -1, -1, 0):
         return matrix_diag(diagonals)
     (rows,), (columns,) = static(num_rows.elements, "size"), static(num_cols.elements, "size")
-    (longest,) = static(shape_of(diagonals)[-1:], "size")
+    (longest,) = static(diagonals.known_shape[-1:], "size")
     least_rows, least_columns = longest - min(high, 0), longest + max(low, 0)
     if rows == columns == -1:
         rows = columns = max(least_rows, least_columns)
@@ -140,9 +139,9 @@ def band_matrix(
 def band_of(x: Value, k: Value, fill: Value, *, align: str = "RIGHT_LEFT") -> Value:
     if _band(k) == (0, 0):
         return matrix_diag_part(x)
-    rows, columns = static(shape_of(x)[-2:], "size")
+    rows, columns = static(x.known_shape[-2:], "size")
     places = _packed_places(rows, columns, *_band(k), align)
-    flat = reshape(x, [*shape_of(x)[:-2], rows * columns])
+    flat = reshape(x, [*x.known_shape[:-2], rows * columns])
     return op.Where(places >= 0, op.Gather(flat, places.clip(0), axis=-1), fill)
 
 
@@ -150,7 +149,7 @@ def band_of(x: Value, k: Value, fill: Value, *, align: str = "RIGHT_LEFT") -> Va
 def set_band(x: Value, diagonals: Value, k: Value, *, align: str = "RIGHT_LEFT") -> Value:
     if _band(k) == (0, 0):
         return matrix_set_diag(x, diagonals)
-    rows, columns = static(shape_of(x)[-2:], "size")
+    rows, columns = static(x.known_shape[-2:], "size")
     return _unpacked(diagonals, rows, columns, k, align, x)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from converter import dims
-from converter.frontend.tensorflow.operands import cast, like, rank_of, shape_of, unsqueeze
+from converter.frontend.tensorflow.operands import cast, like, rank_of, unsqueeze
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.windows import channels_first, restore_format
 from converter.graph import Value, op
@@ -43,7 +43,7 @@ def batch_norm(
     if not _is_filled_with(offset, 0):
         y += unsqueeze(offset, *range(1, rank - channel))
 
-    count = dims.product(shape_of(x)[axis] for axis in axes)
+    count = dims.product(x.known_shape[axis] for axis in axes)
     unbiased = op.Squeeze(batch_variance, axes) * (like(wide, count) / like(wide, dims.maximum(count - 1, 1)))
     statistics = [op.Squeeze(batch_mean, axes), unbiased]
     if (share := exponential_avg_factor) != 1:
@@ -90,6 +90,6 @@ def cross_entropy(logits: Value, labels: Value) -> list[Value]:
 @imports("SparseSoftmaxCrossEntropyWithLogits", outputs="loss backprop")
 def sparse_cross_entropy(logits: Value, labels: Value) -> list[Value]:
     labels = unsqueeze(cast(labels, np.int64), 1)
-    is_label = op.Equal(labels, op.Range(0, shape_of(logits)[1], 1))
+    is_label = op.Equal(labels, op.Range(0, logits.known_shape[1], 1))
     loss = -op.Squeeze(op.GatherElements(log_softmax(logits), labels, axis=1), [1])
     return [loss, softmax(logits) - cast(is_label, logits.dtype)]

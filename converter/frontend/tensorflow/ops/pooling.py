@@ -20,7 +20,6 @@ from converter.frontend.tensorflow.operands import (
     like,
     pad,
     reshape,
-    shape_of,
     static,
     unsqueeze,
     vector,
@@ -46,7 +45,7 @@ def _pool(
     window = Window(spatial(ksize, data_format), spatial(strides, data_format), [1] * (len(ksize) - 2))
     if math.prod(ksize) != math.prod(window.kernel) or math.prod(strides) != math.prod(window.strides):
         raise UnsupportedOpError("pooling across the batch, or across channels and space at once, is not supported")
-    before, after = window.pads(shape_of(x)[2:], padding, explicit, data_format)
+    before, after = window.pads(x.known_shape[2:], padding, explicit, data_format)
     pool = partial(getattr(op, op_type), kernel_shape=window.kernel, strides=window.strides, **attrs)
     if dims.is_static([*before, *after]):
         return pool(x, pads=[*before, *after])
@@ -56,7 +55,7 @@ def _pool(
         raise UnsupportedOpError("with strides wider than the window, its size must be known; try --input-shape")
     if op_type == "MaxPool":
         return pool(padded(x, before, after, like(x, -np.inf)))
-    return pool(padded(x, before, after)) / pool(padded(full([1, 1, *shape_of(x)[2:]], like(x, 1)), before, after))
+    return pool(padded(x, before, after)) / pool(padded(full([1, 1, *x.known_shape[2:]], like(x, 1)), before, after))
 
 
 @imports("AvgPool")
@@ -70,7 +69,7 @@ def max_pool(
     x: Value, *, ksize: Ints, strides: Ints, padding: str, explicit_paddings: Ints = (), data_format: str = "NHWC"
 ) -> Value:
     if data_format == "NHWC" and ksize[-1] > 1 and list(ksize) == list(strides) == [1, 1, 1, ksize[-1]]:
-        *outer, channels = shape_of(x)
+        *outer, channels = x.known_shape
         return op.ReduceMax(reshape(x, [*outer, channels // ksize[-1], ksize[-1]]), [-1], keepdims=0)
     # ONNX pools no wide integers.
     floats = x if is_float(x.dtype) else cast(x, np.float64)
@@ -100,7 +99,7 @@ def max_pool_with_argmax(
     Targmax: np.dtype = INT64,
     include_batch_in_index: bool = False,
 ) -> list[Value]:
-    batch, height, width, channels = shape_of(x)
+    batch, height, width, channels = x.known_shape
     floats = x if is_float(x.dtype) else cast(x, np.float64)
     pooled, places = _pool("MaxPool", channels_first(floats), ksize, strides, padding, "NHWC", outputs=2)
     pixels = op.Mod(restore_format(places), height * width)
@@ -119,9 +118,9 @@ def local_response_norm(
 
 def _taps(x: Value, window: Window, padding: str, fill: Value | None = None) -> Iterator[Value]:
     """For each place in the window, in row-major order, what all windows over a channels-last `x` hold there."""
-    before, after = window.pads(spatial(shape_of(x)), padding)
+    before, after = window.pads(spatial(x.known_shape), padding)
     x = pad(x, [0, *before, 0], [0, *after, 0], fill)
-    counts = window.counts(spatial(shape_of(x)))
+    counts = window.counts(spatial(x.known_shape))
     for place in itertools.product(*map(range, window.kernel)):
         starts = [index * dilation for index, dilation in zip(place, window.dilations, strict=True)]
         ends: list[Size] = [start + n * step for start, n, step in zip(starts, counts, window.strides, strict=True)]

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from converter.frontend.tensorflow.operands import entries, like, scalar, shape_of
+from converter.frontend.tensorflow.operands import entries, like, scalar
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, op
 from converter.graph.control_flow import loop
@@ -56,11 +56,11 @@ def _lstm_sequence(
 
     def body(time: Value, condition: Value, cell: Value, hidden: Value) -> list[Value]:
         results = step(op.Gather(x, time), cell, hidden, *weights)
-        if limit != shape_of(x)[0]:
+        if limit != x.known_shape[0]:
             results = [op.Where(time < scalar(limit), result, like(result, 0)) for result in results]
         return [condition, results[1], results[-1], *results]
 
-    return loop(scalar(shape_of(x)[0]), constant(True), [cell, hidden], body)[2:]
+    return loop(scalar(x.known_shape[0]), constant(True), [cell, hidden], body)[2:]
 
 
 imports("LSTMBlockCell", outputs=_LSTM_OUTPUTS)(partial(_lstm_step, "icfo"))

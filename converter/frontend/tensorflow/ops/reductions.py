@@ -16,7 +16,6 @@ from converter.frontend.tensorflow.operands import (
     like,
     move_axis,
     rank_of,
-    shape_of,
     unsqueeze,
 )
 from converter.frontend.tensorflow.registry import imports
@@ -33,7 +32,7 @@ def _of_nothing(op_type: str, dtype: np.dtype) -> Any:
 
 def _reduction(op_type: str) -> Callable[..., Value]:
     def reduce(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-        shape = shape_of(x)
+        shape = x.known_shape
         reduced = sorted(set(axes_of(axes, len(shape)))) if shape else []
         if not reduced:
             return x
@@ -87,7 +86,7 @@ def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = Fa
 @imports("Cumprod")
 def cumprod(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
     (along,) = axes_of(axis, rank_of(x))
-    places = iota(shape_of(x)[along])
+    places = iota(x.known_shape[along])
     distance = (unsqueeze(places, 1) - places) * (-1 if reverse else 1)
     factors = op.Where(distance >= int(exclusive), unsqueeze(move_axis(x, along, -1), -2), like(x, 1))
     return move_axis(op.ReduceProd(factors, [-1], keepdims=0), -1, along)

@@ -16,7 +16,6 @@ from converter.frontend.tensorflow.operands import (
     move_axis,
     reshape,
     scalar,
-    shape_of,
     static,
     unsqueeze,
     vector,
@@ -41,7 +40,7 @@ def _scale(size: Entry, wanted: Entry, align_corners: bool) -> Value:
 
 
 def _pixels(x: Value, places: Value, axis: int) -> Value:
-    return op.Gather(x, op.Clip(cast(places, np.int64), 0, shape_of(x)[axis] - 1), axis=axis)
+    return op.Gather(x, op.Clip(cast(places, np.int64), 0, x.known_shape[axis] - 1), axis=axis)
 
 
 def _along(weights: Value, axis: int) -> Value:
@@ -50,7 +49,7 @@ def _along(weights: Value, axis: int) -> Value:
 
 def _resize(x: Value, wanted: Sequence[Entry], **attrs: str) -> Value:
     x = channels_first(x)
-    return restore_format(op.Resize(x, None, None, vector([*shape_of(x)[:2], *wanted]), **attrs))
+    return restore_format(op.Resize(x, None, None, vector([*x.known_shape[:2], *wanted]), **attrs))
 
 
 @imports("ResizeBilinear")
@@ -61,7 +60,7 @@ def bilinear(x: Value, size: Value, *, align_corners: bool = False, half_pixel_c
 
 @imports("ResizeNearestNeighbor")
 def nearest(x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Value:
-    axes = list(zip((1, 2), shape_of(x)[1:3], entries(size), strict=True))
+    axes = list(zip((1, 2), x.known_shape[1:3], entries(size), strict=True))
     # Scaling by a power of two is exact in any runtime's arithmetic.
     if not align_corners and all(any(wanted == have * 2**n for n in range(6)) for _, have, wanted in axes):
         return _resize(x, entries(size), coordinate_transformation_mode="asymmetric", nearest_mode="floor")
@@ -75,7 +74,7 @@ def nearest(x: Value, size: Value, *, align_corners: bool = False, half_pixel_ce
 def bicubic(x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Value:
     """TensorFlow looks its weights up in a table, so they are a little off the exact cubic that ONNX would use."""
     x, shift, a = cast(x, np.float32), 0.5 * half_pixel_centers, -0.5 if half_pixel_centers else -0.75
-    for axis, have, wanted in zip((1, 2), shape_of(x)[1:3], entries(size), strict=True):
+    for axis, have, wanted in zip((1, 2), x.known_shape[1:3], entries(size), strict=True):
         places = (_floats(iota(wanted)) + shift) * _scale(have, wanted, align_corners) - shift
         left = op.Floor(places)
         t = op.Round((places - left) * _CUBIC_TABLE_SIZE) / _CUBIC_TABLE_SIZE
@@ -95,7 +94,9 @@ def bicubic(x: Value, size: Value, *, align_corners: bool = False, half_pixel_ce
 @imports("ResizeArea")
 def area(x: Value, size: Value, *, align_corners: bool = False) -> Value:
     x = cast(x, np.float32)
-    for axis, have, wanted in zip((1, 2), static(shape_of(x)[1:3], "size"), static(size.elements, "size"), strict=True):
+    for axis, have, wanted in zip(
+        (1, 2), static(x.known_shape[1:3], "size"), static(size.elements, "size"), strict=True
+    ):
         scale = (have - 1) / (wanted - 1) if align_corners and wanted > 1 else have / wanted
         starts = np.arange(wanted) * scale
         terms = []
@@ -111,7 +112,7 @@ def area(x: Value, size: Value, *, align_corners: bool = False) -> Value:
 def crop_and_resize(
     x: Value, boxes: Value, images: Value, size: Value, *, method: str = "bilinear", extrapolation_value: float = 0.0
 ) -> Value:
-    batch, height, width, channels = shape_of(x)
+    batch, height, width, channels = x.known_shape
     flat = reshape(cast(x, np.float32), [batch * height * width, channels])
     rows, columns = entries(size)
     y, y_inside = _sample_places(boxes, 0, height, rows)
@@ -167,7 +168,7 @@ def scale_and_translate(
 ) -> Value:
     """Each axis is resampled by one matrix."""
     x, (radius, kernel) = cast(x, np.float32), _KERNELS[kernel_type.lower()]
-    given = static(shape_of(x)[1:3], "size"), *(static(v.elements, "size") for v in (size, scales, shifts))
+    given = static(x.known_shape[1:3], "size"), *(static(v.elements, "size") for v in (size, scales, shifts))
     for axis, (have, wanted, scale, shift) in enumerate(zip(*given, strict=True), start=1):
         step = 1 / np.float32(scale)
         centres = (np.arange(wanted, dtype=np.float32) + 0.5) * step - step * np.float32(shift)

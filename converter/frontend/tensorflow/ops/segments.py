@@ -18,7 +18,6 @@ from converter.frontend.tensorflow.operands import (
     rank_of,
     reshape,
     scalar,
-    shape_of,
     unsqueeze,
 )
 from converter.frontend.tensorflow.ops.gathering import rows_by_index
@@ -34,16 +33,16 @@ def _combine(kind: str, x: Value, ids: Value, count: Entry) -> Value:
     limits = ml_dtypes.finfo(dtype_of(x)) if is_float(x.dtype) else np.iinfo(dtype_of(x))
     start = {"Sum": 0, "Prod": 1, "Max": limits.min, "Min": limits.max}[kind]
     places = unsqueeze(op.Where((ids < 0) | (ids > scalar(count)), scalar(count), ids), 1)
-    totals = full([count + 1, *shape_of(rows)[1:]], like(x, start))
+    totals = full([count + 1, *rows.known_shape[1:]], like(x, start))
     return narrow(op.ScatterND(totals, places, rows, reduction=_REDUCTIONS[kind]), 0, 0, count)
 
 
 def _sorted_segments(kind: str, x: Value, ids: Value, count: Entry | None = None) -> Value:
     if count is None:
-        count = 0 if shape_of(ids) == (0,) else entries(op.ReduceMax(ids, keepdims=0) + 1)[0]
+        count = 0 if ids.known_shape == (0,) else entries(op.ReduceMax(ids, keepdims=0) + 1)[0]
     if kind in ("Sum", "Prod"):
         return _combine(kind, x, ids, count)
-    members = _combine("Sum", full(shape_of(ids), constant(1)), ids, count)
+    members = _combine("Sum", full(ids.known_shape, constant(1)), ids, count)
     members = unsqueeze(members, *range(1, rank_of(x)))
     if kind in ("Max", "Min"):
         return op.Where(members > 0, _combine(kind, x, ids, count), like(x, 0))
@@ -79,7 +78,7 @@ for _kind in ("Sum", "Mean", "SqrtN"):
 @imports("Bincount")
 def bincount(ids: Value, count: Value, weights: Value) -> Value:
     """Empty weights stand for ones."""
-    weights = full(shape_of(ids), like(weights, 1)) if 0 in shape_of(weights) else weights
+    weights = full(ids.known_shape, like(weights, 1)) if 0 in weights.known_shape else weights
     return _combine("Sum", weights, ids, entries(count)[0])
 
 
@@ -89,7 +88,7 @@ def dense_bincount(ids: Value, count: Value, weights: Value, *, binary_output: b
     (bins,), ids = entries(count), cast(ids, np.int64)
     weights = full([0], like(weights, 0)) if binary_output else weights
     if ids.rank == 2:
-        rows = shape_of(ids)[0]
+        rows = ids.known_shape[0]
         places = op.Where(ids < scalar(bins), ids + unsqueeze(iota(rows), 1) * scalar(bins), -1)
         totals = reshape(bincount(places, scalar(rows * bins), weights), [rows, bins])
     else:
@@ -102,4 +101,4 @@ def histogram(x: Value, limits: Value, count: Value, *, dtype: np.dtype = INT32)
     (bins,), (low, high) = entries(count), (cast(op.Gather(limits, end), np.float64) for end in (0, 1))
     places = op.Max(cast(x, np.float64) - low, 0) / ((high - low) / cast(scalar(bins), np.float64))
     places = cast(op.Min(places, cast(scalar(bins - 1), np.float64)), np.int64)
-    return _combine("Sum", full(shape_of(x), constant(1, dtype)), places, bins)
+    return _combine("Sum", full(x.known_shape, constant(1, dtype)), places, bins)

@@ -21,7 +21,6 @@ from converter.frontend.tensorflow.operands import (
     rank_of,
     reshape,
     scalar,
-    shape_of,
     static,
     unsqueeze,
     vector,
@@ -127,7 +126,7 @@ def transpose(x: Value, order: Value) -> Value:
 
 @imports("InvertPermutation")
 def invert_permutation(order: Value) -> Value:
-    return op.ScatterElements(order, order, cast(iota(shape_of(order)[0]), order.dtype))
+    return op.ScatterElements(order, order, cast(iota(order.known_shape[0]), order.dtype))
 
 
 @imports("ConcatV2")
@@ -155,7 +154,7 @@ def unpack(x: Value, *, num: int, axis: int = 0) -> list[Value]:
 @imports("Split")
 def split(axis: Value, x: Value, *, num_split: int) -> list[Value]:
     (along,) = axes_of(axis, rank_of(x))
-    total = shape_of(x)[along]
+    total = x.known_shape[along]
     if isinstance(total, int) and total % num_split:
         raise InvalidProgramError(f"a size of {total} does not split into {num_split} equal parts")
     return split_into(x, along, [total // num_split] * num_split)
@@ -166,7 +165,7 @@ def split_v(x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Valu
     (along,) = axes_of(axis, rank_of(x))
     lengths = entries(sizes)
     if -1 in lengths:
-        lengths[lengths.index(-1)] = shape_of(x)[along] - (sum(lengths) + 1)
+        lengths[lengths.index(-1)] = x.known_shape[along] - (sum(lengths) + 1)
     return split_into(x, along, lengths)
 
 
@@ -190,7 +189,7 @@ def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
     amounts = entries(paddings)
     if mode == "REFLECT":
         return op.Pad(x, vector([*amounts[::2], *amounts[1::2]]), mode="reflect") if amounts else x
-    for axis, (size, before, after) in enumerate(zip(shape_of(x), amounts[::2], amounts[1::2], strict=True)):
+    for axis, (size, before, after) in enumerate(zip(x.known_shape, amounts[::2], amounts[1::2], strict=True)):
         if before != 0 or after != 0:
             place = iota(size + before + after) - scalar(before)
             x = op.Gather(x, op.Min(op.Max(place, -1 - place), scalar(2 * size - 1) - place), axis=axis)
@@ -219,7 +218,7 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int =
 @imports("Roll")
 def roll(x: Value, shifts: Value, axes: Value) -> Value:
     for shift, axis in zip(entries(shifts), axes_of(axes, rank_of(x)), strict=True):
-        size = shape_of(x)[axis]
+        size = x.known_shape[axis]
         if not isinstance(shift, int) or not isinstance(size, int):
             x = op.Gather(x, op.Mod(iota(size) - scalar(shift), op.Max(scalar(size), 1)), axis=axis)
         elif size and (wrapped := shift % size):

@@ -4,7 +4,7 @@ import numpy as np
 
 from converter.dims import Size, bounds
 from converter.errors import InvalidProgramError
-from converter.frontend.tensorflow.operands import Entry, entries, narrow, scalar, shape_of, static, unsqueeze, vector
+from converter.frontend.tensorflow.operands import Entry, entries, narrow, scalar, static, unsqueeze, vector
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, op
 
@@ -13,7 +13,7 @@ _INT64 = np.iinfo(np.int64)
 
 @imports("Slice")
 def slice_(x: Value, begin: Value, size: Value) -> Value:
-    for axis, (total, start, length) in enumerate(zip(shape_of(x), entries(begin), entries(size), strict=True)):
+    for axis, (total, start, length) in enumerate(zip(x.known_shape, entries(begin), entries(size), strict=True)):
         if length == -1:
             length = total - start
         elif isinstance(length, Value) or bounds(length)[0] < 0:
@@ -37,7 +37,7 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Value:
     """Bit `i` of each mask describes item `i` of the subscript. An ellipsis outranks a new axis, and that a shrink."""
-    shape = shape_of(x)
+    shape = x.known_shape
     items = list(zip(entries(begin), entries(end), static(strides.elements, "strides"), strict=True))
     indexed = sum(not (ellipsis_mask | new_axis_mask) >> item & 1 for item in range(len(items)))
     if indexed > len(shape):

@@ -16,7 +16,6 @@ from converter.frontend.tensorflow.operands import (
     pad,
     reshape,
     scalar,
-    shape_of,
     static,
     unsqueeze,
     vector,
@@ -52,7 +51,7 @@ def _overlaps(boxes: Value, box: Value) -> Value:
 def _select(boxes: Value, scores: Value, rounds: Entry, overlap: Value, least: Value, sigma: Value) -> _Selection:
     """Takes the best box `rounds` times, for any leading axes. A positive `sigma` only lowers its neighbours."""
     boxes, scores, overlap, least, sigma = (cast(x, np.float32) for x in (boxes, scores, overlap, least, sigma))
-    *leading, count = shape_of(scores)
+    *leading, count = scores.known_shape
     if count == 0:
         return _Selection(*(full([*leading, rounds], constant(0, dtype)) for dtype in (np.int32, np.float32, bool)))
     gone = like(scores, -np.inf)
@@ -78,7 +77,7 @@ def _count(valid: Value) -> Value:
 
 @imports("NonMaxSuppressionV2", "NonMaxSuppressionV3")
 def suppress(boxes: Value, scores: Value, most: Value, overlap: Value, least: Value | None = None) -> Value:
-    if 0 in (shape_of(scores)[0], most.scalar):
+    if 0 in (scores.known_shape[0], most.scalar):
         return constant([], np.int32)
     boxes, scores = unsqueeze(cast(boxes, np.float32), 0), unsqueeze(cast(scores, np.float32), 0, 1)
     thresholds = (x and reshape(cast(x, np.float32), [1]) for x in (overlap, least))
@@ -135,7 +134,7 @@ def suppress_by_class(
     pad_per_class: bool = False,
     clip_boxes: bool = True,
 ) -> list[Value]:
-    batch, count, classes = shape_of(scores)
+    batch, count, classes = scores.known_shape
     (per_class,), (total,) = static(most_per_class.elements, "limit"), static(most.elements, "limit")
     total = dims.minimum(total, per_class * classes) if pad_per_class else total
     rounds = min(per_class, count) if isinstance(count, int) else per_class
