@@ -1,22 +1,19 @@
 """The passes that one conversion knows, and the order in which the chosen ones run."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
 from os import PathLike
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
+import networkx as nx
+
 from converter.errors import InvalidOptionError, suggestion
+from converter.plugins import BUILT_IN as BUILT_IN
+from converter.plugins import Extension, describe, import_plugin, load
 from converter.scope.features import op_types
 from converter.scope.passes import ScopeBasePass
-from converter.scope.plugins import GENERAL, LOWERS, Plugin, describe, import_plugin, marked_in
-
-ENTRY_POINT_GROUP = "scopefuse.passes"
-BUILT_IN = "built-in"
+from converter.scope.plugins import GENERAL, LOWERINGS, PASSES, Plugin
 
 
 class KnownPass(NamedTuple):
@@ -33,6 +30,8 @@ class PassSet:
     lowerings: dict[tuple[str, str], Callable[..., Any]] = field(default_factory=dict)
     known: dict[str, KnownPass] = field(default_factory=dict)
     """Every pass, switched on or not, by name and in order."""
+    others: list[Extension] = field(default_factory=list)
+    """What else the plugins hold: kernels, transforms, formats and targets."""
 
 
 class ScopeFusionPassRegistry:
@@ -41,25 +40,16 @@ class ScopeFusionPassRegistry:
     def __init__(self) -> None:
         self._passes: dict[str, KnownPass] = {}
         self._lowerings: dict[tuple[str, str], Callable[..., Any]] = {}
+        self._others: list[Extension] = []
         self._files: set[Path] = set()
 
     def load_built_in(self) -> None:
         """Adds every pass in the package `fusion_patterns`."""
-        package = importlib.import_module("fusion_patterns")
-        for module in pkgutil.iter_modules(package.__path__, "fusion_patterns."):
-            for item in marked_in(importlib.import_module(module.name)):
-                self.register(item, BUILT_IN)
+        self._add(PASSES.built_in())
 
     def load_installed(self) -> None:
         """Adds what installed packages offer under the entry point group `scopefuse.passes`."""
-        for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
-            origin = f"package {entry.dist.name if entry.dist else entry.name}"
-            try:
-                plugin = entry.load()
-            except Exception as error:
-                raise InvalidOptionError(
-                    f"{origin} failed to load: {describe(error)}. Repair or uninstall it."
-                ) from error
+        for plugin, origin in PASSES.entry_points():
             self.register(plugin, origin)
 
     def register(self, plugin: Plugin, origin: str = "") -> None:
@@ -68,20 +58,15 @@ class ScopeFusionPassRegistry:
             if (path := Path(plugin).resolve()) not in self._files:
                 self._files.add(path)
                 self.register(import_plugin(plugin), origin or str(plugin))
-        elif isinstance(plugin, ModuleType):
-            origin = origin or plugin.__name__
-            if not (items := marked_in(plugin)) and not _has_kernels(plugin):
-                raise InvalidOptionError(f"the plugin {origin!r} has no class with @register_scope_fusion_pass()")
-            for item in items:
-                self.register(item, origin)
         elif isinstance(plugin, ScopeBasePass) or (isinstance(plugin, type) and issubclass(plugin, ScopeBasePass)):
             self._add_pass(plugin, origin or plugin.__module__)
-        elif keys := getattr(plugin, LOWERS, ()):
-            for key in keys:
-                if self._lowerings.setdefault(key, plugin) is not plugin:
-                    raise InvalidOptionError(f"two plugins lower the op {'.'.join(key)}; load only one")
-        else:
-            raise InvalidOptionError(f"{plugin!r} is not a plugin: give a file, a module, a pass or a lowering")
+        elif extensions := load(plugin, origin):
+            self._add(extensions)
+        elif not _has_kernels(plugin):
+            raise InvalidOptionError(
+                f"the plugin {origin or plugin!r} has no class with @register_scope_fusion_pass(), "
+                "and registers no lowering, kernel, transform, format or target"
+            )
 
     def select(self, enable: Iterable[str] = (), disable: Iterable[str] = ()) -> PassSet:
         """The general and the enabled passes, less the disabled ones."""
@@ -90,7 +75,16 @@ class ScopeFusionPassRegistry:
             raise InvalidOptionError(f"the pass {both[0]!r} is both enabled and disabled")
         known = {name: self._passes[name] for name in self._order()}
         chosen = [p.instance for name, p in known.items() if (p.general or name in enabled) and name not in disabled]
-        return PassSet(chosen, dict(self._lowerings), known)
+        return PassSet(chosen, dict(self._lowerings), known, list(self._others))
+
+    def _add(self, extensions: Iterable[Extension]) -> None:
+        for each in extensions:
+            if each.point == PASSES:
+                self._add_pass(each.item, each.origin)
+            elif each.point != LOWERINGS:
+                self._others.append(each)
+            elif self._lowerings.setdefault(each.key, each.item) is not each.item:
+                raise InvalidOptionError(f"two plugins lower the op {'.'.join(each.key)}; load only one")
 
     def _add_pass(self, given: ScopeBasePass | type[ScopeBasePass], origin: str) -> None:
         if (other := self._passes.get(given.name)) is not None:
@@ -116,28 +110,21 @@ class ScopeFusionPassRegistry:
 
     def _order(self) -> list[str]:
         """The order of registration, changed no more than `after` and `before` demand."""
-        earlier: dict[str, set[str]] = {name: set() for name in self._passes}
+        position = {name: index for index, name in enumerate(self._passes)}
+        demands: list[tuple[str, str]] = []
         for name, known in self._passes.items():
-            earlier[name] |= self._checked(known.instance.after, f"for {name!r} to run after")
-            for later in self._checked(known.instance.before, f"for {name!r} to run before"):
-                earlier[later].add(name)
-        order: dict[str, None] = {}
-
-        def place(name: str, waiting: tuple[str, ...]) -> None:
-            if name in waiting:
-                cycle = " after ".join((*waiting[waiting.index(name) :], name))
-                raise InvalidOptionError(f"the order of the passes is a cycle: {cycle}")
-            if name not in order:
-                for other in filter(earlier[name].__contains__, self._passes):
-                    place(other, (*waiting, name))
-                order[name] = None
-
-        for name in self._passes:
-            place(name, ())
-        return list(order)
+            demands += [(name, other) for other in self._checked(known.instance.after, f"for {name!r} to run after")]
+            demands += [(other, name) for other in self._checked(known.instance.before, f"for {name!r} to run before")]
+        follows: nx.DiGraph[str] = nx.DiGraph()
+        follows.add_nodes_from(self._passes)
+        follows.add_edges_from(sorted(demands, key=lambda pair: position[pair[1]]))
+        if not nx.is_directed_acyclic_graph(follows):
+            names = [name for name, _ in nx.find_cycle(follows)]
+            raise InvalidOptionError(f"the order of the passes is a cycle: {' after '.join([*names, names[0]])}")
+        return list(nx.dfs_postorder_nodes(follows))
 
 
-def _has_kernels(module: ModuleType) -> bool:
+def _has_kernels(module: Any) -> bool:
     from converter.kernel.attachment import kernels_in
 
     return bool(kernels_in(module))
