@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from converter.errors import InvalidParameterError, context, suggestion
-from converter.runtime.binary import is_binary
 from converter.runtime.compiled import CompiledProgram, RecompiledWarning
 from converter.runtime.executor import Executor
 from converter.runtime.npz import read_tensors
 from converter.runtime.options import CompileOptions
 from converter.runtime.program import Program
 from converter.runtime.signature import by_index
+from converter.runtime.storage.binary import is_binary
 
 
 def is_folder(path: Path) -> bool:

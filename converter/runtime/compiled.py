@@ -16,17 +16,17 @@ import numpy as np
 import safetensors.numpy
 
 from converter.errors import InvalidParameterError, InvalidProgramError, StorageError
-from converter.runtime.binary import Binary, pack, read_binary
-from converter.runtime.disk_cache import DiskCache
-from converter.runtime.files import replacing
-from converter.runtime.kernels import DeviceMachine, Kernels
 from converter.runtime.native.target import NativeTarget, with_kernels
 from converter.runtime.options import CompileOptions
 from converter.runtime.pipeline import plan_program
-from converter.runtime.plan import Stage, Values
-from converter.runtime.rehearsal import Visitor, rehearse
 from converter.runtime.signature import ByNameOrIndex, TensorInfo, by_index, fits
-from converter.runtime.specialise import Shape
+from converter.runtime.stages.executables import DeviceMachine, Kernels
+from converter.runtime.stages.rehearsal import Visitor, rehearse
+from converter.runtime.stages.specialising import Shape
+from converter.runtime.stages.steps import Stage, Values
+from converter.runtime.storage.binary import Binary, pack, read_binary
+from converter.runtime.storage.disk_cache import DiskCache
+from converter.runtime.storage.files import replacing
 from converter.runtime.targets import arch_for_this_host, make_target
 
 

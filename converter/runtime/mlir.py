@@ -144,7 +144,7 @@ def is_float32(tensor: ir.Type) -> bool:
     return isinstance(ir.RankedTensorType(tensor).element_type, ir.F32Type)
 
 
-def shape_of(tensor: ir.Type) -> DeclaredShape:
+def declared_shape(tensor: ir.Type) -> DeclaredShape:
     """None stands for a dynamic size."""
     return tuple(size if size >= 0 else None for size in ir.RankedTensorType(tensor).shape)
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from converter.errors import InvalidParameterError
-from converter.runtime.files import reading, replacing
+from converter.runtime.storage.files import reading, replacing
 
 __all__ = ["read_tensors", "write_tensors"]
 

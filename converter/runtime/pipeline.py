@@ -3,14 +3,14 @@
 from collections.abc import Collection
 
 from converter.runtime import mlir
-from converter.runtime.inlining import inline_calls
-from converter.runtime.layouts import lay_out_kernels
 from converter.runtime.native.marking import mark
 from converter.runtime.native.packing import pack_weights
-from converter.runtime.plan import Plan
+from converter.runtime.rewrites.inlining import inline_calls
+from converter.runtime.rewrites.transposes import lay_out_kernels
 from converter.runtime.signature import Signature
-from converter.runtime.specialise import guard_divisions
-from converter.runtime.staging import make_plan
+from converter.runtime.stages.cutting import make_plan
+from converter.runtime.stages.specialising import guard_divisions
+from converter.runtime.stages.steps import Plan
 
 
 def plan_program(text: str, pipeline: str, marked: Collection[str] | None = None) -> tuple[Signature, Plan]:

@@ -14,10 +14,10 @@ from converter.errors import InvalidParameterError, InvalidProgramError, Missing
 from converter.hlir.builder import VERSION, Builder
 from converter.runtime import mlir
 from converter.runtime.compiled import CompiledProgram
-from converter.runtime.files import reading
 from converter.runtime.options import CompileOptions
 from converter.runtime.signature import ByNameOrIndex
-from converter.runtime.stored import StoredTensors
+from converter.runtime.storage.files import reading
+from converter.runtime.storage.tensors import StoredTensors
 
 
 class Program:

@@ -118,7 +118,7 @@ def _describe(tensor: ir.Type, tags: Any, key: str, default_name: str) -> Tensor
     try:
         name = ir.StringAttr(tags[key]).value if key in tags else default_name
         with context(repr(name)):
-            dtype, shape = mlir.dtype_of(tensor), mlir.shape_of(tensor)
+            dtype, shape = mlir.dtype_of(tensor), mlir.declared_shape(tensor)
         rank = len(shape)
         names = [ir.StringAttr(each).value for each in tags["hlir.dims"]] if "hlir.dims" in tags else ["?"] * rank
         least = list(ir.DenseI64ArrayAttr(tags["hlir.min_shape"])) if "hlir.min_shape" in tags else [0] * rank

@@ -11,7 +11,8 @@ import safetensors.numpy
 
 from converter import errors, hlir
 from converter.hlir import Builder, Type
-from converter.runtime import CompiledProgram, Executor, Program, RecompiledWarning, binary
+from converter.runtime import CompiledProgram, Executor, Program, RecompiledWarning
+from converter.runtime.storage import binary
 
 RANDOM = np.random.default_rng(0)
 FIRST = RANDOM.normal(size=(8, 6)).astype(np.float32)

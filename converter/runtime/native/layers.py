@@ -20,8 +20,8 @@ from converter.runtime.native.epilogues import Followers, followers
 from converter.runtime.native.miniature import miniature
 from converter.runtime.native.packing import pack, packed_weights
 from converter.runtime.native.probe import module_disagreement
+from converter.runtime.rewrites.convolutions import Window, has_channels_last, is_depthwise
 from converter.runtime.targets import Target
-from converter.runtime.windows import Window, has_channels_last, is_depthwise
 
 OPS = ("stablehlo.dot_general", "stablehlo.convolution")
 SOURCES: tuple[Callable[..., Any], ...] = (product.product, depthwise, Epilogue.finish)

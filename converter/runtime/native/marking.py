@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
-from converter.runtime.inlining import inline_calls
+from converter.runtime.rewrites.inlining import inline_calls
 
 _MARK = "scopefuse.composite"
 _CALLEE_KEYS = ("callee", "decomposition")

@@ -7,7 +7,7 @@ from jaxlib.mlir.dialects import func, stablehlo
 
 from converter.runtime import mlir
 from converter.runtime.native.epilogues import Followers
-from converter.runtime.windows import Window, is_depthwise
+from converter.runtime.rewrites.convolutions import Window, is_depthwise
 
 # More than one block of each, and no multiple of a tile.
 _DEPTH, _COLUMNS, _CHANNELS, _IMAGES, _POSITIONS = 301, 53, 149, 2, (59, 7)

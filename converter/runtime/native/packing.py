@@ -14,9 +14,9 @@ from jaxlib.mlir.dialects import stablehlo
 
 from converter.kernel.library.product import packed_shape
 from converter.runtime import mlir
-from converter.runtime.layouts import transposed
-from converter.runtime.staging import AT_LOAD, IN_EACH_RUN
-from converter.runtime.windows import Window
+from converter.runtime.rewrites.convolutions import Window
+from converter.runtime.rewrites.transposes import transposed
+from converter.runtime.stages.cutting import AT_LOAD, IN_EACH_RUN
 
 # Multiply-adds in a run. A smaller model would have to run thousands of times to repay the compiling of a kernel.
 _LEAST_WORK = 2**25
@@ -38,7 +38,7 @@ class _Layer(NamedTuple):
 
     @property
     def work(self) -> int:
-        return self.depth * math.prod(size or _GUESSED_SIZE for size in mlir.shape_of(self.operation.result.type))
+        return self.depth * math.prod(size or _GUESSED_SIZE for size in mlir.declared_shape(self.operation.result.type))
 
 
 def pack_weights(function: ir.Operation, weights: Collection[int]) -> None:

@@ -11,11 +11,11 @@ from converter.errors import ScopeFuseError
 from converter.kernel import Function
 from converter.kernel.attachment import AttachedKernel
 from converter.runtime import mlir
-from converter.runtime.inlining import inline_calls
-from converter.runtime.native.layouts import Port, operand_port
 from converter.runtime.native.marking import Use
-from converter.runtime.plan import Stage
-from converter.runtime.specialise import specialise
+from converter.runtime.native.ports import Port, operand_port
+from converter.runtime.rewrites.inlining import inline_calls
+from converter.runtime.stages.specialising import specialise
+from converter.runtime.stages.steps import Stage
 from converter.runtime.targets import Target
 
 # Beyond this size of a tensor inside the decomposition, a probe would spend the memory that the kernel saves.

@@ -15,11 +15,11 @@ from converter.kernel.attachment import AttachedKernel
 from converter.kernel.library import BUILT_IN
 from converter.kernel.program import code_generator
 from converter.runtime import mlir
-from converter.runtime.channels_last import put_channels_last
-from converter.runtime.native import layers, layouts, marking, probe
+from converter.runtime.native import layers, marking, ports, probe
 from converter.runtime.native.calls import KernelWarning, Native, call, register, warn_unused
 from converter.runtime.native.catalogue import find_kernels, fingerprint
 from converter.runtime.options import CompileOptions
+from converter.runtime.rewrites.channels_last import put_channels_last
 from converter.runtime.targets import Kernel, Target
 
 
@@ -79,13 +79,11 @@ class NativeTarget:
         return _Compiled(executable, list(dict.fromkeys(natives)))
 
     def _substitute(self, use: marking.Use) -> Native | None:
-        supported = all(map(layouts.is_supported, use.marker.operands))
+        supported = all(map(ports.is_supported, use.marker.operands))
         for kernel in (each for each in self._kernels if supported and each.composite == use.name):
-            found = [layouts.operand_port(value, kernel.strided) for value in use.operands]
+            found = [ports.operand_port(value, kernel.strided) for value in use.operands]
             operands = [port for port, _ in found]
-            results = [
-                layouts.result_port(value, kernel.strided) for value in use.marker.results[: len(use.decomposed)]
-            ]
+            results = [ports.result_port(value, kernel.strided) for value in use.marker.results[: len(use.decomposed)]]
             key = repr((id(kernel), operands, results, use.attributes, use.operand_names, use.decomposition))
             if key not in self._verdicts:
                 self._verdicts[key] = self._prepare(kernel, use, operands, results)
@@ -98,7 +96,7 @@ class NativeTarget:
         return None
 
     def _prepare(
-        self, kernel: AttachedKernel, use: marking.Use, operands: list[layouts.Port], results: list[layouts.Port]
+        self, kernel: AttachedKernel, use: marking.Use, operands: list[ports.Port], results: list[ports.Port]
     ) -> Native | None:
         built = None
         try:
@@ -134,9 +132,9 @@ def with_kernels(target: Target, hlir: str, options: CompileOptions) -> Target:
 
 
 def _call(
-    native: Native, operands: Sequence[ir.Value], ports: Sequence[layouts.Port], use: marking.Use
+    native: Native, operands: Sequence[ir.Value], results: Sequence[ports.Port], use: marking.Use
 ) -> list[ir.Value]:
-    like = zip(ports, use.decomposed, strict=True)
+    like = zip(results, use.decomposed, strict=True)
     types = [ir.RankedTensorType.get(port.stored_shape, value.type.element_type) for port, value in like]
     # XLA cancels this against the transpose that follows.
-    return [stablehlo.transpose(x, port.order) for x, port in zip(call(native, operands, types), ports, strict=True)]
+    return [stablehlo.transpose(x, port.order) for x, port in zip(call(native, operands, types), results, strict=True)]

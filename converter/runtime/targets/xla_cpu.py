@@ -6,9 +6,9 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
-from converter.runtime.channels_last import put_channels_last
 from converter.runtime.memory import is_freed_memory_kept
-from converter.runtime.sliding import trim_windows, unroll_depthwise
+from converter.runtime.rewrites.channels_last import put_channels_last
+from converter.runtime.rewrites.sliding import trim_windows, unroll_depthwise
 
 _LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
 _DOTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"

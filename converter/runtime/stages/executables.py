@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from converter.runtime.disk_cache import DiskCache
-from converter.runtime.plan import IllShapedError, Stage
-from converter.runtime.specialise import Shape, specialise
+from converter.runtime.stages.specialising import Shape, specialise
+from converter.runtime.stages.steps import IllShapedError, Stage
+from converter.runtime.storage.disk_cache import DiskCache
 from converter.runtime.targets import Kernel, Target
 
 # Sizes that depend on data can take any number of values in a long-lived process.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from converter.runtime.plan import Plan, Stage, Values
-from converter.runtime.specialise import Inferred, Shape, results_of, specialise
+from converter.runtime.stages.specialising import Inferred, Shape, results_of, specialise
+from converter.runtime.stages.steps import Plan, Stage, Values
 
 Visitor = Callable[[Stage, Sequence[Shape], Sequence[np.ndarray]], object]
 

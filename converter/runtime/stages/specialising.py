@@ -12,7 +12,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from converter.errors import UnsupportedOpError
 from converter.runtime import mlir
-from converter.runtime.plan import IllShapedError, Stage
+from converter.runtime.stages.steps import IllShapedError, Stage
 
 Shape = tuple[int, ...]
 

@@ -8,7 +8,7 @@ from jaxlib.mlir import ir
 from converter.errors import UnsupportedDataTypeError
 from converter.kernel.types import BY_DTYPE, MemrefType, memref, packed_strides
 from converter.runtime import mlir
-from converter.runtime.layouts import inverse, transposition
+from converter.runtime.rewrites.transposes import inverse, transposition
 
 
 class Port(NamedTuple):

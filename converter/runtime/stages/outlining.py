@@ -7,8 +7,8 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
 from converter.runtime import mlir
-from converter.runtime.dataflow import Dataflow, Node, Slot
-from converter.runtime.plan import Stage
+from converter.runtime.stages.dataflow import Dataflow, Node, Slot
+from converter.runtime.stages.steps import Stage
 
 
 def outline(

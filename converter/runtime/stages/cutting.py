@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from jaxlib.mlir import ir
 
-from converter.runtime.dataflow import Dataflow, Node, Region, Slot, walk
-from converter.runtime.outlining import outline
-from converter.runtime.plan import Block, Branch, Loop, Plan, Stage
+from converter.runtime.stages.dataflow import Dataflow, Node, Region, Slot, walk
+from converter.runtime.stages.outlining import outline
+from converter.runtime.stages.steps import Block, Branch, Loop, Plan, Stage
 
 _CONTROL_FLOW = {"stablehlo.if", "stablehlo.case", "stablehlo.while"}
 _CHEAP = {

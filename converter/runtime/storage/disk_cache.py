@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from converter.runtime.files import replacing
+from converter.runtime.storage.files import replacing
 
 _VERSION = b"scopefuse code 1\n"
 _DIGEST_SIZE = hashlib.sha256().digest_size

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from converter.errors import InvalidProgramError
-from converter.runtime.files import reading
-from converter.runtime.stored import StoredTensors
+from converter.runtime.storage.files import reading
+from converter.runtime.storage.tensors import StoredTensors
 
 _FORMAT = "scopefuse-binary"
 _VERSION = 1

@@ -9,7 +9,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
-from converter.runtime.windows import Window, has_channels_last, is_depthwise
+from converter.runtime.rewrites.convolutions import Window, has_channels_last, is_depthwise
 
 _MOST_TAPS = 64
 

@@ -1,0 +1,1 @@
+"""What the runtime reads and writes: weights, binaries and the cache of compiled code."""
