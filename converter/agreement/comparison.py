@@ -1,0 +1,80 @@
+"""Compares two arrays element by element."""
+
+from collections.abc import Callable, Sequence
+
+import ml_dtypes
+import numpy as np
+
+from converter.agreement import tolerances
+from converter.agreement.inputs import RECIPES, Operand, Recipe, holds_floats, shaken, telling_inputs
+from converter.errors import ScopeFuseError
+
+Implementation = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
+
+_LEAST_MASK_VALUE = 1e3
+_KERNEL_RECIPES = (*RECIPES, Recipe("inputs around 12", 12), Recipe("fully masked inputs", masks_all=True))
+"""In float32, an exponential overflows on inputs around 30, which excuses them. It does not around 12."""
+
+
+@np.errstate(all="ignore")
+def errors(expected: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Absolute errors. NaN and infinities must be the same on both sides, or the error is infinite."""
+    gaps = np.abs(np.subtract(expected, found, dtype=np.float64, casting="unsafe"))
+    if not holds_floats(expected):
+        # float64 cannot tell all 64-bit integers apart.
+        return np.maximum(gaps, expected != found)
+    if np.isfinite(gaps).all():
+        return gaps
+    same = (expected == found) | (np.isnan(expected) & np.isnan(found))
+    return np.where(same, 0, np.where(np.isnan(gaps), np.inf, gaps))
+
+
+def scales(expected: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """What a probe's errors are relative to: each element's size plus the typical size of them all."""
+    if not holds_floats(expected):
+        return np.ones(expected.shape)
+    sizes = np.abs(expected.astype(np.float64))
+    # Masked elements would set the scale for all the others.
+    usual = sizes[sizes < 1e37]
+    if not recipe.may_overflow and np.count_nonzero(usual < _LEAST_MASK_VALUE) * 10 > usual.size:
+        usual = usual[usual < _LEAST_MASK_VALUE]
+    typical = np.partition(usual, rank := usual.size * 9 // 10)[rank] if usual.size else 0
+    return np.where(np.isfinite(sizes), sizes, 0) + (typical or np.max(usual, initial=0)) + 1e-30
+
+
+def is_excused(recipe: Recipe, expected: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> bool:
+    """Whether the reference overflowed where the other side did not. Its finite results then mean nothing either."""
+    pairs = zip(expected, found, strict=False)
+    return recipe.may_overflow and any(np.any(errors(a, b)[~np.isfinite(a)]) for a, b in pairs)
+
+
+def disagreement(run: Implementation, reference: Implementation, operands: Sequence[Operand]) -> str | None:
+    """Where two implementations in the same types differ by more than rounding on telling inputs, or None."""
+    random = np.random.default_rng(0)
+    for recipe, inputs in telling_inputs(operands, _KERNEL_RECIPES):
+        if recipe.masks_all and not any(operand.dtype == np.bool for operand in operands):
+            continue
+        try:
+            results = run(inputs)
+        except ScopeFuseError as error:
+            # To refuse extreme inputs aloud gives nobody a wrong number.
+            if recipe.may_overflow:
+                continue
+            return f"it fails on {recipe.name}: {error}"
+        if is_excused(recipe, wanted := reference(inputs), results):
+            continue
+        for port, (expected, found) in enumerate(zip(wanted, results, strict=True)):
+            excess = errors(expected, found)
+            if holds_floats(found) and np.any(excess):
+                largest = np.max(np.abs(expected.astype(np.float64)), initial=0, where=np.isfinite(expected))
+                rounding = tolerances.of_kernel(found.dtype) * np.minimum(scales(expected, recipe), largest + 1e-30)
+                excess = excess - rounding - float(ml_dtypes.finfo(found.dtype).smallest_subnormal)
+            if holds_floats(found) and np.any(excess > 0):
+                # The tolerance of a narrow type already covers its last bit, except where inputs are extreme.
+                nearby = [shaken(x, random) if x.itemsize > 2 or recipe.may_overflow else x for x in inputs]
+                noise = errors(expected, reference(nearby)[port])
+                excess = excess - tolerances.NOISE_MARGIN * np.max(noise, initial=0, where=np.isfinite(noise))
+            if np.any(excess > 0):
+                at = tuple(map(int, np.argwhere(excess > 0)[0]))
+                return f"on {recipe.name} it gives {float(found[at]):.7g} for {float(expected[at]):.7g} at {list(at)}"
+    return None
