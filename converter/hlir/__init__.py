@@ -90,7 +90,7 @@ from converter.hlir.indexing import (
     take_along_axis,
 )
 from converter.hlir.linear import convolution, dot_general, fft, matmul
-from converter.hlir.op import Function, Op
+from converter.hlir.op import OPERATOR_FUNCTIONS, Function, Op
 from converter.hlir.random import random_bits, rng
 from converter.hlir.reductions import (
     argmax,
@@ -267,3 +267,5 @@ __all__ = [
     "with_size",
     "xor",
 ]
+
+OPERATOR_FUNCTIONS.update({name: globals()[name] for name in __all__})

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-import converter.hlir
 from converter.dims import Shape, Size
 from converter.errors import InvalidParameterError
 from converter.hlir.attributes import Attribute
@@ -50,10 +49,13 @@ class Operation:
 
 ARGUMENT = "argument"
 
+OPERATOR_FUNCTIONS: dict[str, Callable[..., Op]] = {}
+"""What the operators of `Op` call, by name. The functions build on this file, so the package enters them."""
+
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Op]:
     def apply(self: Op, *others: Any) -> Op:
-        function = getattr(converter.hlir, name)
+        function = OPERATOR_FUNCTIONS[name]
         return function(*others, self) if reflected else function(self, *others)
 
     return apply

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,7 +14,6 @@ from converter.errors import InternalError, InvalidParameterError, UnsupportedOp
 from converter.graph.ir import Graph, Node, Value
 from converter.hlir import Function, Op, Type
 from converter.hlir.sizes import measured
-from converter.lowering.registry import Lowering
 from converter.lowering.weights import Weights, is_weight
 
 _LONGEST_FORMULA = 160
@@ -25,7 +24,7 @@ _LONGEST_FORMULA = 160
 class Emitter:
     """What a lowering gets for the keyword `emitter`: access to the values and sizes in scope, and to subgraphs."""
 
-    _lowerings: Mapping[tuple[str, str], Lowering]
+    _lowerings: Mapping[tuple[str, str], Callable[[Node, Emitter], Sequence[Op | None]]]
     _weights: Weights | None
     """None in a decomposition, which cannot read the arguments of `main`."""
     _decompositions: dict[tuple[object, ...], Function] = field(default_factory=dict)
@@ -85,7 +84,7 @@ class Emitter:
             return [self._shape_arithmetic(node)]
         if (node.domain, node.op_type) not in self._lowerings:
             raise UnsupportedOpError("this op has no lowering")
-        return self._lowerings[node.domain, node.op_type].apply(node, self)
+        return self._lowerings[node.domain, node.op_type](node, self)
 
     def _bind(self, value: Value, op: Op | None) -> None:
         """Checks the graph's type against the builder's. Each then learns the sizes that only the other knows."""

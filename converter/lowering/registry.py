@@ -7,7 +7,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
@@ -17,9 +17,7 @@ from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.graph.ir import Node, Value
 from converter.graph.schemas import schema_of
 from converter.hlir import Op
-
-if TYPE_CHECKING:
-    from converter.lowering.emitter import Emitter
+from converter.lowering.emitter import Emitter
 
 Constant: TypeAlias = Annotated[np.ndarray, "constant"]
 """An operand that must be known at conversion time, as an array."""
@@ -84,7 +82,7 @@ class Lowering:
 
         return [(p, form(hints.get(name))) for name, p in self._parameters.items() if p.kind < p.KEYWORD_ONLY]
 
-    def apply(self, node: Node, emitter: Emitter) -> list[Op | None]:
+    def __call__(self, node: Node, emitter: Emitter) -> list[Op | None]:
         """One result for each output of the node; None for one that the function does not make."""
         given = self.function(*self._arguments(node, emitter), **self._keywords(node, emitter))
         results = [*([given] if isinstance(given, Op) else given), *[None] * len(node.outputs)][: len(node.outputs)]
