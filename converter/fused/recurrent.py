@@ -4,8 +4,8 @@ from converter.fused.operands import cast_like, widened
 from converter.graph import Value, fused_op, op
 
 
-def _gates(x: Value, kernel: Value, bias: Value | None, count: int) -> list[Value]:
-    product = x @ cast_like(kernel, x)
+def _gates(x: Value, weights: Value, bias: Value | None, count: int) -> list[Value]:
+    product = x @ cast_like(weights, x)
     total = product if bias is None else product + cast_like(bias, x)
     return op.Split(total, axis=1, num_outputs=count, outputs=count)
 
@@ -58,8 +58,8 @@ def gru_cell(
     if reset_after:
         remembered = reset * recurrent[2]
     else:
-        own_kernel = op.Split(recurrent_kernel, axis=1, num_outputs=3, outputs=3)[2]
-        remembered = (reset * state) @ cast_like(own_kernel, wide)
+        own_weights = op.Split(recurrent_kernel, axis=1, num_outputs=3, outputs=3)[2]
+        remembered = (reset * state) @ cast_like(own_weights, wide)
         if recurrent_bias is not None:
             remembered += cast_like(op.Split(recurrent_bias, axis=0, num_outputs=3, outputs=3)[2], wide)
     return cast_like(update * state + (1 - update) * op.Tanh(given[2] + remembered), x)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class EvaluationError(InternalError):
-    """onnxruntime lacks a kernel for the graph, or rejects it or its inputs."""
+    """onnxruntime cannot run an op of the graph, or rejects it or its inputs."""
 
 
 def open_session(model: bytes | Path, *, threads: int = 0) -> "InferenceSession":

@@ -128,7 +128,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
 
 
 def _ask_runtime(node: Node) -> list[np.ndarray] | None:
-    """None if onnxruntime lacks the kernel or rejects the operands: the node then stays for the back end."""
+    """None if onnxruntime lacks the op or rejects the operands: the node then stays for the back end."""
     arrays = [value.constant if value else None for value in node.inputs]
     if any(array is not None and array.dtype == object for array in arrays):
         return None

@@ -14,6 +14,7 @@ from converter.hlir.elementwise import same_type
 from converter.hlir.op import Op
 from converter.hlir.shapes import broadcast_to, full, normalize_axes, pad, reshape
 from converter.hlir.types import Type, element_type, merge_shapes
+from converter.windows import Window
 
 
 def dot_general(x: Op, y: Op, numbers: DotDimensionNumbers, dtype: Any = None) -> Op:
@@ -48,10 +49,8 @@ def matmul(x: Op, y: Op, dtype: Any = None) -> Op:
     return dot_general(x, y, DotDimensionNumbers([-1], [-2], range(len(batch)), range(len(batch))), dtype)
 
 
-def window_count(size: Size, window: Size, stride: int, padding: Sequence[Size], dilation: int, spread: int) -> Size:
-    """How many windows fit an axis whose elements are `spread` apart."""
-    spread_size = size if spread == 1 else dims.maximum((size - 1) * spread + 1, 0)
-    return dims.maximum((spread_size + padding[0] + padding[1] - (window - 1) * dilation - 1) // stride + 1, 0)
+def window_count(size: Size, taps: Size, stride: int, dilation: int, padding: Sequence[Size]) -> Size:
+    return dims.maximum(Window(size, taps, stride, dilation, *padding).positions, 0)
 
 
 def convolution(
@@ -82,7 +81,8 @@ def convolution(
     features, group_channels, *window = (kernel.shape[axis] for axis in numbers.kernel)
     if merge_shapes((channels, features % groups), (group_channels * groups, 0)) is None:
         reject("convolution", operands, f"{channels} channels in {groups} groups do not fit the kernel")
-    counts = map(window_count, sizes, window, strides, padding, dilation, spread)
+    sizes = [size if by == 1 else dims.maximum((size - 1) * by + 1, 0) for size, by in zip(sizes, spread, strict=True)]
+    counts = map(window_count, sizes, window, strides, dilation, padding)
     shape = _placed([batch, features, *counts], numbers.output)
     type_ = Type(shape, x.dtype if dtype is None else element_type(dtype))
     if 0 in (*shape, *x.shape):

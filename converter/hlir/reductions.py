@@ -119,7 +119,7 @@ def reduce_window(
         reject("reduce_window", xs, f"the window, strides, padding and dilations need {len(sizes)} entries each")
     if not dims.is_static(window) or min([1, *window, *strides, *dilations]) < 1:
         reject("reduce_window", xs, "the window, strides and dilations must be positive integers")
-    shape = tuple(map(window_count, sizes, window, strides, padding, dilations, ones))
+    shape = tuple(map(window_count, sizes, window, strides, dilations, padding))
     if not all(map(dims.is_static, padding)):
         xs = [pad(op, scalar, *zip(*padding, strict=True)) for op, scalar in zip(xs, scalars, strict=True)]
         padding = [(0, 0)] * len(sizes)

@@ -1,6 +1,6 @@
 """Convolutions of any rank."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,17 @@ from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.graph import Value, op
 from converter.lowering import primitives
 from converter.lowering.expansion import along, expands, static_elements
-from converter.lowering.windows import Ints, Window, flat_taps, sliding, with_static_padding
+from converter.lowering.taps import flat_taps, with_static_padding
+from converter.windows import Window, pads_of, sliding
 
 
-def checked_windows(x: Value, weights: Value, *, group: int, kernel_shape: Ints = (), **geometry: Any) -> list[Window]:
-    (_, channels, *sizes), (features, depth, *kernel) = x.known_shape, weights.known_shape
+def checked_windows(
+    x: Value, weights: Value, *, group: int, kernel_shape: Sequence[int] = (), **geometry: Any
+) -> list[Window]:
+    (_, channels, *sizes), (features, depth, *taps) = x.known_shape, weights.known_shape
     if dims.is_static((channels, features, depth)) and (channels != depth * group or features % group):
         raise InvalidProgramError(f"weights {weights.type_text} in {group} groups do not fit {channels} channels")
-    return sliding(tuple(sizes), tuple(kernel), **geometry)
+    return sliding(sizes, taps, **geometry)
 
 
 def with_bias(y: Value, bias: Value | None) -> Value:
@@ -38,39 +41,38 @@ def conv_transpose(
     *,
     group: int = 1,
     auto_pad: str = "NOTSET",
-    kernel_shape: Ints = (),
-    output_padding: Ints = (),
-    output_shape: Ints = (),
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
     **geometry: Any,
 ) -> Value:
-    sizes, (channels, features, *kernel) = x.known_shape[2:], weights.known_shape
+    sizes, (channels, features, *taps) = x.known_shape[2:], weights.known_shape
     rank = len(sizes)
-    windows = sliding(sizes, tuple(kernel), auto_pad="NOTSET" if auto_pad == "NOTSET" else "VALID", **geometry)
+    is_same = auto_pad.startswith("SAME")
+    windows = sliding(sizes, taps, auto_pad="VALID" if is_same else auto_pad, **geometry)
     spread = []
     for axis, w in enumerate(windows):
         extra = output_padding[axis] if output_padding else 0
         length, low, high = (w.size - 1) * w.stride + 1, w.low, w.high
-        if output_shape or auto_pad.startswith("SAME"):
+        if output_shape or is_same:
             total = length + w.span - 1 + extra - (output_shape[axis - rank] if output_shape else w.size * w.stride)
             low = (dims.maximum(total, 0) + (auto_pad != "SAME_UPPER")) // 2
             high = total - low
-        spread.append(replace(w, size=length, stride=1, low=w.span - 1 - low, high=w.span - 1 - high + extra))
-    if not dims.is_static(pad for w in spread for pad in (w.low, w.high)):
+        spread.append(w._replace(size=length, stride=1, low=w.span - 1 - low, high=w.span - 1 - high + extra))
+    if not dims.is_static(pads_of(spread)):
         raise UnsupportedOpError("its padding depends on a symbolic size. Pin that with --input-shape.")
-    grouped = op.Reshape(weights, [group, channels // group, features, *kernel], allowzero=1)
+    grouped = op.Reshape(weights, [group, channels // group, features, *taps], allowzero=1)
     swapped = op.Transpose(grouped, perm=(0, 2, 1, *range(3, 3 + rank)))
-    kernels = op.Reshape(swapped, [group * features, channels // group, *kernel], allowzero=1)
-    return with_bias(primitives.convolution(x, kernels, spread, group, spread_by=[w.stride for w in windows]), bias)
+    filters = op.Reshape(swapped, [group * features, channels // group, *taps], allowzero=1)
+    return with_bias(primitives.convolution(x, filters, spread, group, spread_by=[w.stride for w in windows]), bias)
 
 
 @expands("Col2Im")
 def col2im(columns: Value, image_shape: Value, block_shape: Value, **geometry: Any) -> Value:
     """Adds each element at its place in the flattened image; those in the padding go to a spare last place."""
     batch, rows, _ = columns.known_shape
-    sizes, block = (
-        tuple(image_shape.elements or static_elements(image_shape, "image_shape")),
-        tuple(static_elements(block_shape, "block_shape")),
-    )
+    sizes = image_shape.elements or static_elements(image_shape, "image_shape")
+    block = static_elements(block_shape, "block_shape")
     windows = sliding(sizes, block, **geometry)
     places, area = op.Reshape(flat_taps(windows), [-1, 1]), dims.product(sizes)
     channels = rows // dims.product(block)

@@ -1,5 +1,6 @@
 """Pools of any rank."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,12 @@ from converter.fused.operands import widened
 from converter.graph import Value, control_flow, is_float, op
 from converter.lowering import primitives
 from converter.lowering.expansion import along, expands
-from converter.lowering.windows import Ints, Window, flat_taps, sliding, with_static_padding
+from converter.lowering.taps import flat_taps, tap_indices, with_static_padding
+from converter.windows import Window, sliding
 
 
-def _windows(x: Value, kernel_shape: Ints, ceil_mode: int, **geometry: Any) -> tuple[list[Window], list[Window]]:
-    """The windows as the attributes give them, and as they are taken."""
-    windows = sliding(x.known_shape[2:], tuple(kernel_shape), **geometry)
-    rounds_up = ceil_mode and geometry["auto_pad"] == "NOTSET"
-    return windows, [w.rounded_up() for w in windows] if rounds_up else windows
+def _windows(x: Value, kernel_shape: Sequence[int], **geometry: Any) -> list[Window]:
+    return sliding(x.known_shape[2:], kernel_shape, **geometry)
 
 
 def _pooled(x: Value, windows: list[Window], combiner: str, identity: float) -> Value:
@@ -31,7 +30,7 @@ def _spatial_axes(x: Value) -> list[int]:
 
 @expands("MaxPool")
 def max_pool(x: Value, *, storage_order: int, results: list[Value], **attrs: Any) -> list[Value]:
-    _, windows = _windows(x, **attrs)
+    windows = _windows(x, **attrs)
     y = _pooled(x, windows, "maximum", -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min)
     return [y, _positions(x, y, windows, storage_order)] if len(results) > 1 else [y]
 
@@ -54,22 +53,22 @@ def _positions(x: Value, maxima: Value, windows: list[Window], column_major: int
 
 
 @expands("AveragePool")
-def average_pool(x: Value, *, count_include_pad: int, **attrs: Any) -> Value:
-    given, taken = _windows(x, **attrs)
+def average_pool(x: Value, *, count_include_pad: int, ceil_mode: int, **attrs: Any) -> Value:
+    given, taken = _windows(x, **attrs), _windows(x, ceil_mode=ceil_mode, **attrs)
     total = _pooled(widened(x), taken, "add", 0)
     count = op.Identity(1)
     for axis, (own, window) in enumerate(zip(given, taken, strict=True)):
         low, high = (own.low, own.high) if count_include_pad else (0, 0)
         if low == window.low and dims.at_most(window.high, high):
-            count = count * window.kernel
+            count = count * window.taps
             continue
-        if count_include_pad and window.dilation > 1 and window.count != own.count:
+        if count_include_pad and window.dilation > 1 and window.positions != own.positions:
             # Without dilation, onnxruntime agrees with PyTorch, which such models come from.
             raise UnsupportedOpError(
                 "ONNX's tests and onnxruntime disagree on the divisor of a dilated window that overhangs the padding "
                 "under ceil_mode with count_include_pad. Use --emit onnx."
             )
-        taps = window.taps()
+        taps = tap_indices(window)
         counted = op.Cast((taps >= -low) & (taps < own.size + high), to=np.int64)
         count = count * along(op.ReduceSum(counted, [1], keepdims=0), 2 + axis, total)
     return op.CastLike(total / op.CastLike(op.Max(count, 1), total), x)
@@ -77,7 +76,7 @@ def average_pool(x: Value, *, count_include_pad: int, **attrs: Any) -> Value:
 
 @expands("LpPool")
 def lp_pool(x: Value, *, p: int, **attrs: Any) -> Value:
-    return op.CastLike(_pooled(op.Abs(widened(x)) ** p, _windows(x, **attrs)[1], "add", 0) ** (1 / p), x)
+    return op.CastLike(_pooled(op.Abs(widened(x)) ** p, _windows(x, **attrs), "add", 0) ** (1 / p), x)
 
 
 @expands("GlobalAveragePool")
@@ -96,7 +95,7 @@ def global_lp_pool(x: Value, *, p: int) -> Value:
 
 
 @expands("MaxRoiPool")
-def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float) -> Value:
+def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float) -> Value:
     """One region at a time: the maxima of its rows of bins, then of its columns. An empty bin gives 0."""
 
     def pool(roi: Value) -> list[Value]:
@@ -118,11 +117,7 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: fl
 
 
 @expands("MaxUnpool")
-def max_unpool(x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: Ints, **geometry: Any) -> Value:
-    if shape is None:
-        windows = sliding(x.known_shape[2:], tuple(kernel_shape), **geometry)
-        shape = op.Identity(
-            [*x.known_shape[:2], *((w.size - 1) * w.stride + w.kernel - w.low - w.high for w in windows)]
-        )
+def max_unpool(x: Value, indices: Value, shape: Value | None = None, **attrs: Any) -> Value:
+    shape = shape or op.Identity([*x.known_shape[:2], *(window.transposed_size for window in _windows(x, **attrs))])
     zeros = op.Expand(np.zeros((), x.dtype), op.ReduceProd(shape))
     return op.Reshape(op.ScatterElements(zeros, op.Reshape(indices, [-1]), op.Reshape(x, [-1])), shape, allowzero=1)

@@ -12,7 +12,7 @@ from converter.graph.ir import active_builder
 from converter.hlir import Op
 from converter.hlir.builder import emit
 from converter.lowering.registry import lowers
-from converter.lowering.windows import Window
+from converter.windows import Window
 
 _PRIMITIVE = "<StableHLO>"
 
@@ -30,18 +30,18 @@ def _primitive(build: Callable[..., Op | Sequence[Op]], inputs: Sequence[Value],
 
 
 def _counts(windows: Sequence[Window]) -> Shape:
-    return tuple(dims.maximum(window.count, 0) for window in windows)
+    return tuple(dims.maximum(window.positions, 0) for window in windows)
 
 
 def convolution(
-    x: Value, kernel: Value, windows: Sequence[Window], groups: int, spread_by: Sequence[int] = ()
+    x: Value, weights: Value, windows: Sequence[Window], groups: int, spread_by: Sequence[int] = ()
 ) -> Value:
-    """`kernel` is [features, channels, *taps]. With `spread_by`, this is the transposed convolution."""
+    """`weights` is [features, channels, *taps]. With `spread_by`, this is the transposed convolution."""
 
-    def build(x: Op, kernel: Op) -> Op:
+    def build(x: Op, weights: Op) -> Op:
         return hlir.convolution(
             x,
-            hlir.reverse(kernel, range(2, kernel.rank)) if spread_by else kernel,
+            hlir.reverse(weights, range(2, weights.rank)) if spread_by else weights,
             strides=[w.stride for w in windows],
             padding=[(w.low, w.high) for w in windows],
             input_dilation=spread_by,
@@ -49,7 +49,7 @@ def convolution(
             groups=groups,
         )
 
-    return _primitive(build, [x, kernel], (x.dtype, (x.known_shape[0], kernel.known_shape[0], *_counts(windows))))
+    return _primitive(build, [x, weights], (x.dtype, (x.known_shape[0], weights.known_shape[0], *_counts(windows))))
 
 
 def reduce_window(x: Value, windows: Sequence[Window], combiner: str, identity: np.ndarray) -> Value:
@@ -61,7 +61,7 @@ def reduce_window(x: Value, windows: Sequence[Window], combiner: str, identity: 
             x,
             hlir.constant(identity),
             getattr(hlir, combiner),
-            [w.kernel for w in whole],  # type: ignore[misc]
+            [w.taps for w in whole],  # type: ignore[misc]
             strides=[w.stride for w in whole],
             padding=[(w.low, w.high) for w in whole],
             dilations=[w.dilation for w in whole],

@@ -13,7 +13,7 @@ from converter.graph.schemas import numpy_type
 from converter.lowering import primitives
 from converter.lowering.convolution import checked_windows, with_bias
 from converter.lowering.expansion import along, expands
-from converter.lowering.windows import flat_taps
+from converter.lowering.taps import flat_taps
 
 
 def _is_single(parameter: Value) -> bool:
@@ -127,7 +127,7 @@ def conv_integer(
     """A product with the patches of the input: XLA's CPU is some twenty times slower on an integer convolution."""
     windows = checked_windows(x, w, group=group, **attrs)
     (batch, channels, *sizes), (features, *taps) = x.known_shape, w.known_shape
-    counts, depth, x_zero = [each.count for each in windows], dims.product(taps), x_zero and op.Reshape(x_zero, [])
+    counts, depth, x_zero = [each.positions for each in windows], dims.product(taps), x_zero and op.Reshape(x_zero, [])
     # Taps in the padding read a spare last element, which is the zero point.
     flat = op.Pad(op.Reshape(x, [batch, channels, dims.product(sizes)], allowzero=1), [0, 1], x_zero, [2])
     patches = op.Gather(flat, flat_taps(windows), axis=2)
@@ -136,8 +136,8 @@ def conv_integer(
         w_zero = op.Reshape(w_zero, [group, features // group, 1])
     if features == group:
         # Depthwise: products of single rows would each cost a call.
-        kernels = _centred(op.Reshape(w, [group, depth, 1]), w_zero, np.int32)
-        y = op.ReduceSum(_centred(patches, x_zero, np.int32) * kernels, [2])
+        filters = _centred(op.Reshape(w, [group, depth, 1]), w_zero, np.int32)
+        y = op.ReduceSum(_centred(patches, x_zero, np.int32) * filters, [2])
     else:
         y = matmul_integer(op.Reshape(w, [group, features // group, depth]), patches, w_zero, x_zero)
     return op.Reshape(y, [batch, features, *counts], allowzero=1)

@@ -15,7 +15,8 @@ from converter.graph import Value, control_flow, is_float, op
 from converter.lowering.convolution import with_bias
 from converter.lowering.expansion import expands
 from converter.lowering.primitives import divide
-from converter.lowering.windows import Ints, sliding
+from converter.lowering.taps import tap_indices
+from converter.windows import sliding
 
 
 class Tap(NamedTuple):
@@ -31,7 +32,7 @@ def linear_weight(distance: Value) -> Value:
 
 
 def cubic_weight(distance: Value, a: float) -> Value:
-    """Keys' cubic convolution kernel."""
+    """Keys' cubic interpolation filter."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
     return op.Where(distance <= 1, near, op.Where(distance < 2, far, 0))
@@ -157,20 +158,20 @@ def deform_conv(
     *,
     group: int,
     offset_group: int,
-    kernel_shape: Ints = (),
+    kernel_shape: Sequence[int] = (),
     **geometry: Any,
 ) -> Value:
-    (batch, channels, *sizes), (features, depth, *kernel) = x.known_shape, weights.known_shape
+    (batch, channels, *sizes), (features, depth, *window_shape) = x.known_shape, weights.known_shape
     rank, counts, images = len(sizes), offsets.known_shape[2:], batch * offset_group
-    offsets = op.Reshape(widened(offsets), [images, *kernel, rank, *counts], allowzero=1)
+    offsets = op.Reshape(widened(offsets), [images, *window_shape, rank, *counts], allowzero=1)
     taps = []
-    for axis, window in enumerate(sliding(tuple(sizes), tuple(kernel), **geometry)):
+    for axis, window in enumerate(sliding(sizes, window_shape, **geometry)):
         others = [i for i in range(2 * rank + 1) if i not in (1 + axis, 1 + rank + axis)]
-        regular = op.Unsqueeze(op.CastLike(op.Transpose(window.taps(), perm=(1, 0)), offsets), others)
+        regular = op.Unsqueeze(op.CastLike(op.Transpose(tap_indices(window), perm=(1, 0)), offsets), others)
         taps.append(_taps(op.Gather(offsets, axis, axis=1 + rank) + regular, window.size, "linear", "zeros"))
     split = op.Reshape(widened(x), [images, channels // offset_group, *sizes], allowzero=1)
     patches = reduce(op.Add, _corners(split, _counter(images, 2 * rank + 1), taps))
-    area, places = dims.product(kernel), dims.product(counts)
+    area, places = dims.product(window_shape), dims.product(counts)
     patches = op.Reshape(patches, [images, area, places, channels // offset_group], allowzero=1)
     if mask is not None:
         patches = patches * op.Reshape(widened(mask), [images, area, places, 1], allowzero=1)

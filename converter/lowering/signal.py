@@ -10,7 +10,8 @@ from converter.fused.operands import widened
 from converter.graph import Value, op
 from converter.lowering import primitives
 from converter.lowering.expansion import expands, static_elements
-from converter.lowering.windows import Window
+from converter.lowering.taps import tap_indices
+from converter.windows import Window
 
 
 def _double(x: Value) -> Value:
@@ -90,7 +91,7 @@ def stft(
     signal = op.Unsqueeze(signal, [2]) if signal.rank == 2 else signal
     size = signal.known_shape[1]
     length = window.known_shape[0] if window else _size(frame_length, "frame_length") if frame_length else size
-    taps = Window(size, length, static_elements(step, "frame_step")[0]).taps()
+    taps = tap_indices(Window(size, length, static_elements(step, "frame_step")[0]))
     frames = [op.Gather(part, taps, axis=1) * (widened(window) if window else 1) for part in _components(signal)]
     return _joined(_transform(frames, onesided=bool(onesided)), signal)
 

@@ -14,19 +14,21 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 _FRESH_PREFIX = "?"
 LONGEST_SHAPE = 64
 
-_rules: dict[str, tuple[Callable[..., Any], frozenset[str]]] = {}
+_rules: dict[str, tuple[Callable[..., Any], frozenset[str] | None]] = {}
 _serial_numbers = itertools.count()
 
 
 def shape_rule(op_types: str) -> Callable[[Rule], Rule]:
-    """A rule takes the inputs, and those attributes that it names (`outputs` is their number).
+    """A rule takes the inputs, and those attributes that it names (`outputs` is their number), or all.
 
     It returns the shape of every output, a list with one shape each, or None to ask ONNX. It raises ValueError if the
     operands contradict the op. It is called only when all ranks are known.
     """
 
     def register(rule: Rule) -> Rule:
-        wanted = frozenset(p.name for p in inspect.signature(rule).parameters.values() if p.kind is p.KEYWORD_ONLY)
+        parameters = inspect.signature(rule).parameters.values()
+        named = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        wanted = None if any(p.kind is p.VAR_KEYWORD for p in parameters) else named
         _rules.update(dict.fromkeys(op_types.split(), (rule, wanted)))
         return rule
 
@@ -38,7 +40,7 @@ def output_shapes(node: Node) -> list[Shape | None] | None:
         return None
     rule, wanted = _rules[node.op_type]
     given = {"outputs": len(node.outputs), **node.attrs}
-    found = rule(*node.inputs, **{name: given[name] for name in wanted if name in given})
+    found = rule(*node.inputs, **{name: given[name] for name in given if wanted is None or name in wanted})
     if isinstance(found, list) and len(found) != len(node.outputs):
         raise ValueError(f"it gives {len(found)} results, but has {len(node.outputs)} outputs")
     return [found] * len(node.outputs) if isinstance(found, tuple) else found

@@ -1,4 +1,4 @@
-"""Attention, MultiHeadAttention and RotaryEmbedding, with the masks that onnxruntime's CPU kernels apply."""
+"""Attention, MultiHeadAttention and RotaryEmbedding, with the masks that onnxruntime applies on the CPU."""
 
 import math
 from collections.abc import Sequence
@@ -171,7 +171,7 @@ def multi_head_attention(
         key, value = op.Concat(past_key, key, axis=2), op.Concat(past_value, value, axis=2)
     offset = 0 if past_key is None else ranked_shape(past_key, 4)[2]
     if unidirectional and key.known_shape[2] != offset + query.known_shape[2]:
-        # Nothing defines how the mask is aligned then, and onnxruntime's kernels differ.
+        # Nothing defines how the mask is aligned then, and onnxruntime's implementations differ.
         raise UnsupportedOpError("it is unidirectional, but its queries and keys may differ in number")
     y = _attend(query, key, value, mask, attention_bias, offset if unidirectional else None, scale, mask_filter_value)
     return [y, key, value]

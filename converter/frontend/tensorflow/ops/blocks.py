@@ -3,7 +3,7 @@
 from converter import dims
 from converter.frontend.tensorflow.operands import entries, narrow, pad, reshape, static
 from converter.frontend.tensorflow.registry import imports
-from converter.frontend.tensorflow.windows import channels_first, restore_format
+from converter.frontend.tensorflow.spatial import channels_first, restore_format
 from converter.graph import Value, constant, op
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from converter import dims
 from converter.frontend.tensorflow.operands import cast, like, rank_of, unsqueeze
 from converter.frontend.tensorflow.registry import imports
-from converter.frontend.tensorflow.windows import channels_first, restore_format
+from converter.frontend.tensorflow.spatial import channels_first, restore_format
 from converter.graph import Value, op
 
 _STATISTICS = "y batch_mean batch_variance reserve_space_1 reserve_space_2"

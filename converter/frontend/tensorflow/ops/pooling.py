@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from converter import dims
-from converter.dims import Size
 from converter.errors import UnsupportedOpError
 from converter.frontend.tensorflow.operands import (
     INT64,
@@ -25,7 +24,15 @@ from converter.frontend.tensorflow.operands import (
     vector,
 )
 from converter.frontend.tensorflow.registry import imports
-from converter.frontend.tensorflow.windows import Window, channels_first, padded, restore_format, spatial
+from converter.frontend.tensorflow.spatial import (
+    channels_first,
+    onnx_geometry,
+    onnx_padding,
+    padded,
+    restore_format,
+    spatial,
+    windows_of,
+)
 from converter.graph import Value, is_float, op
 
 Ints = Sequence[int]
@@ -42,20 +49,18 @@ def _pool(
     **attrs: Any,
 ) -> Any:
     """Takes and gives channels-first tensors."""
-    window = Window(spatial(ksize, data_format), spatial(strides, data_format), [1] * (len(ksize) - 2))
-    if math.prod(ksize) != math.prod(window.kernel) or math.prod(strides) != math.prod(window.strides):
+    taps, sizes = spatial(ksize, data_format), x.known_shape[2:]
+    windows = windows_of(sizes, taps, strides, padding, (), explicit, data_format)
+    if math.prod(ksize) != math.prod(taps) or math.prod(strides) != math.prod(w.stride for w in windows):
         raise UnsupportedOpError("pooling across the batch, or across channels and space at once, is not supported")
-    before, after = window.pads(x.known_shape[2:], padding, explicit, data_format)
-    pool = partial(getattr(op, op_type), kernel_shape=window.kernel, strides=window.strides, **attrs)
-    if dims.is_static([*before, *after]):
-        return pool(x, pads=[*before, *after])
-    if window.pads_as_in_onnx:
-        return pool(x, auto_pad="SAME_UPPER")
+    pool = partial(getattr(op, op_type), **onnx_geometry(windows), **attrs)
+    if pads := onnx_padding(windows):
+        return pool(x, **pads)
     if "outputs" in attrs:
         raise UnsupportedOpError("with strides wider than the window, its size must be known; try --input-shape")
     if op_type == "MaxPool":
-        return pool(padded(x, before, after, like(x, -np.inf)))
-    return pool(padded(x, before, after)) / pool(padded(full([1, 1, *x.known_shape[2:]], like(x, 1)), before, after))
+        return pool(padded(x, windows, like(x, -np.inf)))
+    return pool(padded(x, windows)) / pool(padded(full([1, 1, *sizes], like(x, 1)), windows))
 
 
 @imports("AvgPool")
@@ -116,25 +121,19 @@ def local_response_norm(
     return restore_format(op.LRN(channels_first(x), size=size, bias=bias, alpha=alpha * size, beta=beta))
 
 
-def _taps(x: Value, window: Window, padding: str, fill: Value | None = None) -> Iterator[Value]:
-    """For each place in the window, in row-major order, what all windows over a channels-last `x` hold there."""
-    before, after = window.pads(spatial(x.known_shape), padding)
-    x = pad(x, [0, *before, 0], [0, *after, 0], fill)
-    counts = window.counts(spatial(x.known_shape))
-    for place in itertools.product(*map(range, window.kernel)):
-        starts = [index * dilation for index, dilation in zip(place, window.dilations, strict=True)]
-        ends: list[Size] = [start + n * step for start, n, step in zip(starts, counts, window.strides, strict=True)]
-        yield op.Slice(x, starts, vector(ends), list(range(1, len(place) + 1)), list(window.strides))
+def _taps(x: Value, shape: Ints, fill: Value | None = None, **attrs: Any) -> Iterator[Value]:
+    """For each place in a window of this shape, in row-major order, what all windows over `x` (NHWC) hold there."""
+    windows = windows_of(spatial(x.known_shape), shape, **attrs)
+    x = pad(x, [0, *(w.low for w in windows), 0], [0, *(w.high for w in windows), 0], fill)
+    for place in itertools.product(*map(range, shape)):
+        starts = [index * w.dilation for index, w in zip(place, windows, strict=True)]
+        ends = [start + dims.maximum(w.positions, 0) * w.stride for start, w in zip(starts, windows, strict=True)]
+        yield op.Slice(x, starts, vector(ends), list(range(1, len(place) + 1)), [w.stride for w in windows])
 
 
-@imports("ExtractImagePatches")
-def image_patches(x: Value, *, ksizes: Ints, strides: Ints, rates: Ints, padding: str) -> Value:
-    return op.Concat(*_taps(x, Window(spatial(ksizes), spatial(strides), spatial(rates)), padding), axis=-1)
-
-
-@imports("ExtractVolumePatches")
-def volume_patches(x: Value, *, ksizes: Ints, strides: Ints, padding: str) -> Value:
-    return image_patches(x, ksizes=ksizes, strides=strides, rates=[1] * 5, padding=padding)
+@imports("ExtractImagePatches", "ExtractVolumePatches")
+def patches(x: Value, *, ksizes: Ints, strides: Ints, padding: str, rates: Ints = ()) -> Value:
+    return op.Concat(*_taps(x, spatial(ksizes), strides=strides, dilations=rates, padding=padding), axis=-1)
 
 
 @imports("Dilation2D")
@@ -142,6 +141,6 @@ def grey_dilation(x: Value, weights: Value, *, strides: Ints, rates: Ints, paddi
     if not is_float(dtype_of(x)):
         raise UnsupportedOpError("it is supported for floats only")
     height, width, channels = static(weights.shape, "window")
-    taps = _taps(x, Window([height, width], spatial(strides), spatial(rates)), padding, like(x, -np.inf))
+    taps = _taps(x, [height, width], like(x, -np.inf), strides=strides, dilations=rates, padding=padding)
     offsets = reshape(weights, [height * width, channels])
     return op.Max(*(tap + op.Gather(offsets, index) for index, tap in enumerate(taps)))

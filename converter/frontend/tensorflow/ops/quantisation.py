@@ -1,4 +1,4 @@
-"""Fake quantisation. Each step rounds as TensorFlow's kernels do, since one rounding can move a value a whole level."""
+"""Fake quantisation. Each step rounds as TensorFlow does, since one rounding can move a value a whole level."""
 
 import numpy as np
 

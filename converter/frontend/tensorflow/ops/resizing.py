@@ -21,11 +21,11 @@ from converter.frontend.tensorflow.operands import (
     vector,
 )
 from converter.frontend.tensorflow.registry import imports
-from converter.frontend.tensorflow.windows import channels_first, restore_format
+from converter.frontend.tensorflow.spatial import channels_first, restore_format
 from converter.graph import Value, constant, op
 
 _CUBIC_TABLE_SIZE = 1024
-_Kernel: TypeAlias = tuple[float, Callable[[np.ndarray], np.ndarray]]
+_Filter: TypeAlias = tuple[float, Callable[[np.ndarray], np.ndarray]]
 """A radius, and the weight at each distance within it."""
 
 
@@ -144,15 +144,15 @@ def _sample_places(boxes: Value, axis: int, size: Entry, count: Entry) -> tuple[
     return op.Where(inside, places, like(places, 0)), inside
 
 
-def _lanczos(radius: int) -> _Kernel:
+def _lanczos(radius: int) -> _Filter:
     return radius, lambda x: np.sinc(x) * np.sinc(x / radius)
 
 
-def _cubic(near: Sequence[float], far: Sequence[float]) -> _Kernel:
+def _cubic(near: Sequence[float], far: Sequence[float]) -> _Filter:
     return 2, lambda x: np.where(x < 1, np.polyval(near, x), np.polyval(far, x))
 
 
-_KERNELS: dict[str, _Kernel] = {
+_FILTERS: dict[str, _Filter] = {
     **{f"lanczos{radius}": _lanczos(radius) for radius in (1, 3, 5)},
     "gaussian": (1.5, lambda x: np.exp(-2 * x * x)),
     "box": (1, lambda x: np.heaviside(0.5 - x, 0.5)),
@@ -167,14 +167,14 @@ def scale_and_translate(
     x: Value, size: Value, scales: Value, shifts: Value, *, kernel_type: str = "lanczos3", antialias: bool = True
 ) -> Value:
     """Each axis is resampled by one matrix."""
-    x, (radius, kernel) = cast(x, np.float32), _KERNELS[kernel_type.lower()]
+    x, (radius, weigh) = cast(x, np.float32), _FILTERS[kernel_type.lower()]
     given = static(x.known_shape[1:3], "size"), *(static(v.elements, "size") for v in (size, scales, shifts))
     for axis, (have, wanted, scale, shift) in enumerate(zip(*given, strict=True), start=1):
         step = 1 / np.float32(scale)
         centres = (np.arange(wanted, dtype=np.float32) + 0.5) * step - step * np.float32(shift)
         distances = np.abs(np.arange(have, dtype=np.float32)[:, None] + 0.5 - centres)
         distances *= 1 / max(step, np.float32(1)) if antialias else 1
-        weights = np.where((distances < radius) & (centres >= 0) & (centres <= have), kernel(distances), 0)
+        weights = np.where((distances < radius) & (centres >= 0) & (centres <= have), weigh(distances), 0)
         totals = weights.sum(axis=0)
         x = move_axis(move_axis(x, axis, -1) @ like(x, weights / np.where(totals, totals, np.inf)), -1, axis)
     return x
