@@ -1,13 +1,14 @@
 """Activations and softmax."""
 
 import math
+from typing import Literal
 
 from converter.fused.operands import cast_like, checked_axes, require_choice, widened
 from converter.graph import Value, fused_op, op
 
 
 @fused_op
-def gelu(x: Value, *, approximate: str = "none") -> Value:
+def gelu(x: Value, *, approximate: Literal["none", "tanh", "sigmoid"] = "none") -> Value:
     """x times the normal distribution function of x, exact ("none") or by its "tanh" or "sigmoid" approximation."""
     require_choice("approximate", approximate, ("none", "tanh", "sigmoid"))
     wide = widened(x)

@@ -1,5 +1,7 @@
 """Normalisations. Each result has the type of `x`, whatever the type of the scale and the bias."""
 
+from typing import Literal
+
 from converter import dims
 from converter.errors import InvalidParameterError
 from converter.fused.operands import cast_like, checked_axes, require_choice, reshaped, widened
@@ -41,7 +43,7 @@ def group_norm(
 
 
 @fused_op
-def l2_norm(x: Value, *, axes: tuple[int, ...], epsilon: float, guard: str = "max") -> Value:
+def l2_norm(x: Value, *, axes: tuple[int, ...], epsilon: float, guard: Literal["max", "add", "zero"] = "max") -> Value:
     """x over its Euclidean length. `guard` says what keeps a zero vector from being divided by zero:
 
     "max": x / max(length, epsilon). "add": x / sqrt(length² + epsilon). "zero": 0 where length <= epsilon.

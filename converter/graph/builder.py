@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from converter.dims import Dim, Shape
 from converter.errors import InternalError, InvalidProgramError
 from converter.graph import folding, inference, simplification
 from converter.graph.budget import Budget
-from converter.graph.ir import SIZES_DOMAIN, Graph, Node, ScopePath, SourceOp, Value, active_builder
+from converter.graph.ir import SIZES_DOMAIN, Graph, Node, ScopePath, SourceOp, Value, active_sink
 from converter.graph.names import unique_name
 from converter.graph.schemas import Schema, is_float, numpy_type, onnx_type, schema_of
+
+active_builder = cast("ContextVar[GraphBuilder]", active_sink)
+"""The builder whose `with` block is open."""
 
 
 class GraphBuilder:

@@ -9,9 +9,9 @@ from converter import dims
 from converter.dims import Shape, Size
 from converter.errors import InvalidProgramError
 from converter.graph import sequences
-from converter.graph.builder import GraphBuilder
+from converter.graph.builder import GraphBuilder, active_builder
 from converter.graph.inference import fresh_size
-from converter.graph.ir import Graph, Node, Value, active_builder
+from converter.graph.ir import Graph, Node, Value
 
 Body: TypeAlias = Callable[..., Sequence[Value]]
 """Takes the subgraph's inputs and returns its outputs. It may read outer values, and may be called more than once."""

@@ -8,9 +8,9 @@ from typing import Any
 from converter import dims
 from converter.dims import Dim, Shape
 from converter.errors import InvalidParameterError
-from converter.graph.builder import GraphBuilder
+from converter.graph.builder import GraphBuilder, active_builder
 from converter.graph.inference import fresh_size
-from converter.graph.ir import FUSED_DOMAIN, Graph, Node, Value, active_builder
+from converter.graph.ir import FUSED_DOMAIN, Graph, Node, Value
 
 _MOST_CACHED_BODIES = 256
 

@@ -17,7 +17,7 @@ from converter.dims import Dim, Size
 from converter.errors import InvalidProgramError
 from converter.graph import evaluate
 from converter.graph.data import LazyData
-from converter.graph.ir import Graph, Node, Value, active_builder
+from converter.graph.ir import Graph, Node, Value, active_sink
 from converter.graph.shapes.movement import slice_range
 
 MOST_FOLDED_BYTES = 256 << 10
@@ -72,7 +72,7 @@ def fold(node: Node) -> list[Value] | None:
     largest = max(operands, key=_bytes)
     made = 0 if node.op_type in _BOUNDED_BY_INPUT else sum(map(_bytes, node.outputs))
     if max(_bytes(largest), made) <= MOST_FOLDED_BYTES:
-        if not active_builder.get().budget.may_fold(int(made)):
+        if not active_sink.get().budget.may_fold(int(made)):
             return None
         arrays = [_compute(node)] if _numpy_computes(node) else _ask_runtime(node)
         return None if arrays is None else [Value.of(array) for array in arrays]
@@ -219,7 +219,7 @@ def _fold_sizes(node: Node) -> list[Value] | None:
         return None
     if found is None or not all(_is_manageable(size, result.dtype) for size in np.ravel(found)):
         return None
-    return [active_builder.get().sizes(found, result.dtype)]
+    return [active_sink.get().sizes(found, result.dtype)]
 
 
 def _is_manageable(size: Size, dtype: Any) -> bool:

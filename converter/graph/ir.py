@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from converter.dims import Shape
 from converter.errors import UnsupportedOpError
+from converter.graph.budget import Budget
 from converter.graph.data import ArrayData, Data
 
 if TYPE_CHECKING:
     from onnx import ModelProto, TypeProto
-
-    from converter.graph.builder import GraphBuilder
-    from converter.graph.definition import FusedOp
 
 ScopePath: TypeAlias = tuple[str, ...]
 
@@ -31,12 +29,29 @@ FUSED_ATTRIBUTES_KEY = "hlir.attributes"
 """In the metadata of an exported ONNX function: the attributes of the fused op that it stands for, as JSON."""
 SIZES_DOMAIN = "scopefuse"
 
-active_builder: ContextVar[GraphBuilder] = ContextVar("active_builder")
+
+class NodeSink(Protocol):
+    """What the operators of a Value, and the rules that simplify and fold, need of `GraphBuilder`, which uses them."""
+
+    budget: Budget
+
+    def emit(self, op_type: str, inputs: Sequence[Any], attrs: Any = None, *, outputs: int = 1) -> list[Value]: ...
+    def sizes(self, elements: Any, dtype: Any = ...) -> Value: ...
+    def literal(self, given: Any) -> Value: ...
+
+
+active_sink: ContextVar[NodeSink] = ContextVar("active_builder")
+active_builder: ContextVar[Any] = active_sink
+
+
+def emit(op_type: str, *inputs: Any, **attrs: Any) -> Value:
+    """Adds an op of one result to the graph that is being built."""
+    return active_sink.get().emit(op_type, inputs, attrs)[0]
 
 
 def _operator(op_type: str, *, reflected: bool = False) -> Callable[[Value, Any], Value]:
     def apply(self: Value, other: Any) -> Value:
-        return active_builder.get().emit(op_type, (other, self) if reflected else (self, other))[0]
+        return emit(op_type, other, self) if reflected else emit(op_type, self, other)
 
     return apply
 
@@ -111,10 +126,10 @@ class Value:
         return f"<{self.name!r}: {self.type_text}>"
 
     def __neg__(self) -> Value:
-        return active_builder.get().emit("Neg", (self,))[0]
+        return emit("Neg", self)
 
     def __invert__(self) -> Value:
-        return active_builder.get().emit("Not", (self,))[0]
+        return emit("Not", self)
 
     # Makes NumPy leave `array * value` to the reflected operator.
     __array_ufunc__ = None
@@ -159,7 +174,8 @@ class Node:
     captures: tuple[Value, ...] = ()
     """The values of enclosing graphs that its subgraphs read, constants aside."""
     body: Graph | None = None
-    definition: FusedOp | None = None
+    definition: Any = None
+    """The FusedOp that `body` was traced from."""
     obstacle: str = ""
     """Why the importer left an op of another domain as it was, where it knows other uses of that op."""
 

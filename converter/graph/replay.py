@@ -10,8 +10,8 @@ from converter import dims
 from converter.dims import Dim, Size
 from converter.errors import context
 from converter.graph import control_flow
-from converter.graph.builder import GraphBuilder
-from converter.graph.ir import Graph, Node, Value, active_builder
+from converter.graph.builder import GraphBuilder, active_builder
+from converter.graph.ir import Graph, Node, Value
 
 
 class Replay:

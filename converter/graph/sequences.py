@@ -5,13 +5,12 @@ in its place, so that the maker dies unless the container itself is an output of
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from onnx import TensorProto, TypeProto, helper
 
 from converter import dims
 from converter.errors import InvalidProgramError
-from converter.graph.ir import Node, Value, active_builder
+from converter.graph.ir import Node, Value, active_sink, emit
 from converter.graph.schemas import onnx_type
 
 _MOST_UNROLLED_ITERATIONS = 1024
@@ -39,7 +38,7 @@ def map_items(body: Callable[..., Sequence[Value]], inputs: Sequence[Value]) -> 
     if any(value.items is not None and len(value.items) != count for value in inputs):
         raise InvalidProgramError("its sequences differ in length")
     rows = [body(*(value.items[i] if value.items else value for value in inputs)) for i in range(count)]
-    return [_emit("SequenceConstruct", *column) for column in zip(*rows, strict=True)]
+    return [emit("SequenceConstruct", *column) for column in zip(*rows, strict=True)]
 
 
 def unroll(
@@ -49,7 +48,7 @@ def unroll(
     limit = _MOST_UNROLLED_ITERATIONS + 1 if count is None else count.scalar
     if limit is None or all(value.items is None for value in initial):
         return None
-    builder = active_builder.get()
+    builder = active_sink.get()
     going, carried, rows = condition or builder.literal(True), list(initial), []
     for iteration in range(limit):
         if going.scalar is None or iteration == _MOST_UNROLLED_ITERATIONS or not builder.budget.may_unroll():
@@ -66,12 +65,8 @@ def unroll(
     return [*carried, *(_stack(column, 0) for column in zip(*rows, strict=True))]
 
 
-def _emit(op_type: str, *inputs: Any, **attrs: Any) -> Value:
-    return active_builder.get().emit(op_type, inputs, attrs)[0]
-
-
 def _stack(items: Sequence[Value], axis: int) -> Value:
-    return _emit("Concat", *(_emit("Unsqueeze", item, [axis]) for item in items), axis=axis)
+    return emit("Concat", *(emit("Unsqueeze", item, [axis]) for item in items), axis=axis)
 
 
 def _type_of(value: Value) -> TypeProto:
@@ -128,26 +123,26 @@ def _split(node: Node) -> Items | None:
         if length > step * _MOST_PIECES:
             return None
         sizes = [dims.minimum(step, length - start) for start in range(0, length, step)]
-    pieces = active_builder.get().emit("Split", [x, sizes], {"axis": axis}, outputs=len(sizes)) if sizes else []
+    pieces = active_sink.get().emit("Split", [x, sizes], {"axis": axis}, outputs=len(sizes)) if sizes else []
     if split is None and not node.attrs["keepdims"]:
-        return tuple(_emit("Squeeze", piece, [axis]) for piece in pieces)
+        return tuple(emit("Squeeze", piece, [axis]) for piece in pieces)
     return tuple(pieces)
 
 
 def _member(node: Node) -> Value | None:
     sequence, position = node.operands
     if (items := sequence.items) is None:
-        return _piece(sequence, _emit("Reshape", position, []))
+        return _piece(sequence, emit("Reshape", position, []))
     if (at := _position(node, 1, items)) is not None:
         return items[at]
     if not items or items[0].shape is None or any(item.shape != items[0].shape for item in items):
         return None
-    return _emit("Gather", _stack(items, 0), _emit("Reshape", position, []))
+    return emit("Gather", _stack(items, 0), emit("Reshape", position, []))
 
 
 def _length(node: Node) -> Value | None:
     items = node.operands[0].items
-    return _piece_count(node.operands[0]) if items is None else active_builder.get().literal(len(items))
+    return _piece_count(node.operands[0]) if items is None else active_sink.get().literal(len(items))
 
 
 def _piece_count(sequence: Value) -> Value | None:
@@ -155,12 +150,12 @@ def _piece_count(sequence: Value) -> Value | None:
     maker = sequence.producer
     if maker is None or maker.op_type != "SplitToSequence" or (maker.input(1) and maker.operands[1].rank != 0):
         return None
-    step, length = _piece_size(maker), _emit("Gather", _emit("Shape", maker.operands[0]), maker.attrs["axis"])
+    step, length = _piece_size(maker), emit("Gather", emit("Shape", maker.operands[0]), maker.attrs["axis"])
     return (length + step - 1) / step
 
 
 def _piece_size(maker: Node) -> Value:
-    return _emit("Cast", maker.input(1) or 1, to=TensorProto.INT64)
+    return emit("Cast", maker.input(1) or 1, to=TensorProto.INT64)
 
 
 def _piece(sequence: Value, position: Value) -> Value | None:
@@ -168,17 +163,17 @@ def _piece(sequence: Value, position: Value) -> Value | None:
         return None
     x, axis = maker.operands[0], maker.attrs["axis"]
     if maker.input(1) is None:
-        return _emit("Gather", x, _emit("Reshape", position, [1]) if maker.attrs["keepdims"] else position, axis=axis)
-    position = _emit("Cast", position, to=TensorProto.INT64)
-    start = _emit("Unsqueeze", _emit("Where", position < 0, position + count, position) * _piece_size(maker), [0])
-    return _emit("Slice", x, start, start + _piece_size(maker), [axis])
+        return emit("Gather", x, emit("Reshape", position, [1]) if maker.attrs["keepdims"] else position, axis=axis)
+    position = emit("Cast", position, to=TensorProto.INT64)
+    start = emit("Unsqueeze", emit("Where", position < 0, position + count, position) * _piece_size(maker), [0])
+    return emit("Slice", x, start, start + _piece_size(maker), [axis])
 
 
 def _joined(node: Node) -> Value | None:
     items, axis = node.operands[0].items, node.attrs["axis"]
     if not items:
         return None
-    return _stack(items, axis) if node.attrs["new_axis"] else _emit("Concat", *items, axis=axis)
+    return _stack(items, axis) if node.attrs["new_axis"] else emit("Concat", *items, axis=axis)
 
 
 def _content(value: Value) -> Items | None:
@@ -190,7 +185,7 @@ def _content(value: Value) -> Items | None:
 
 def _has_element(node: Node) -> Value | None:
     content = _content(node.operands[0]) if node.inputs else ()
-    return None if content is None else active_builder.get().literal(bool(content))
+    return None if content is None else active_sink.get().literal(bool(content))
 
 
 def _element(node: Node) -> Value | None:

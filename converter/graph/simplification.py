@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from converter import dims
 from converter.graph import sequences
-from converter.graph.ir import Node, Value, active_builder
+from converter.graph.ir import Node, Value, active_sink, emit
 from converter.graph.schemas import is_float, onnx_type
 
 Rule: TypeAlias = Callable[[Node], Value | list[Value] | None]
@@ -26,10 +26,6 @@ def simplifies(op_types: str) -> Callable[[Rule], Rule]:
 def simplify(node: Node) -> list[Value] | None:
     found = _rules[node.op_type](node) if node.op_type in _rules else None
     return [found] if isinstance(found, Value) else found
-
-
-def _emit(op_type: str, *inputs: object, **attrs: object) -> Value:
-    return active_builder.get().emit(op_type, inputs, attrs)[0]
 
 
 def _keeps_shape(node: Node, x: Value) -> bool:
@@ -55,7 +51,7 @@ def dropout(node: Node) -> list[Value] | None:
     x, ratio, training = node.operands[0], node.input(1), node.input(2)
     if training is not None and training.scalar is not False and not (ratio and ratio.scalar == 0):
         return None
-    return [x, *(_emit("Expand", True, _emit("Shape", x)) for _ in node.outputs[1:])]
+    return [x, *(emit("Expand", True, emit("Shape", x)) for _ in node.outputs[1:])]
 
 
 @simplifies("Cast")
@@ -67,19 +63,19 @@ def cast(node: Node) -> Value | None:
 @simplifies("CastLike")
 def cast_like(node: Node) -> Value | None:
     x, like = node.operands
-    return None if like.dtype is None else _emit("Cast", x, to=onnx_type(like.dtype), **node.attrs)
+    return None if like.dtype is None else emit("Cast", x, to=onnx_type(like.dtype), **node.attrs)
 
 
 @simplifies("Shape")
 def shape(node: Node) -> Value | None:
     known = node.operands[0].shape
-    return None if known is None else active_builder.get().sizes(known[node.attrs["start"] : node.attrs.get("end")])
+    return None if known is None else active_sink.get().sizes(known[node.attrs["start"] : node.attrs.get("end")])
 
 
 @simplifies("Size")
 def size(node: Node) -> Value | None:
     known = node.operands[0].shape
-    return None if known is None else active_builder.get().sizes(dims.product(known))
+    return None if known is None else active_sink.get().sizes(dims.product(known))
 
 
 @simplifies("Expand Tile Flatten Squeeze")
@@ -94,7 +90,7 @@ def reshape(node: Node) -> Value | None:
         return x
     earlier = _made_by(x, "Reshape")
     if earlier and target.is_constant and 0 not in (target.elements or ()):
-        return _emit("Reshape", earlier.inputs[0], target, **node.attrs)
+        return emit("Reshape", earlier.inputs[0], target, **node.attrs)
     return None
 
 
@@ -107,7 +103,7 @@ def transpose(node: Node) -> Value | None:
     if perm == tuple(range(x.rank)):
         return x
     if (earlier := _made_by(x, "Transpose")) and "perm" in earlier.attrs:
-        return _emit("Transpose", earlier.inputs[0], perm=[earlier.attrs["perm"][axis] for axis in perm])
+        return emit("Transpose", earlier.inputs[0], perm=[earlier.attrs["perm"][axis] for axis in perm])
     return None
 
 
@@ -131,7 +127,7 @@ def concat(node: Node) -> Value | None:
     parts = [part for part in node.operands if not part.shape or part.shape[node.attrs["axis"]] != 0] or node.operands
     if len(parts) == 1:
         return parts[0]
-    return _emit("Concat", *parts, **node.attrs) if len(parts) < len(node.inputs) else None
+    return emit("Concat", *parts, **node.attrs) if len(parts) < len(node.inputs) else None
 
 
 @simplifies("Split")
@@ -142,7 +138,7 @@ def split(node: Node) -> Value | None:
 @simplifies("Sum Mean Max Min")
 def variadic(node: Node) -> Value | None:
     if node.op_type == "Sum" and len(node.inputs) == 2:
-        return _emit("Add", *node.inputs)
+        return emit("Add", *node.inputs)
     return node.operands[0] if len(node.inputs) == 1 else None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from converter import dims, hlir
 from converter.dims import Shape
 from converter.graph import Node, Value, op
-from converter.graph.ir import active_builder
+from converter.graph.builder import active_builder
 from converter.hlir import Op
 from converter.hlir.builder import emit
 from converter.lowering.registry import lowers

@@ -9,7 +9,7 @@ import numpy as np
 from converter.errors import InvalidProgramError
 from converter.fused.operands import widened
 from converter.graph import Value, is_float, op
-from converter.graph.ir import active_builder
+from converter.graph.builder import active_builder
 from converter.lowering.expansion import along, expands
 from converter.lowering.primitives import divide
 from converter.lowering.sampling import cubic_weight, linear_weight

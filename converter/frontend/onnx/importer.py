@@ -18,9 +18,9 @@ from converter.frontend.onnx.tensors import TensorReader
 from converter.frontend.onnx.upgrades import emit_upgraded
 from converter.frontend.onnx.validity import require_operand_types, require_sound_attributes, require_switches
 from converter.graph import control_flow, inference, sequences
-from converter.graph.builder import GraphBuilder, op
+from converter.graph.builder import GraphBuilder, active_builder, op
 from converter.graph.data import Data
-from converter.graph.ir import FUSED_DOMAIN, SIZES_DOMAIN, Node, ScopePath, SourceOp, Value, active_builder
+from converter.graph.ir import FUSED_DOMAIN, SIZES_DOMAIN, Node, ScopePath, SourceOp, Value
 from converter.graph.schemas import STANDARD_DOMAINS, attribute_value, schema_of
 
 

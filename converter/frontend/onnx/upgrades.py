@@ -7,8 +7,8 @@ import numpy as np
 
 from converter import dims
 from converter.errors import UnsupportedOpError
-from converter.graph.builder import op
-from converter.graph.ir import Value, active_builder
+from converter.graph.builder import active_builder, op
+from converter.graph.ir import Value
 from converter.graph.schemas import schema_of
 
 Inputs: TypeAlias = list[Any]

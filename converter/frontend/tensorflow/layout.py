@@ -13,8 +13,8 @@ from converter import dims
 from converter.dims import Shape
 from converter.frontend.tensorflow.operands import entries, reshape, unsqueeze, vector
 from converter.graph import Node, Value, op
-from converter.graph.builder import GraphBuilder
-from converter.graph.ir import Graph, Model, active_builder
+from converter.graph.builder import GraphBuilder, active_builder
+from converter.graph.ir import Graph, Model
 from converter.graph.replay import Replay
 
 Order: TypeAlias = Sequence[int]

@@ -10,7 +10,7 @@ from converter.frontend.tensorflow.failures import Failure, Traced, failures_in
 from converter.frontend.tensorflow.operands import cast
 from converter.frontend.tensorflow.tensor_list import TensorList
 from converter.graph import Value, constant, control_flow, op
-from converter.graph.ir import active_builder
+from converter.graph.builder import active_builder
 
 Function: TypeAlias = Callable[..., Sequence[Traced]]
 

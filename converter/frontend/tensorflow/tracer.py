@@ -13,7 +13,8 @@ from converter.frontend.tensorflow.failures import Failure, Traced, failures_in
 from converter.frontend.tensorflow.frames import Place, Structure
 from converter.frontend.tensorflow.registry import IMPORTERS
 from converter.frontend.tensorflow.source import Body, Port, Source, SourceNode, post_order
-from converter.graph.ir import ScopePath, SourceOp, active_builder
+from converter.graph.builder import active_builder
+from converter.graph.ir import ScopePath, SourceOp
 
 Results: TypeAlias = Sequence[Traced] | Failure
 Handler: TypeAlias = Callable[["Tracer", SourceNode], Results]

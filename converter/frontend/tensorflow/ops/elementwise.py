@@ -22,7 +22,7 @@ from converter.frontend.tensorflow.operands import (
 )
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, is_float, op
-from converter.graph.ir import active_builder
+from converter.graph.builder import active_builder
 
 _SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Exp Floor Log Neg Reciprocal Relu Selu
     Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh Add Sub Mul Div Pow Less Greater BitwiseAnd BitwiseOr
