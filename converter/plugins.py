@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -63,7 +63,8 @@ class ExtensionPoint:
         return [each for plugin, origin in self.entry_points() for each in load(plugin, origin)]
 
     def entry_points(self) -> Iterable[tuple[Any, str]]:
-        for entry in sorted(entry_points(group=f"scopefuse.{self.name}"), key=lambda entry: entry.name):
+        folders = tuple((path, path.stat().st_mtime_ns) for path in map(Path, sys.path) if path.exists())
+        for entry in sorted(_all_entry_points(folders).select(group=f"scopefuse.{self.name}"), key=lambda e: e.name):
             origin = f"package {entry.dist.name if entry.dist else entry.name}"
             try:
                 plugin = entry.load()
@@ -102,6 +103,14 @@ def load(plugin: Any, origin: str = "") -> list[Extension]:
     else:
         raise InvalidOptionError(f"{plugin!r} is not a plugin: give a file, a module, or what a register_... marks")
     return [Extension(point, item, key, origin) for item in items for point, key in _marks(item)]
+
+
+@lru_cache(maxsize=1)
+def _all_entry_points(folders: object) -> Any:
+    """`folders` changes when a package is installed. The import is here because `--help` can do without it."""
+    from importlib.metadata import entry_points
+
+    return entry_points()
 
 
 def _marks(item: object) -> tuple[tuple[ExtensionPoint, Any], ...]:

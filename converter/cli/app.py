@@ -7,12 +7,14 @@ import os
 import pkgutil
 import signal
 import sys
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
+from converter.cli.step_flags import plugins_to_ask, with_step_flags
 from converter.errors import ScopeFuseError
 from converter.version import __version__
 
@@ -23,11 +25,13 @@ _DEBUG = "SCOPEFUSE_DEBUG"
 def main(argv: list[str] | None = None) -> int:
     """Runs `convert-model` in this process and returns its exit status."""
     arguments = sys.argv[1:] if argv is None else list(argv)
-    app = _application()
-    if arguments and _is_for_default_command(arguments[0], [str(info.name) for info in app.registered_commands]):
+    if arguments and _is_for_default_command(arguments[0]):
         arguments.insert(0, _DEFAULT_COMMAND)
     try:
-        typer.main.get_command(app).main(arguments, prog_name="convert-model")
+        application = typer.main.get_command(_application())
+        if (plugins := plugins_to_ask(arguments, application)) is not None:
+            application = typer.main.get_command(_application(plugins))
+        application.main(arguments, prog_name="convert-model")
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else 4
     except Exception as error:
@@ -55,7 +59,13 @@ def run() -> NoReturn:
     sys.exit(status)
 
 
-def _application() -> typer.Typer:
+def _commands() -> dict[str, Callable[..., int | None]]:
+    names = [_DEFAULT_COMMAND, *(module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))]
+    modules = {name: importlib.import_module(f"{__package__}.{name}") for name in names}
+    return {name: module.command for name, module in modules.items() if hasattr(module, "command")}
+
+
+def _application(plugins: Sequence[str] | None = None) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -64,10 +74,8 @@ def _application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     app.callback()(_top_level)
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    for name in sorted(names, key=lambda name: name != _DEFAULT_COMMAND):
-        if command := getattr(importlib.import_module(f"{__package__}.{name}"), "command", None):
-            app.command(name)(command)
+    for name, command in _commands().items():
+        app.command(name)(with_step_flags(command, plugins))
     return app
 
 
@@ -91,7 +99,8 @@ def _exit(status: int | None, **top_level_options: object) -> NoReturn:
     raise typer.Exit(status or 0)
 
 
-def _is_for_default_command(first: str, commands: list[str]) -> bool:
+def _is_for_default_command(first: str) -> bool:
+    commands = _commands()
     if first in (*commands, "-h", "--help", "--version"):
         return False
     is_mistyped_command = first.isalpha() and get_close_matches(first, commands) and not Path(first).exists()

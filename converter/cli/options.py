@@ -30,7 +30,7 @@ Freeze = Annotated[
 Signature = Annotated[str | None, Option("--signature", metavar="KEY", help="The signature of a SavedModel.")]
 Plugins = Annotated[
     list[str] | None,
-    Option("--plugin", metavar="FILE_OR_MODULE", help="Load passes, lowerings and kernels. May be repeated."),
+    Option("--plugin", metavar="FILE_OR_MODULE", help="Load what a plugin registers. May be repeated."),
 ]
 Enable = Annotated[
     list[str] | None,
@@ -54,5 +54,4 @@ Seed = Annotated[int, Option("--seed", help="Seed of the generated inputs.")]
 
 
 def joined(input_shape: list[str] | None) -> str:
-    """A repeated --input-shape as one."""
     return ";".join(input_shape or ())

@@ -3,30 +3,30 @@
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias
 
 from converter.accuracy import CheckOptions, CheckResult, Verdict
 from converter.errors import InvalidOptionError
 from converter.export import folder
 from converter.frontend import hub, locate
 from converter.pipeline.settings import Names, Settings, Shapes
-from converter.pipeline.stages import Emit, count_nodes, prepare, write
+from converter.pipeline.stages import count_nodes, prepare
+from converter.pipeline.writing import Writer
 from converter.report.document import Conversion, NodeCounts
-from converter.scope import Plugin
+from converter.scope import Plugin, load_passes
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Sample: TypeAlias = PathLike | Mapping[str, Any]
-
-__all__ = ["Conversion", "convert", "read_samples"]
 
 
 def convert(
     model: PathLike,
     output: PathLike | None = None,
     *,
-    emit: Emit = "hlir",
+    emit: str = "hlir",
     contrib_ops: bool = False,
     input_shapes: Shapes | None = None,
     in_nodes: Names | None = None,
@@ -45,16 +45,14 @@ def convert(
     seed: int = 0,
     kernels: bool = True,
     html: bool = False,
+    **step_options: Any,
 ) -> Conversion:
     """Converts a model file, a SavedModel or an `hf://` address into the folder `output`, and checks the result.
 
-    The arguments are the flags of `convert-model`. A failed check raises nothing: see `Conversion.ok`. It leaves an
-    earlier output as it was, and writes to `<output>.failed` instead. All else raises a `ScopeFuseError`.
+    The arguments are the flags of `convert-model`, with those that transforms and formats add. A failed check raises
+    nothing: see `Conversion.ok`. It leaves an earlier output as it was, and writes to `<output>.failed` instead. All
+    else raises a `ScopeFuseError`.
     """
-    if emit not in get_args(Emit):
-        raise InvalidOptionError(f"--emit takes hlir or onnx, not {emit!r}")
-    if contrib_ops and emit != "onnx":
-        raise InvalidOptionError("--contrib-ops writes onnxruntime's own ops, so it needs --emit onnx")
     if expect and not check:
         raise InvalidOptionError("--expect gives the outputs to check against, so it cannot go with --no-check")
     settings = Settings.of(
@@ -68,6 +66,7 @@ def convert(
         disable=disable,
         exclude_scopes=exclude_scopes,
         contrib_ops=contrib_ops,
+        **step_options,
     )
     options = CheckOptions(
         read_samples(inputs),
@@ -78,15 +77,18 @@ def convert(
         kernels=kernels,
         localise="always" if html else "on failure",
     )
+    passes = load_passes(settings.plugins, settings.enable, settings.disable)
+    writer = Writer(emit, passes, settings.options, options.inputs)
     path = locate(model)
     target = Path(output).expanduser() if output else _default_output(os.fspath(model), path, emit)
     has_earlier_output = bool(folder.replaceable_files(target, [path]))
 
     started = time.perf_counter()
-    prepared = prepare(path, settings, options.inputs[0] if options.inputs else None)
+    prepared = prepare(path, settings, options.inputs[0] if options.inputs else None, passes=passes)
     graph = prepared.model.graph
     with folder.drafting(target) as draft:
-        onnx_ops = write(prepared, draft, emit)
+        writer.write(prepared.model, draft)
+        details = deepcopy(writer.details)
         seconds = time.perf_counter() - started
         checked = CheckResult(Verdict.NOT_CHECKED, "--no-check was given")
         if check:
@@ -107,7 +109,8 @@ def convert(
             prepared.log.refusals,
             checked,
             seconds,
-            onnx_ops,
+            details.pop("onnx_ops", {}),
+            details,
         )
         if html:
             from converter.pipeline.checking import write_html
@@ -128,8 +131,8 @@ def read_samples(given: Sample | Sequence[Sample] | None) -> list[Mapping[str, A
     return [sample if isinstance(sample, Mapping) else read_tensors(sample) for sample in samples]
 
 
-def _default_output(source: str, path: Path, emit: Emit) -> Path:
+def _default_output(source: str, path: Path, emit: str) -> Path:
     # Every repository on the hub calls its file model.onnx.
     repository = source.removeprefix(hub.SCHEME).split("/")[1] + "-" if source.startswith(hub.SCHEME) else ""
     name = path.resolve().name if path.is_dir() else path.stem
-    return Path(f"{repository}{name}.{'hlir' if emit == 'hlir' else 'fused'}")
+    return Path(f"{repository}{name}.{'fused' if emit == 'onnx' else emit}")

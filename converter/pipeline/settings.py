@@ -3,8 +3,9 @@
 import operator
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,43 +32,21 @@ class Settings:
     enable: Sequence[str] = ()
     disable: Sequence[str] = ()
     exclude_scopes: Sequence[str] = ()
-    contrib_ops: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Those of transforms and formats that were given."""
 
     @classmethod
-    def of(
-        cls,
-        *,
-        input_shapes: Shapes | None = None,
-        in_nodes: Names | None = None,
-        out_nodes: Names | None = None,
-        freeze: Names | None = None,
-        signature: str | None = None,
-        plugins: Plugin | Iterable[Plugin] | None = None,
-        enable: Names | None = None,
-        disable: Names | None = None,
-        exclude_scopes: Names | None = None,
-        contrib_ops: bool = False,
-    ) -> "Settings":
-        """Takes Python values, the command line's spellings, or what `as_json` gave."""
-        several = isinstance(plugins, Iterable) and not isinstance(plugins, str)
-        listed: Any = plugins if several else [plugins] if plugins else []
-        return cls(
-            _shapes(input_shapes or {}),
-            _names(in_nodes, ";"),
-            _names(out_nodes, ";"),
-            _names(freeze, ";"),
-            signature,
-            tuple(listed),
-            _names(enable, ",;"),
-            _names(disable, ",;"),
-            (exclude_scopes,) if isinstance(exclude_scopes, str) else tuple(exclude_scopes or ()),
-            bool(contrib_ops),
-        )
+    def of(cls, **given: Any) -> "Settings":
+        """Takes Python values, the command line's spellings, or what `as_json` gave. None and False are not given."""
+        options = {name: value for name, value in given.items() if value is not None and value is not False}
+        own: dict[str, Any] = {name: read(options.pop(name)) for name, read in _READERS.items() if name in options}
+        return cls(**own, options=options)
 
     def as_json(self) -> dict[str, Any]:
         """A plugin that was given as an object is recorded by its repr, which cannot be loaded again."""
         plugins = [os.fspath(p) if isinstance(p, str | os.PathLike) else repr(p) for p in self.plugins]
-        return {item.name: getattr(self, item.name) for item in fields(self)} | {"plugins": plugins}
+        own = {name: getattr(self, name) for name in _READERS}
+        return {**own, "plugins": plugins, "contrib_ops": False, **self.options}
 
     def import_options(self, inputs: Mapping[str, Any] | None = None) -> ImportOptions:
         """`inputs` supplies the values of frozen inputs."""
@@ -80,16 +59,20 @@ class Settings:
         return ImportOptions(self.input_shapes, self.in_nodes, self.out_nodes, frozen, self.signature)
 
 
-def _names(given: Names | None, separators: str) -> tuple[str, ...]:
-    texts = [given] if isinstance(given, str) else given or ()
+def _listed(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,) if given else ()
+
+
+def _names(given: Names, separators: str = ";") -> tuple[str, ...]:
+    texts = _listed(given)
     return tuple(filter(None, (name.strip() for text in texts for name in re.split(f"[{separators}]", text))))
 
 
 def _shapes(given: Shapes) -> dict[str, tuple[SizeRequest, ...]]:
-    if not isinstance(given, str):
+    if isinstance(given, Mapping):
         return {name: tuple(_size(name, size) for size in shape) for name, shape in given.items()}
     shapes: dict[str, tuple[SizeRequest, ...]] = {}
-    for item in _names(given, ";"):
+    for item in _names(given):
         name, colon, sizes = (part.strip() for part in item.rpartition(":"))
         if not (colon and name):
             raise InvalidOptionError(f"--input-shape: {item!r} does not start with an input's name. {_SHAPE_FORM}")
@@ -118,3 +101,12 @@ def _size(name: str, given: Any) -> SizeRequest:
     if not 0 <= low <= high <= _LARGEST_SIZE:
         raise InvalidOptionError(f"the shape of {name!r}: {given} is not within 0 to {_LARGEST_SIZE:,}, least first")
     return low if low == high else (low, high)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "input_shapes": _shapes,
+    **dict.fromkeys(["in_nodes", "out_nodes", "freeze"], _names),
+    "signature": str,
+    **dict.fromkeys(["plugins", "exclude_scopes"], _listed),
+    **dict.fromkeys(["enable", "disable"], partial(_names, separators=",;")),
+}

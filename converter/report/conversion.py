@@ -25,6 +25,8 @@ def print_conversion(conversion: Conversion, console: Console) -> None:
     )
     if written := sum(map(Counter, conversion.onnx_ops.values()), Counter[str]()):
         console.print(Text("Written as: " + ", ".join(f"{count} {printable(op)}" for op, count in written.items())))
+    for name, detail in conversion.details.items():
+        console.print(printable(f"{name}: {detail}"))
     console.print(f"Output: {printable(conversion.output)} ({conversion.emit.upper()}, {conversion.seconds:.1f} s)")
     print_check(console, conversion.check)
 

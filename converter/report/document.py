@@ -36,6 +36,8 @@ class Conversion:
     """Spent converting, without the check."""
     onnx_ops: dict[str, dict[str, int]] = field(default_factory=dict)
     """With `emit` "onnx": for each fused op, the ops that it was written as, and how many of each."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """What else the transforms and the format reported."""
 
     @property
     def ok(self) -> bool:

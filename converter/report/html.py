@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined
 
 from converter.report.page import ModelView
 from converter.report.text import printable
-from converter.runtime.files import replacing
+from converter.runtime.storage.files import replacing
 from converter.version import __version__
 
 _SCRIPTS = ("elements.js", "drawing.js", "plot.js", "scopes.js", "model.js", "run.js")

@@ -7,7 +7,7 @@ import pytest
 
 import converter
 from converter.errors import InvalidParameterError, StorageError
-from converter.export import hlir
+from converter.export import weights
 from tests.support import cli, save_model
 
 TEXT = "g (float[n, 64] x) => (float[] y) { e = Exp(x)  y = ReduceSum<keepdims=0>(e) }"
@@ -65,7 +65,7 @@ def test_an_interruption_or_a_full_disk_changes_nothing(tmp_path, model, monkeyp
     def fail(*arguments):
         raise fault
 
-    monkeypatch.setattr(hlir, "write_weights", fail)
+    monkeypatch.setattr(weights, "write_weights", fail)
     with pytest.raises(raised):
         converter.convert(model, tmp_path / "out", input_shapes={"x": [1, 64]}, check=False)
     assert snapshot(tmp_path) == before

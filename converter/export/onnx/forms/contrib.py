@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from converter import dims, fused
-from converter.export.onnx_attention import ABSORBING, HEADS
-from converter.export.onnx_forms import CONTRIB_DOMAIN, Attributes, Form, Forms, Operands
-from converter.export.onnx_heads import has_fixed_heads, merge_heads, split_like
-from converter.export.onnx_norms import mish_by_exponential
-from converter.fused.operands import cast_like, shape_of, widened
+from converter.export.onnx.forms.attention import ABSORBING, HEADS
+from converter.export.onnx.forms.form import CONTRIB_DOMAIN, Attributes, Form, Forms, Operands
+from converter.export.onnx.forms.heads import has_fixed_heads, merge_heads, split_like
+from converter.export.onnx.forms.norms import mish_by_exponential
+from converter.fused.operands import cast_like, widened
 from converter.graph import FusedOp, Value, constant, op
 from converter.graph.ir import active_builder
 
@@ -25,12 +25,12 @@ def _attention_forms(operands: Operands, attrs: Attributes) -> Iterator[Form]:
     """Both ops lose to Attention with a mask or a bias, and with few queries, as in a decoder's cross-attention."""
     if len(operands) > len(HEADS) or not all(map(has_fixed_heads, operands.values())) or attrs["scale"] <= 0:
         return
-    query, key, value = (shape_of(operands[name]) for name in HEADS)
+    query, key, value = (operands[name].known_shape for name in HEADS)
     if key[:3] != value[:3] or key[::2] != query[::2]:
         return
     most_keys = dims.bounds(key[2])[1]
     batch, length = dims.symbol("batch"), dims.symbol("length")
-    shapes = {name: (batch, shape_of(x)[1], length, shape_of(x)[3]) for name, x in operands.items()}
+    shapes = {name: (batch, x.known_shape[1], length, x.known_shape[3]) for name, x in operands.items()}
     if attrs["causal"]:
         if most_keys >= _LEAST_CAUSAL_KEYS and attrs["mask_value"] <= ABSORBING:
             yield Form(f"{CONTRIB_DOMAIN}.GroupQueryAttention", _group_query_attention, probed_shapes=shapes)
@@ -39,16 +39,16 @@ def _attention_forms(operands: Operands, attrs: Attributes) -> Iterator[Form]:
 
 
 def _multi_head_attention(query: Value, key: Value, value: Value, *, scale: float, **_: Any) -> Value:
-    batch, heads, queries, _width = shape_of(query)
+    batch, heads, queries, _width = query.known_shape
     inputs = [widened(merge_heads(x)) for x in (query, key, value)]
-    like = Value(dtype=inputs[0].dtype, shape=(batch, queries, shape_of(inputs[2])[2]))
+    like = Value(dtype=inputs[0].dtype, shape=(batch, queries, inputs[2].known_shape[2]))
     (y,) = _emit("MultiHeadAttention", inputs, [like], num_heads=heads, scale=float(scale))
     return split_like(cast_like(y, query), query)
 
 
 def _group_query_attention(query: Value, key: Value, value: Value, *, scale: float, softcap: float, **_: Any) -> Value:
     """As for a first prompt: there is no cache, and each entry of the batch has the full length."""
-    batch, heads, length, _width = shape_of(query)
+    batch, heads, length, _width = query.known_shape
     inputs = [widened(merge_heads(x)) for x in (query, key, value)]
     last_positions = op.Expand(constant([length - 1], np.int32), [batch])
     cache = Value(dtype=inputs[0].dtype, shape=key.shape)
@@ -57,7 +57,7 @@ def _group_query_attention(query: Value, key: Value, value: Value, *, scale: flo
         [*inputs, None, None, last_positions, constant(length, np.int32)],
         [inputs[0], cache, cache],
         num_heads=heads,
-        kv_num_heads=shape_of(key)[1],
+        kv_num_heads=key.known_shape[1],
         scale=float(scale),
         softcap=float(softcap),
     )

@@ -7,8 +7,8 @@ import numpy as np
 
 from converter import dims, fused
 from converter.dims import Shape
-from converter.export.onnx_forms import Attributes, Form, Forms, Operands, require
-from converter.fused.operands import cast_like, reshaped, shape_of, widened
+from converter.export.onnx.forms.form import Attributes, Form, Forms, Operands, require
+from converter.fused.operands import cast_like, reshaped, widened
 from converter.graph import FusedOp, Value, op
 
 _SLOW_SOFTMAX_STRIDE = 1024
@@ -33,11 +33,11 @@ def _rms_norm(
 def _with_axes_last(
     norm: Callable[..., Value], x: Value, *, axes: tuple[int, ...], epsilon: float, **affine: Value
 ) -> Value:
-    rank = len(shape_of(x))
+    rank = len(x.known_shape)
     order = [axis for axis in range(rank) if axis not in axes] + list(axes)
 
     def moved(factor: Value) -> Value:
-        padded = (1,) * (rank - len(shape_of(factor))) + shape_of(factor)
+        padded = (1,) * (rank - len(factor.known_shape)) + factor.known_shape
         return reshaped(widened(factor), [padded[axis] for axis in axes])
 
     last = tuple(range(rank - len(axes), rank))
@@ -55,16 +55,16 @@ def _norm_forms(name: str, norm: Callable[..., Value], operands: Operands, attrs
 def _instance_norm(
     x: Value, scale: Value | None = None, bias: Value | None = None, *, groups: int, channel_axis: int, epsilon: float
 ) -> Value:
-    require(channel_axis == 1 and len(shape_of(x)) > 2 and shape_of(x)[1] == groups)
+    require(channel_axis == 1 and len(x.known_shape) > 2 and x.known_shape[1] == groups)
     scale, bias = scale or _filled(1, (groups,), x), bias or _filled(0, (groups,), x)
     return op.InstanceNormalization(x, scale, bias, epsilon=epsilon)
 
 
 def _groups_as_instances(x: Value, *, groups: int, channel_axis: int, epsilon: float, **affine: Value) -> Value:
     """Not GroupNormalization: onnxruntime runs ONNX's function for it, which is slower and whose variance cancels."""
-    order = [0, channel_axis, *(axis for axis in range(1, len(shape_of(x))) if axis != channel_axis)]
+    order = [0, channel_axis, *(axis for axis in range(1, len(x.known_shape)) if axis != channel_axis)]
     y = op.Transpose(widened(x), perm=order)
-    batch, channels, *others = shape = shape_of(y)
+    batch, channels, *others = shape = y.known_shape
     affine = {name: widened(factor) for name, factor in affine.items()}
     instances = partial(_instance_norm, groups=groups, channel_axis=1, epsilon=epsilon)
     if channels == groups and others:
@@ -86,7 +86,7 @@ def _softmax(name: str, x: Value, *, axes: tuple[int, ...]) -> Value:
 
 def _softmax_forms(name: str, operands: Operands, attrs: Attributes) -> Iterator[Form]:
     x, (axis, *others) = operands["x"], attrs["axes"]
-    stride = dims.bounds(dims.product(shape_of(x)[axis + 1 :]))[1]
+    stride = dims.bounds(dims.product(x.known_shape[axis + 1 :]))[1]
     if not others and (name != "Softmax" or stride < _SLOW_SOFTMAX_STRIDE):
         yield Form(name if x.dtype in (np.float32, np.float64) else None, partial(_softmax, name))
 
@@ -133,8 +133,8 @@ def _transposed_back(x: Value, order: Sequence[int]) -> Value:
 
 
 def _trailing(x: Value, axes: tuple[int, ...]) -> Shape:
-    require(axes == tuple(range(axes[0], len(shape_of(x)))))
-    return shape_of(x)[axes[0] :]
+    require(axes == tuple(range(axes[0], len(x.known_shape))))
+    return x.known_shape[axes[0] :]
 
 
 def _filled(number: float, shape: Shape, like: Value) -> Value:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,34 +10,49 @@ import numpy as np
 from converter import fused
 from converter.dims import Shape
 from converter.errors import InvalidProgramError
-from converter.export import onnx_norms
-from converter.export.onnx_attention import attention_forms
-from converter.export.onnx_contrib import CONTRIB_FORMS
-from converter.export.onnx_forms import CONTRIB_DOMAIN, Attributes, Form, NoFormError, Operands
-from converter.export.onnx_rotary import rotary_forms
-from converter.export.onnx_tidying import Adapters, without_round_trips
+from converter.export.onnx.forms import norms
+from converter.export.onnx.forms.attention import attention_forms
+from converter.export.onnx.forms.contrib import CONTRIB_FORMS
+from converter.export.onnx.forms.form import CONTRIB_DOMAIN, Attributes, Form, NoFormError, Operands
+from converter.export.onnx.forms.rotary import rotary_forms
+from converter.export.onnx.opset import opset_for
+from converter.export.onnx.tidying import Adapters, without_round_trips
 from converter.fusion.log import RefusedError
 from converter.fusion.probe import Prober
 from converter.graph import Node, Value, is_float
 from converter.graph.builder import GraphBuilder
-from converter.graph.ir import FUSED_DOMAIN, Graph, ScopePath
+from converter.graph.ir import FUSED_DOMAIN, Graph, Model, ScopePath
 from converter.graph.schemas import schema_of
 
-_FORMS = onnx_norms.FORMS | {fused.attention: attention_forms, fused.rotary_embedding: rotary_forms}
+_FORMS = norms.FORMS | {fused.attention: attention_forms, fused.rotary_embedding: rotary_forms}
 _TYPES = (np.dtype(np.float32), np.dtype(np.float16))
 """The probe runs in float32, in which onnxruntime also computes the float16 of every op that a form gives it."""
 _IN_ANY_TYPE = ("softmax", "log_softmax")
 """Of the others, onnxruntime lacks the kernel for float64, or the op computes in float32."""
 
 
-class Standardiser:
+def standardised(model: Model, *, contrib_ops: bool) -> tuple[Model, dict[str, dict[str, int]]]:
+    """The changed model, and for each fused op what it became and how often."""
+    opsets = {**model.opsets, "": opset_for(model)}
+    standardiser = _Standardiser(opsets[""], contrib_ops=contrib_ops)
+    graph = standardiser.graph(model.graph)
+    if any(name.startswith(CONTRIB_DOMAIN) for name in standardiser.ops.values()):
+        opsets.setdefault(CONTRIB_DOMAIN, 1)
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for node in model.graph.walk():
+        if node.is_fused:
+            counts[node.op_type][standardiser.ops.get(node, f"{FUSED_DOMAIN}.{node.op_type}")] += 1
+    return replace(model, graph=graph, opsets=opsets), {name: dict(ops) for name, ops in counts.items()}
+
+
+class _Standardiser:
     def __init__(self, opset: int, *, contrib_ops: bool) -> None:
-        self._opset = opset
+        self.opset = opset
         self._tables = [CONTRIB_FORMS, _FORMS] if contrib_ops else [_FORMS]
         self._prober = Prober(native=True)
         self._confirmed: dict[Hashable, Graph | None] = {}
         self._bodies: dict[Graph, Graph] = {}
-        self._ops: dict[Node, str] = {}
+        self.ops: dict[Node, str] = {}
 
     def graph(self, graph: Graph) -> Graph:
         """A copy that shares the values and the unchanged nodes of `graph`."""
@@ -65,18 +80,6 @@ class Standardiser:
         result.remove_dead_nodes()
         return result
 
-    @property
-    def used_contrib_ops(self) -> bool:
-        return any(name.startswith(CONTRIB_DOMAIN) for name in self._ops.values())
-
-    def counts(self, graph: Graph) -> dict[str, dict[str, int]]:
-        """For each fused op of a graph that has been copied: what it was written as, and how often."""
-        counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for node in graph.walk():
-            if node.is_fused:
-                counts[node.op_type][self._ops.get(node, f"{FUSED_DOMAIN}.{node.op_type}")] += 1
-        return {name: dict(ops) for name, ops in counts.items()}
-
     def _in_best_form(self, node: Node, outer: GraphBuilder, reads: Counter[Value]) -> list[Node] | None:
         """The op, between the nodes that adapt its operands and its result, or the composite with another body."""
         types = {value.dtype for value in node.operands if is_float(value.dtype)}
@@ -84,13 +87,14 @@ class Standardiser:
             return None
         if types.isdisjoint(_TYPES) and node.op_type not in _IN_ANY_TYPE:
             return None
+        families = [table[node.definition] for table in self._tables if node.definition in table]
         attrs = dict(node.attrs)
         operands = dict(zip(attrs.pop("operands"), node.operands, strict=True))
         with GraphBuilder(outer) as builder:
             builder.scope, builder.taken_names = _home(node), {}
             for value in operands.values():
                 builder.know(value)
-            for form in self._forms(node, operands, attrs):
+            for form in (form for forms in families for form in forms(operands, attrs)):
                 if any(reads[operands[name]] == 1 for name in form.shared):
                     continue
                 if (traced := self._confirm(node, form, operands, attrs)) is None:
@@ -98,15 +102,10 @@ class Standardiser:
                 if form.op is None:
                     return [replace(node, inputs=list(node.inputs), body=traced)]
                 if nodes := builder.finish([form.write(**(form.operands or operands), **attrs)]).nodes:
-                    self._ops[node] = form.op
+                    self.ops[node] = form.op
                     return [*nodes[:-1], replace(nodes[-1], outputs=node.outputs)]
                 break
         return None
-
-    def _forms(self, node: Node, operands: Operands, attrs: Attributes) -> Iterator[Form]:
-        for table in self._tables:
-            if node.definition is not None and node.definition in table:
-                yield from table[node.definition](operands, attrs)
 
     def _confirm(self, node: Node, form: Form, operands: Operands, attrs: Attributes) -> Graph | None:
         """The form's graph, if the opset has its ops and it agrees with the definition."""
@@ -119,7 +118,7 @@ class Standardiser:
             self._confirmed[key] = None
             try:
                 traced = _traced(form.write, types, attrs)
-                if all(each.domain or schema_of(each.op_type, "", self._opset) for each in traced.nodes):
+                if all(each.domain or schema_of(each.op_type, "", self.opset) for each in traced.nodes):
                     source = _traced(form.definition or node.definition, types, attrs)
                     self._prober.confirm(source, traced, {v: "mask" for v in source.inputs if v.name in form.masks})
                     self._confirmed[key] = traced

@@ -5,7 +5,6 @@ Attention and RotaryEmbedding take either. On the second, the transposes around 
 
 from converter import fused
 from converter.frontend.onnx.contrib.attention import merge_heads, split_heads
-from converter.fused.operands import shape_of
 from converter.graph import Value
 
 __all__ = ["has_fixed_heads", "merge_heads", "merges_freely", "split_like"]
@@ -13,13 +12,13 @@ __all__ = ["has_fixed_heads", "merge_heads", "merges_freely", "split_like"]
 
 def split_like(y: Value, x: Value) -> Value:
     """`y` with as many heads as `x`, which has fixed heads."""
-    heads = shape_of(x)[1]
+    heads = x.known_shape[1]
     assert isinstance(heads, int)
     return split_heads(y, heads)
 
 
 def has_fixed_heads(x: Value) -> bool:
-    return x.rank == 4 and all(isinstance(size, int) and size > 0 for size in shape_of(x)[1::2])
+    return x.rank == 4 and all(isinstance(size, int) and size > 0 for size in x.known_shape[1::2])
 
 
 def merges_freely(x: Value) -> bool:

@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from converter.export.onnx_forms import Attributes, Form, Operands, require
-from converter.export.onnx_heads import merge_heads, merges_freely, split_like
-from converter.fused.operands import shape_of
+from converter.export.onnx.forms.form import Attributes, Form, Operands, require
+from converter.export.onnx.forms.heads import merge_heads, merges_freely, split_like
 from converter.graph import Value, op
 
 _SAME_FOR_EACH_ELEMENT = ("Cos", "Sin", "Cast", "Neg", "Mul", "Div")
@@ -17,17 +16,17 @@ _LARGEST_COMPARED_TABLE = 32 << 20
 def rotary_forms(operands: Operands, attrs: Attributes) -> Iterator[Form]:
     """RotaryEmbedding has one entry for each pair, so a wider table must be shown to repeat its first half."""
     width = attrs["width"]
-    wide = [name for name in ("cos", "sin") if shape_of(operands[name])[-1] == width and not attrs["interleaved"]]
+    wide = [name for name in ("cos", "sin") if operands[name].known_shape[-1] == width and not attrs["interleaved"]]
     if operands["x"].rank == 4 and all(_has_equal_halves(operands[name]) for name in wide):
         narrowed = operands | {name: op.Slice(operands[name], [0], [width // 2], [-1]) for name in wide}
         yield Form("RotaryEmbedding", partial(_rotary_embedding, merged=merges_freely(operands["x"])), narrowed)
 
 
 def _rotary_embedding(x: Value, cos: Value, sin: Value, *, interleaved: bool, width: int, merged: bool) -> Value:
-    batch, heads, length, full = shape_of(x)
+    batch, heads, length, full = x.known_shape
 
     def cache(table: Value) -> Value:
-        shape = (1,) * (4 - len(shape_of(table))) + shape_of(table)
+        shape = (1,) * (4 - len(table.known_shape)) + table.known_shape
         require(shape[0] in (1, batch) and shape[1] == 1 and shape[2] in (1, length) and shape[3] == width // 2)
         made = table.producer
         if table.rank == 4:
@@ -46,7 +45,7 @@ def _has_equal_halves(table: Value) -> bool:
     """Whether the two halves of the last axis are equal for every input of the model."""
     while (node := table.producer) and not node.domain and node.op_type != "Concat":
         tensors = [value for value in node.operands if value.scalar is None]
-        last = len(shape_of(node.operands[0])) - 1 if node.operands[0].shape else -1
+        last = len(node.operands[0].known_shape) - 1 if node.operands[0].shape else -1
         if node.op_type in _SAME_FOR_EACH_ELEMENT and len(tensors) == 1:
             table = tensors[0]
             continue
@@ -59,11 +58,11 @@ def _has_equal_halves(table: Value) -> bool:
                 spared = (axes := node.input(3)) is not None and {last, -1}.isdisjoint(axes.elements or [-1])
             case _:
                 spared = False
-        if not spared or last < 0 or shape_of(node.operands[0])[-1:] != shape_of(table)[-1:]:
+        if not spared or last < 0 or node.operands[0].known_shape[-1:] != table.known_shape[-1:]:
             return False
         table = node.operands[0]
     if table.data is not None and table.data.nbytes <= _LARGEST_COMPARED_TABLE:
         first, second = np.split(table.data.array(), 2, axis=-1)
         return np.array_equal(first, second)
-    is_joined = node is not None and not node.domain and node.attrs["axis"] in (-1, len(shape_of(table)) - 1)
+    is_joined = node is not None and not node.domain and node.attrs["axis"] in (-1, len(table.known_shape) - 1)
     return bool(node and is_joined and len(node.inputs) == 2 and node.inputs[0] is node.inputs[1])

@@ -7,9 +7,7 @@ from typing import BinaryIO
 
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from converter.export.onnx_forms import CONTRIB_DOMAIN
-from converter.export.onnx_opset import opset_for
-from converter.export.onnx_standard import Standardiser
+from converter.export.onnx.opset import opset_for
 from converter.graph.data import Data
 from converter.graph.inference import type_proto
 from converter.graph.ir import FUSED_ATTRIBUTES_KEY, FUSED_DOMAIN, FUSED_DOMAIN_VERSION, Graph, Model, Node
@@ -27,19 +25,12 @@ _PAGE = 4096
 _LEAST_MAPPED = 1 << 20
 
 
-def write_onnx(model: Model, folder: Path, *, contrib_ops: bool = False) -> dict[str, dict[str, int]]:
-    """Writes into an existing folder. Weights pass through memory a piece at a time.
-
-    Returns, for each fused op, what it was written as and how often.
-    """
+def write_onnx(model: Model, folder: Path) -> None:
+    """Each composite becomes a local function. Weights pass through memory a piece at a time."""
     opsets = {**model.opsets, "": opset_for(model), FUSED_DOMAIN: FUSED_DOMAIN_VERSION}
-    standardiser = Standardiser(opsets[""], contrib_ops=contrib_ops)
-    graph = standardiser.graph(model.graph)
-    if standardiser.used_contrib_ops:
-        opsets.setdefault(CONTRIB_DOMAIN, 1)
     with (folder / WEIGHTS).open("wb") as weights:
         writer = _ModelWriter(_Functions(opsets), weights)
-        proto = writer.model(graph, model.output_names, opsets)
+        proto = writer.model(model.graph, model.output_names, opsets)
         is_empty = not weights.tell()
     if is_empty:
         (folder / WEIGHTS).unlink()
@@ -50,7 +41,6 @@ def write_onnx(model: Model, folder: Path, *, contrib_ops: bool = False) -> dict
     if model.header is not None:
         _restore_header(proto, model.header)
     (folder / MODEL).write_bytes(proto.SerializeToString())
-    return standardiser.counts(model.graph)
 
 
 class _Functions:

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 from safetensors.numpy import load_file
 
-from converter.export.hlir import write_hlir
+from converter.export import HlirFormat
 from converter.graph import op
 from converter.graph.builder import GraphBuilder
 from converter.graph.data import CHUNK_BYTES, FileData
@@ -14,7 +14,7 @@ from converter.runtime import Executor, Program
 def write(folder, compute):
     with GraphBuilder(simplify=False) as graph:
         outputs = compute(graph.input("x", np.float32, ()))
-        write_hlir(Model(graph.finish(outputs), [f"y{index}" for index in range(len(outputs))]), folder)
+        HlirFormat().write(Model(graph.finish(outputs), [f"y{index}" for index in range(len(outputs))]), folder)
     return load_file(folder / "weights.safetensors")
 
 
@@ -49,7 +49,7 @@ def test_a_large_weight_is_never_in_memory(tmp_path):
         model = Model(graph.finish([graph.input("x", np.float32, ()) * weight]), ["y"])
     tracemalloc.start()
     try:
-        write_hlir(model, tmp_path)
+        HlirFormat().write(model, tmp_path)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

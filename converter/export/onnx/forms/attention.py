@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from converter import fused
-from converter.export.onnx_forms import Attributes, Form, Operands, require
-from converter.export.onnx_heads import merge_heads, merges_freely, split_like
-from converter.fused.operands import cast_like, shape_of, widened
+from converter.export.onnx.forms.form import Attributes, Form, Operands, require
+from converter.export.onnx.forms.heads import merge_heads, merges_freely, split_like
+from converter.fused.operands import cast_like, widened
 from converter.graph import Value, constant, op
 
 HEADS = ("query", "key", "value")
@@ -46,7 +46,7 @@ def _without_zeroing(**arguments: Any) -> Value:
 
 
 def _varies_with_heads(bias: Value) -> bool:
-    return not bias.is_constant and shape_of(bias)[-3:-2] not in ((), (1,))
+    return not bias.is_constant and bias.known_shape[-3:-2] not in ((), (1,))
 
 
 def _attention(
@@ -65,11 +65,11 @@ def _attention(
     merged: bool,
     guarded: bool,
 ) -> Value:
-    (batch, heads, queries, _), (_, groups, keys, _) = shape_of(query), shape_of(key)
-    require(scale > 0 and shape_of(key)[:3] == shape_of(value)[:3] and shape_of(key)[0] == batch)
+    (batch, heads, queries, _), (_, groups, keys, _) = query.known_shape, key.known_shape
+    require(scale > 0 and key.known_shape[:3] == value.known_shape[:3] and key.known_shape[0] == batch)
     full = (batch, heads, queries, keys)
     for each in filter(None, (bias, mask)):
-        require(all(size in (1, own) for size, own in zip(shape_of(each)[::-1], full[::-1], strict=False)))
+        require(all(size in (1, own) for size, own in zip(each.known_shape[::-1], full[::-1], strict=False)))
     bias = bias and widened(bias)
     given = bias or mask
     if guarded:
@@ -102,7 +102,7 @@ def _guarded(bias: Value, zero_masked_rows: bool) -> Value:
 
     Half the lowest number still absorbs every score. A row of -inf becomes NaN, unless it is to be zeroed.
     """
-    require(shape_of(bias))
+    require(bias.known_shape)
     top = op.ReduceMax(bias, [-1])
     return bias * op.Where(top > _LOWEST, np.float32(1), np.float32(0.5) if zero_masked_rows else top - top + 0.5)
 

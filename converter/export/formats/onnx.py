@@ -1,0 +1,26 @@
+"""`--emit onnx`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from converter.export.format import OutputFormat, Runner, register_format
+
+if TYPE_CHECKING:
+    from converter.graph.ir import Model
+
+
+@register_format("onnx")
+class OnnxFormat(OutputFormat):
+    """`model.onnx` and its external data."""
+
+    transforms = ("standard_ops",)
+
+    def write(self, model: "Model", folder: Path) -> None:
+        from converter.export.onnx import write_onnx
+
+        write_onnx(model, folder)
+
+    def open(self, folder: Path, **compile_options: Any) -> Runner:
+        from converter.export.onnx.session import OnnxSession
+
+        return Runner("model.onnx on onnxruntime", OnnxSession(folder / "model.onnx"))

@@ -1,0 +1,8 @@
+"""Graph transforms: the stage between fusion and the output format."""
+
+from converter.transform.base import Transform, register_transform
+
+__all__ = ["Transform", "register_transform"]
+__members__ = {
+    "Transform": "adapt add_input apply copy details for_formats on_input on_node on_outputs rtol samples",
+}
