@@ -26,6 +26,8 @@ class Symbol(NamedTuple):
     name: str
     lower: float
     upper: float
+    label: str = ""
+    """What the model calls it, where that is also the name of another size."""
 
     def __str__(self) -> str:
         return self.name
@@ -231,6 +233,11 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
         return _FUNCTIONS[atom.function](substitute(atom.left, values), substitute(atom.right, values))
 
     return reduce(operator.add, (product(map(replaced, monomial)) * n for monomial, n in size.terms.items()))
+
+
+def labelled(size: Size) -> Size:
+    """The size as it is where all dimensions that the model calls by one name are equal."""
+    return substitute(size, {s.name: symbol(s.label, s.lower, s.upper) for s in symbols(size) if s.label})
 
 
 def _atom_length(atom: Atom) -> int:

@@ -76,10 +76,10 @@ def _skeleton(buffer: mmap.mmap, at: int, end: int, descriptor: Any, payloads: M
     parts, copied = [], at
     while at < end:
         start = at
-        tag, at = _varint(buffer, at, end)
+        tag, at = read_varint(buffer, at, end)
         kind, length = tag & 7, 0
         if kind in (_VARINT, _DELIMITED):
-            number, at = _varint(buffer, at, end)
+            number, at = read_varint(buffer, at, end)
             length = number if kind == _DELIMITED else 0
         elif kind in (_FIXED_32, _FIXED_64):
             length = 4 if kind == _FIXED_32 else 8
@@ -105,7 +105,8 @@ def _skeleton(buffer: mmap.mmap, at: int, end: int, descriptor: Any, payloads: M
     return b"".join([*parts, buffer[copied:end]])
 
 
-def _varint(buffer: mmap.mmap, at: int, end: int) -> tuple[int, int]:
+def read_varint(buffer: mmap.mmap | bytes, at: int, end: int) -> tuple[int, int]:
+    """The number that starts at a byte, and the byte after it."""
     number = 0
     for shift in range(0, 70, 7):
         if at >= end:

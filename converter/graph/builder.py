@@ -106,7 +106,7 @@ class GraphBuilder:
         node.scope, node.source = self.scope, self.source
         wanted = (self.source and self.source.name) or "/".join((*self.scope, node.op_type))
         node.name = unique_name(wanted, self.taken_names, "#")
-        node.captures = tuple(dict.fromkeys(value for graph in node.subgraphs for value in graph.free_values()))
+        node.find_captures()
         for port, value in enumerate(node.outputs):
             value.producer = node
             value.name = value.name or f"{node.name}:{port}"

@@ -34,7 +34,7 @@ def infer(node: Node) -> None:
     dtypes = _element_types(node, schema)
     try:
         found = shapes.output_shapes(node) if all(dtype is not None for dtype in dtypes) else None
-    except (ValueError, IndexError, ArithmeticError) as error:
+    except (InvalidProgramError, ValueError, IndexError, ArithmeticError) as error:
         raise InvalidProgramError(f"{error} (its inputs are {_described(node)})") from None
     if found is None:
         _ask_onnx(node, schema)

@@ -201,6 +201,9 @@ class Node:
     def is_sizes(self) -> bool:
         return self.domain == SIZES_DOMAIN
 
+    def find_captures(self) -> None:
+        self.captures = tuple(dict.fromkeys(value for graph in self.subgraphs for value in graph.free_values()))
+
     def input(self, port: int) -> Value | None:
         """The input at a port, or None if it is left out."""
         return self.inputs[port] if port < len(self.inputs) else None

@@ -1,11 +1,11 @@
 """Activations that no pass has made into composites."""
 
-import math
-
-from converter import hlir
+from converter import fused, hlir
 from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.graph import Value
 from converter.hlir import Op, select
 from converter.lowering.arithmetic import floating
+from converter.lowering.expansion import expands
 from converter.lowering.registry import Constant, lowers
 
 
@@ -54,11 +54,6 @@ def hard_sigmoid(x: Op, *, alpha: float, beta: float) -> Op:
     return hlir.clamp(x * alpha + beta, 0, 1)
 
 
-@lowers("HardSwish", widen=True)
-def hard_swish(x: Op) -> Op:
-    return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
-
-
 @lowers("Swish", widen=True)
 def swish(x: Op, *, alpha: float) -> Op:
     return x * hlir.logistic(x * alpha)
@@ -74,19 +69,15 @@ def softsign(x: Op) -> Op:
     return x / (abs(x) + 1)
 
 
-@lowers("Mish", widen=True)
-def mish(x: Op) -> Op:
-    return x * hlir.tanh(softplus(x))
+expands("HardSwish")(fused.hard_swish.function)
+expands("Mish")(fused.mish.function)
 
 
-@lowers("Gelu", widen=True)
-def gelu(x: Op, *, approximate: str) -> Op:
-    if approximate == "none":
-        return x * 0.5 * (hlir.erf(x * math.sqrt(0.5)) + 1)
-    if approximate == "tanh":
-        # (tanh(u) + 1) / 2 is logistic(2u), which does not cancel for negative x.
-        return x * hlir.logistic((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
-    raise InvalidProgramError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+@expands("Gelu")
+def gelu(x: Value, *, approximate: str) -> Value:
+    if approximate not in ("none", "tanh"):
+        raise InvalidProgramError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    return fused.gelu.function(x, approximate=approximate)  # type: ignore[return-value]
 
 
 @lowers("Shrink", widen=True)

@@ -1,10 +1,10 @@
 """MatMul, Gemm and Einsum."""
 
-from collections import Counter
 from functools import reduce
 
 from converter import dims, hlir
 from converter.errors import InvalidProgramError
+from converter.graph.einsum import einsum_labels
 from converter.hlir import DotDimensionNumbers, Op
 from converter.lowering.arithmetic import floating
 from converter.lowering.registry import lowers
@@ -31,29 +31,13 @@ def gemm(a: Op, b: Op, c: Op | None = None, *, alpha: float, beta: float, transA
 
 @lowers("Einsum", widen=True)
 def einsum(*operands: Op, equation: str) -> Op:
-    labels, wanted = _parse(equation, [op.rank for op in operands])
+    labels, wanted = einsum_labels(equation, [op.rank for op in operands])
     terms = [reduce(_diagonal, set(own), (op, own)) for op, own in zip(operands, labels, strict=True)]
     term = terms[0]
     for index in range(1, len(terms)):
         term = _contract(term, terms[index], wanted + "".join(own for _, own in terms[index + 1 :]))
     result, own = _sum_out(term, wanted)
     return result.transpose([own.index(label) for label in wanted])
-
-
-def _parse(equation: str, ranks: list[int]) -> tuple[list[str], str]:
-    """The labels of each operand and of the result, with each ellipsis spelled out in labels of its own."""
-    left, arrow, right = "".join(equation.split()).partition("->")
-    given = left.split(",")
-    extras = [rank - len(term.replace("...", "")) for term, rank in zip(given, ranks, strict=False)]
-    spare = "".join(chr(0x100 + index) for index in range(max(extras)))
-    labels = [term.replace("...", spare[len(spare) - extra :]) for term, extra in zip(given, extras, strict=False)]
-    counts = Counter("".join(labels))
-    once = sorted(label for label, count in counts.items() if count == 1 and label not in spare)
-    wanted = right.replace("...", spare) if arrow else spare + "".join(once)
-    fits = len(given) == len(ranks) and list(map(len, labels)) == ranks and "." not in counts
-    if not fits or not set(wanted) <= set(counts) or len(set(wanted)) < len(wanted):
-        raise InvalidProgramError(f"the equation {equation!r} does not fit operands of the ranks {ranks}")
-    return labels, wanted
 
 
 def _diagonal(term: Term, label: str) -> Term:

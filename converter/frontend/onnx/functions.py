@@ -35,7 +35,7 @@ def expand_functions(model: Model, keep: Callable[[Node], bool]) -> None:
         if node.subgraphs or node.body:
             # A copy, because bodies are shared with other models.
             node = replace(node, attrs=attrs, body=node.body and expanded(node.body, None))
-            node.captures = tuple(dict.fromkeys(value for graph in node.subgraphs for value in graph.free_values()))
+            node.find_captures()
         builder.nodes.append(node)
         for value in node.outputs:
             builder.know(value)

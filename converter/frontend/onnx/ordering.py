@@ -1,8 +1,9 @@
 """Finds the nodes that some tensors need, in an order in which they can run."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 
+import networkx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from converter.errors import InvalidProgramError
@@ -36,17 +37,10 @@ def needed_in_order(nodes: Sequence[NodeProto], wanted: Iterable[str], given: Co
             pending += needs[index]
     if all(source < index for index, found in needs.items() for source in found):
         return [nodes[index] for index in sorted(needs)]
-    return [nodes[index] for index in _sorted(needs, nodes)]
-
-
-def _sorted(needs: dict[int, list[int]], nodes: Sequence[NodeProto]) -> Iterator[int]:
-    import networkx
-
-    graph: networkx.DiGraph[int] = networkx.DiGraph()
+    graph: networkx.DiGraph[int] = networkx.DiGraph((source, index) for index in needs for source in needs[index])
     graph.add_nodes_from(needs)
-    graph.add_edges_from((source, index) for index, found in needs.items() for source in found)
     try:
-        yield from networkx.lexicographical_topological_sort(graph)
+        return [nodes[index] for index in networkx.lexicographical_topological_sort(graph)]
     except networkx.NetworkXUnfeasible:
         cycle = [nodes[index].name or nodes[index].op_type for index, _ in networkx.find_cycle(graph)]
         raise InvalidProgramError(f"the graph has a cycle through {', '.join(map(repr, cycle[:5]))}") from None

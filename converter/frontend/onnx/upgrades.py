@@ -69,12 +69,6 @@ def _upgrades_op(op_types: str, before: float = float("inf")) -> Callable[[U], U
     return register
 
 
-def _shape(x: Value) -> dims.Shape:
-    if x.shape is None:
-        raise UnsupportedOpError("the rank of its input is unknown; give --input-shape")
-    return x.shape
-
-
 @_upgrades_op("Softmax LogSoftmax Hardmax", before=13)
 def flattening_softmax(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> Value | None:
     x, axis = inputs[0], attrs["axis"]
@@ -157,7 +151,7 @@ def batch_norm(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> Valu
 @_upgrades_op("GroupNormalization", before=21)
 def group_norm(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> None:
     """Opset 18 has one scale and bias per group, not per channel."""
-    members = _shape(inputs[0])[1] // attrs["num_groups"]
+    members = inputs[0].known_shape[1] // attrs["num_groups"]
     inputs[1:] = [op.Reshape(op.Tile(op.Unsqueeze(value, [1]), [1, members]), [-1]) for value in inputs[1:]]
 
 
@@ -183,5 +177,5 @@ def exact_hamming(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> V
 
 @_upgrades_op("PRelu", before=7)
 def channel_prelu(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> None:
-    if inputs[1].rank == 1 and len(_shape(inputs[0])) > 2:
+    if inputs[1].rank == 1 and len(inputs[0].known_shape) > 2:
         inputs[1] = op.Unsqueeze(inputs[1], list(range(1, inputs[0].rank - 1)))

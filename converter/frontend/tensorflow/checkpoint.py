@@ -1,6 +1,5 @@
 """Finds the tensors of a checkpoint without reading them. Its index is a sorted table in LevelDB's format."""
 
-import io
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -11,6 +10,7 @@ from converter.errors import InvalidProgramError, MissingFileError, UnsupportedO
 from converter.frontend.tensorflow.formats import TABLE_MAGIC
 from converter.frontend.tensorflow.protos import BundleEntry, BundleHeader
 from converter.frontend.tensorflow.tensors import require_type
+from converter.frontend.wire import read_varint
 from converter.graph.data import Data, FileData
 
 _FOOTER_BYTES = 48
@@ -50,26 +50,32 @@ class Checkpoint:
 def _table(contents: bytes) -> Iterator[tuple[bytes, bytes]]:
     if not contents.endswith(TABLE_MAGIC):
         raise DecodeError("it is no checkpoint index")
-    footer = io.BytesIO(contents[-_FOOTER_BYTES:])
-    _varint(footer), _varint(footer)  # where the metadata lies
-    for _, place in _block(contents, footer):
-        yield from _block(contents, io.BytesIO(place))
+    # The footer first says where the metadata lies.
+    for _, place in _block(contents, *_numbers(contents[-_FOOTER_BYTES:], 0, 4)[2:4]):
+        yield from _block(contents, *_numbers(place, 0, 2)[:2])
 
 
-def _block(contents: bytes, place: io.BytesIO) -> Iterator[tuple[bytes, bytes]]:
+def _numbers(buffer: bytes, at: int, count: int) -> list[int]:
+    """`count` numbers, then the place after them."""
+    numbers = [at]
+    for _ in range(count):
+        numbers += read_varint(buffer, numbers.pop(), len(buffer))
+    return numbers
+
+
+def _block(contents: bytes, start: int, length: int) -> Iterator[tuple[bytes, bytes]]:
     """Each key is stored as the length that it shares with the key before, and the rest."""
-    start = _varint(place)
-    end = start + _varint(place)
+    end = start + length
     if contents[end]:
         raise DecodeError("a block is compressed, which TensorFlow's own writer never does")
     if _checksum(contents[start : end + 1]) != int.from_bytes(contents[end + 1 : end + 5], "little"):
         raise DecodeError("a checksum is wrong")
     end -= 4 + 4 * int.from_bytes(contents[end - 4 : end], "little")
-    stream, key = io.BytesIO(contents[start:end]), b""
-    while stream.tell() < end - start:
-        shared, own, length = _varint(stream), _varint(stream), _varint(stream)
-        key = key[:shared] + stream.read(own)
-        yield key, stream.read(length)
+    at, key = start, b""
+    while at < end:
+        shared, own, length, at = _numbers(contents, at, 3)
+        key, at = key[:shared] + contents[at : at + own], at + own + length
+        yield key, contents[at - length : at]
 
 
 def _checksum(block: bytes) -> int:
@@ -88,13 +94,3 @@ def _crc_table() -> list[int]:
     for _ in range(8):
         table = [entry >> 1 ^ 0x82F63B78 * (entry & 1) for entry in table]
     return table
-
-
-def _varint(stream: io.BytesIO) -> int:
-    number = 0
-    for shift in range(0, 63, 7):
-        byte = stream.read(1)[0]
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return number
-    raise DecodeError("a number does not end")

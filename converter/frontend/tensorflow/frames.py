@@ -19,7 +19,7 @@ Place: TypeAlias = tuple[Branch | str, ...]
 
 
 @dataclass
-class Frame:
+class LoopFrame:
     """A loop. Each variable is a Merge of its first value and of a NextIteration."""
 
     merges: list[SourceNode] = field(default_factory=list)
@@ -29,7 +29,7 @@ class Frame:
 class Structure:
     def __init__(self, body: Body) -> None:
         self.body = body
-        self.frames: dict[Place, Frame] = defaultdict(Frame)
+        self.frames: dict[Place, LoopFrame] = defaultdict(LoopFrame)
         self._places: dict[str, Place] = {}
         self._conditionals: dict[object, list[SourceNode]] = defaultdict(list)
         if any(node.op in ("Switch", "Enter") for node in body.nodes.values()):

@@ -7,8 +7,9 @@ import numpy as np
 
 from converter import dims
 from converter.dims import Size
-from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.errors import UnsupportedOpError
 from converter.graph import Value, constant, op
+from converter.graph.shapes.rules import axis_of
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -32,14 +33,8 @@ def static(sizes: Sequence[Any] | None, what: str) -> list[Any]:
     return list(sizes)
 
 
-def axis_in(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise InvalidProgramError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
-
-
-def axes_of(axes: Value, rank: int) -> list[int]:
-    return [axis_in(axis, rank) for axis in static(axes.elements, "axis")]
+def static_axes(axes: Value, rank: int) -> list[int]:
+    return [axis_of(axis, rank) for axis in static(axes.elements, "axis")]
 
 
 def cast(x: Value, dtype: Any) -> Value:

@@ -14,7 +14,7 @@ def drop_unread_results(graph: Graph) -> None:
             _prune_loop(node, live)
         for subgraph in node.subgraphs:
             drop_unread_results(subgraph)
-        node.captures = tuple(dict.fromkeys(value for inner in node.subgraphs for value in inner.free_values()))
+        node.find_captures()
         live.update(node.operands)
     graph.remove_dead_nodes()
 
@@ -31,11 +31,10 @@ def _prune_loop(node: Node, live: set[Value]) -> None:
     body: Graph = node.attrs["body"]
     kept = {index for index, value in enumerate(node.outputs) if value in live}
     while True:
-        needed = {body.outputs[0], *(body.outputs[1 + index] for index in kept)}
-        for inner in reversed(body.nodes):
-            if not needed.isdisjoint(inner.outputs):
-                needed.update(inner.operands)
-        carried = {index for index, value in enumerate(body.inputs[2:]) if value in needed}
+        needed = Graph([], body.nodes, [body.outputs[0], *(body.outputs[1 + index] for index in kept)])
+        needed.remove_dead_nodes()
+        read = set(needed.free_values())
+        carried = {index for index, value in enumerate(body.inputs[2:]) if value in read}
         if carried <= kept:
             break
         kept |= carried

@@ -19,7 +19,7 @@ HINTS = frozenset(_HINTS.split())
 
 
 @dataclass(frozen=True)
-class Importer:
+class OpImporter:
     """Positional parameters are the op's inputs; keyword-only ones are its attributes, with TensorFlow's defaults."""
 
     function: Callable[..., Any]
@@ -48,14 +48,14 @@ class Importer:
         return list(results) if isinstance(results, list | tuple) else [results]
 
 
-IMPORTERS: dict[str, Importer] = {}
+IMPORTERS: dict[str, OpImporter] = {}
 
 
 def imports(*op_types: str, outputs: str = "") -> Callable[[Function], Function]:
     """Registers the function that traces these ops. `outputs` names the outputs of an op with several."""
 
     def register(function: Function) -> Function:
-        IMPORTERS.update(dict.fromkeys(op_types, Importer(function, outputs.split())))
+        IMPORTERS.update(dict.fromkeys(op_types, OpImporter(function, outputs.split())))
         return function
 
     return register

@@ -2,6 +2,7 @@
 
 from converter import dims
 from converter.dims import Shape, Size
+from converter.graph.einsum import einsum_labels
 from converter.graph.ir import Value
 from converter.graph.shapes.rules import axes_of, axis_of, fresh_size, same_size, shape_rule, sizes_in
 
@@ -52,21 +53,11 @@ def matmul(a: Value, b: Value, *zero_points: Value | None) -> Shape:
 
 @shape_rule("Einsum")
 def einsum(*operands: Value, equation: str) -> Shape:
-    terms, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
-    sizes: dict[str, Shape] = {}
-    for term, operand in zip(terms.split(","), operands, strict=True):
-        shape = list(operand.known_shape)
-        spare = len(shape) - len(term) + 1
-        if spare < 0 or ("." not in term and spare != 1):
-            raise ValueError(f"{term!r} does not fit {len(shape)} dimensions")
-        for label in term:
-            taken = tuple(shape.pop(0) for _ in range(spare if label == "." else 1))
-            sizes[label] = dims.broadcast_shapes(sizes.get(label, ()), taken)
-    if not arrow:
-        result = "." + "".join(sorted(label for label in sizes if label != "." and terms.count(label) == 1))
-    if unknown := set(result) - set(sizes) - {"."}:
-        raise ValueError(f"no input has the label {unknown.pop()!r}")
-    return tuple(size for label in result for size in sizes.get(label, ()))
+    terms, result = einsum_labels(equation, [len(operand.known_shape) for operand in operands])
+    sizes: dict[str, Size] = {}
+    for label, size in zip("".join(terms), (size for operand in operands for size in operand.known_shape), strict=True):
+        sizes[label] = dims.broadcast(sizes.get(label, 1), size)
+    return tuple(sizes[label] for label in result)
 
 
 @shape_rule("LRN")

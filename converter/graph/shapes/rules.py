@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from converter import dims
 from converter.dims import Dim, Shape, Size
+from converter.errors import InvalidProgramError
 from converter.graph.ir import Node, Value
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -58,7 +59,7 @@ def is_fresh(size: Size) -> bool:
 
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is out of range for {rank} dimensions")
+        raise InvalidProgramError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.frontend.onnx.contrib.registry import expands, plus
+from converter.frontend.onnx.contrib.registry import contrib_op, plus
 from converter.graph import Value, op
 
 _PARAMETERS = {
@@ -28,28 +28,28 @@ def activate(x: Value, name: str | None, parameters: Sequence[float] = ()) -> Va
     return getattr(op, name)(x, **dict(zip(_PARAMETERS[name], parameters, strict=False)))
 
 
-@expands("Gelu")
-@expands("BiasGelu")
+@contrib_op("Gelu")
+@contrib_op("BiasGelu")
 def gelu(x: Value, bias: Value | None = None) -> Value:
     return op.Gelu(plus(x, bias))
 
 
-@expands("FastGelu")
+@contrib_op("FastGelu")
 def fast_gelu(x: Value, bias: Value | None = None) -> Value:
     return op.Gelu(plus(x, bias), approximate="tanh")
 
 
-@expands("QuickGelu")
+@contrib_op("QuickGelu")
 def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     return x * op.Sigmoid(x if alpha == 1 else x * alpha)
 
 
-@expands("BiasSplitGelu")
+@contrib_op("BiasSplitGelu")
 def bias_split_gelu(x: Value, bias: Value) -> Value:
     left, right = op.Split(x + bias, axis=-1, num_outputs=2, outputs=2)
     return left * op.Gelu(right)
 
 
-@expands("BiasAdd")
+@contrib_op("BiasAdd")
 def bias_add(x: Value, bias: Value, skip: Value) -> Value:
     return x + bias + skip

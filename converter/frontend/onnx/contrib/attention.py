@@ -10,7 +10,7 @@ import numpy as np
 from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.onnx.contrib.quantized import dequantized_product
-from converter.frontend.onnx.contrib.registry import Count, expands, plus, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, plus, ranked_shape, refuse_if
 from converter.graph import Value, constant, op
 
 _PACKED_ATTRIBUTES: dict[str, Any] = {
@@ -88,7 +88,7 @@ def _attend(
     return merge_heads(op.Softmax(scores, axis=-1) @ value)
 
 
-@expands("Attention", **_PACKED_ATTRIBUTES)
+@contrib_op("Attention", **_PACKED_ATTRIBUTES)
 def attention(
     x: Value,
     weights: Value,
@@ -101,7 +101,7 @@ def attention(
     return _packed_attention(plus(x @ weights, bias), mask, past, attention_bias, attrs)
 
 
-@expands("QAttention", **_PACKED_ATTRIBUTES)
+@contrib_op("QAttention", **_PACKED_ATTRIBUTES)
 def quantized_attention(
     x: Value,
     weights: Value,
@@ -136,7 +136,7 @@ def _packed_attention(
     return results
 
 
-@expands("MultiHeadAttention")
+@contrib_op("MultiHeadAttention")
 def multi_head_attention(
     query: Value,
     key: Value | None = None,
@@ -177,7 +177,7 @@ def multi_head_attention(
     return [y, key, value]
 
 
-@expands("RotaryEmbedding")
+@contrib_op("RotaryEmbedding")
 def rotary_embedding(
     x: Value,
     positions: Value,

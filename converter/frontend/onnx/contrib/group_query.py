@@ -4,11 +4,11 @@ import numpy as np
 
 from converter import dims
 from converter.frontend.onnx.contrib.attention import lowest, merge_heads, scaled_scores, split_heads, width_of
-from converter.frontend.onnx.contrib.registry import Count, expands, plus, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, plus, ranked_shape, refuse_if
 from converter.graph import Value, op
 
 
-@expands("GroupQueryAttention")
+@contrib_op("GroupQueryAttention")
 def group_query_attention(
     query: Value,
     key: Value | None = None,

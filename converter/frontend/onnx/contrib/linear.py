@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from converter.frontend.onnx.contrib.activations import activate
-from converter.frontend.onnx.contrib.registry import expands, plus
+from converter.frontend.onnx.contrib.registry import contrib_op, plus
 from converter.graph import Value, op
 
 
-@expands("FusedMatMul")
-@expands("TransposeMatMul")
+@contrib_op("FusedMatMul")
+@contrib_op("TransposeMatMul")
 def fused_matmul(
     a: Value,
     b: Value,
@@ -36,7 +36,7 @@ def _transposed(x: Value, matrix: int, batch: int) -> Value:
     return op.Transpose(x, perm=axes)
 
 
-@expands("FusedConv", like="Conv")
+@contrib_op("FusedConv", like="Conv")
 def fused_conv(
     x: Value,
     weights: Value,
@@ -50,7 +50,7 @@ def fused_conv(
     return activate(plus(op.Conv(x, weights, bias, **attrs), addend), activation, activation_params)
 
 
-@expands("FusedGemm", like="Gemm", activation_alpha=float, activation_beta=float, activation_gamma=float)
+@contrib_op("FusedGemm", like="Gemm", activation_alpha=float, activation_beta=float, activation_gamma=float)
 def fused_gemm(a: Value, b: Value, c: Value | None = None, *, activation: str | None = None, **attrs: Any) -> Value:
     names = ("activation_alpha", "activation_beta", "activation_gamma")
     parameters = [attrs.pop(name) for name in names if name in attrs]

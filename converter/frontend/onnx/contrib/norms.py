@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from converter.frontend.onnx.contrib.registry import Count, expands, plus, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, plus, ranked_shape, refuse_if
 from converter.graph import Value, op
 
 
-@expands("SimplifiedLayerNormalization", domain="")
+@contrib_op("SimplifiedLayerNormalization", domain="")
 def simplified(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
     return op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
 
 
-@expands("SkipLayerNormalization")
+@contrib_op("SkipLayerNormalization")
 def skip_norm(
     x: Value, skip: Value, gamma: Value, beta: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> list[Value | None]:
@@ -19,7 +19,7 @@ def skip_norm(
     return [op.LayerNormalization(total, gamma, beta, epsilon=epsilon), None, None, total]
 
 
-@expands("SkipSimplifiedLayerNormalization")
+@contrib_op("SkipSimplifiedLayerNormalization")
 def skip_simplified(
     x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> list[Value | None]:
@@ -27,7 +27,7 @@ def skip_simplified(
     return [op.RMSNormalization(total, gamma, epsilon=epsilon), None, None, total]
 
 
-@expands("EmbedLayerNormalization")
+@contrib_op("EmbedLayerNormalization")
 def embed(
     ids: Value,
     segment_ids: Value | None = None,
@@ -54,7 +54,7 @@ def embed(
     return [op.LayerNormalization(total, gamma, beta, epsilon=epsilon), lengths, total]
 
 
-@expands("GroupNorm")
+@contrib_op("GroupNorm")
 def group_norm(
     x: Value,
     gamma: Value,

@@ -7,7 +7,7 @@ import numpy as np
 
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.frontend.onnx.contrib.registry import Count, expands, plus, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, plus, ranked_shape, refuse_if
 from converter.graph import Value, op
 
 _LSTM_ATTRIBUTES = {"hidden_size", "clip", "activations", "activation_alpha", "activation_beta"}
@@ -28,7 +28,7 @@ def _leading(x: Value, size: dims.Size, axis: int) -> Value:
     return x if x.known_shape[axis] == size else op.Slice(x, [0], [size], [axis])
 
 
-@expands("MatMulNBits")
+@contrib_op("MatMulNBits")
 def matmul_n_bits(
     a: Value,
     packed: Value,
@@ -57,7 +57,7 @@ def matmul_n_bits(
     return plus(a @ op.Transpose(_leading(weights, K, 1), perm=(1, 0)), bias)
 
 
-@expands("GatherBlockQuantized")
+@contrib_op("GatherBlockQuantized")
 def gather_block_quantized(
     data: Value,
     indices: Value,
@@ -87,7 +87,7 @@ def gather_block_quantized(
     return op.Where(op.Unsqueeze(inside, list(range(1 - rank, 0))), values, 0)
 
 
-@expands("MatMulIntegerToFloat")
+@contrib_op("MatMulIntegerToFloat")
 def dequantized_product(
     a: Value,
     b: Value,
@@ -100,13 +100,13 @@ def dequantized_product(
     return plus(op.CastLike(op.MatMulInteger(a, b, a_zero, b_zero), a_scale) * (a_scale * b_scale), bias)
 
 
-@expands("DynamicQuantizeMatMul")
+@contrib_op("DynamicQuantizeMatMul")
 def dynamic_matmul(a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None) -> Value:
     levels, a_scale, a_zero = op.DynamicQuantizeLinear(a, outputs=3)
     return dequantized_product(levels, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-@expands("DynamicQuantizeLSTM", like="LSTM")
+@contrib_op("DynamicQuantizeLSTM", like="LSTM")
 def dynamic_lstm(*inputs: Value | None, direction: str = "forward", input_forget: int = 0, **attrs: Any) -> list[Value]:
     """An LSTM whose weights are stored transposed, followed by a scale and a zero point for each of the two."""
     from converter.lowering.recurrent import lstm
@@ -125,12 +125,12 @@ def dynamic_lstm(*inputs: Value | None, direction: str = "forward", input_forget
     return lstm(*operands, direction=direction, input_forget=input_forget, layout=0, product=product, **attrs)
 
 
-@expands("QuantizeLinear")
+@contrib_op("QuantizeLinear")
 def quantize(x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Value:
     return op.QuantizeLinear(x, scale, zero, axis=axis)
 
 
-@expands("DequantizeLinear")
+@contrib_op("DequantizeLinear")
 def dequantize(x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Value:
     return op.DequantizeLinear(x, scale, zero, axis=axis)
 
@@ -148,7 +148,7 @@ def _in_floats(compute: Callable[..., Value], counts: Container[int], *operands:
 
 
 def _expand_in_floats(op_type: str) -> None:
-    @expands(f"QLinear{op_type}", like=op_type)
+    @contrib_op(f"QLinear{op_type}", like=op_type)
     def expand(*operands: Value | None, channels_last: int = 0, **attrs: Any) -> Value:
         def compute(x: Value, *others: Value) -> Value:
             if not channels_last:
@@ -164,17 +164,17 @@ for _op_type in ("Add", "Mul", "Sigmoid", "LeakyRelu", "AveragePool", "GlobalAve
     _expand_in_floats(_op_type)
 
 
-@expands("QLinearConcat")
+@contrib_op("QLinearConcat")
 def concat(scale: Value, zero: Value, *inputs: Value, axis: int) -> Value:
     return _in_floats(lambda *parts: op.Concat(*parts, axis=axis), range(1, len(inputs)), *inputs, scale, zero)
 
 
-@expands("QLinearWhere")
+@contrib_op("QLinearWhere")
 def where(condition: Value, *operands: Value) -> Value:
     return _in_floats(lambda x, y: op.Where(condition, x, y), (2,), *operands)
 
 
-@expands("QLinearSoftmax")
+@contrib_op("QLinearSoftmax")
 def softmax(*operands: Value | None, opset: int, axis: int = -1) -> Value:
     def compute(x: Value) -> Value:
         if opset >= 13:
@@ -184,7 +184,7 @@ def softmax(*operands: Value | None, opset: int, axis: int = -1) -> Value:
     return _in_floats(compute, (1,), *operands)
 
 
-@expands("QGemm")
+@contrib_op("QGemm")
 def gemm(
     a: Value,
     a_scale: Value,

@@ -29,7 +29,7 @@ _KINDS: dict[int, Any] = {
 }
 
 
-def expands(
+def contrib_op(
     op_type: str, domain: str = "com.microsoft", like: str = "", **more: Any
 ) -> Callable[[Expansion], Expansion]:
     """Registers a function whose signature is the op's schema. An input or attribute that it lacks is refused.

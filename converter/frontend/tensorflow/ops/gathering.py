@@ -7,7 +7,6 @@ import numpy as np
 from converter import dims
 from converter.frontend.tensorflow.operands import (
     INT32,
-    axes_of,
     cast,
     entries,
     full,
@@ -17,6 +16,7 @@ from converter.frontend.tensorflow.operands import (
     rank_of,
     reshape,
     scalar,
+    static_axes,
     unsqueeze,
 )
 from converter.frontend.tensorflow.registry import imports
@@ -25,7 +25,7 @@ from converter.graph import Value, constant, op
 
 @imports("GatherV2")
 def gather(x: Value, indices: Value, axis: Value, *, batch_dims: int = 0) -> Value:
-    return _gather(x, indices, axes_of(axis, rank_of(x))[0], batch_dims + rank_of(indices) * (batch_dims < 0))
+    return _gather(x, indices, static_axes(axis, rank_of(x))[0], batch_dims + rank_of(indices) * (batch_dims < 0))
 
 
 @imports("Gather", "ResourceGather")

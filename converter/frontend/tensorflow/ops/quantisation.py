@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from converter.frontend.tensorflow.operands import axis_in, like, rank_of, static, unsqueeze
+from converter.frontend.tensorflow.operands import like, rank_of, static, unsqueeze
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, op
+from converter.graph.shapes.rules import axis_of
 
 
 def _fake_quant(x: Value, low: Value, high: Value, num_bits: int, narrow_range: bool, *, divide: bool) -> Value:
@@ -53,7 +54,7 @@ def quantise_and_dequantise(
     if not range_given:
         low, high = (op.ReduceMin(x, others), op.ReduceMax(x, others)) if others else (x, x)
     elif axis != -1:
-        low, high = (unsqueeze(limit, *range(1, rank_of(x) - axis_in(axis, rank_of(x)))) for limit in (low, high))
+        low, high = (unsqueeze(limit, *range(1, rank_of(x) - axis_of(axis, rank_of(x)))) for limit in (low, high))
     first = -(2 ** (num_bits - 1)) + narrow_range if signed_input else 0
     last = 2 ** (num_bits - signed_input) - 1
     largest = like(x, np.finfo(x.dtype or np.float32).max)

@@ -8,7 +8,6 @@ import numpy as np
 from converter import dims
 from converter.frontend.tensorflow.operands import (
     INT64,
-    axes_of,
     cast,
     dtype_of,
     full,
@@ -16,6 +15,7 @@ from converter.frontend.tensorflow.operands import (
     like,
     move_axis,
     rank_of,
+    static_axes,
     unsqueeze,
 )
 from converter.frontend.tensorflow.registry import imports
@@ -33,7 +33,7 @@ def _of_nothing(op_type: str, dtype: np.dtype) -> Any:
 def _reduction(op_type: str) -> Callable[..., Value]:
     def reduce(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
         shape = x.known_shape
-        reduced = sorted(set(axes_of(axes, len(shape)))) if shape else []
+        reduced = sorted(set(static_axes(axes, len(shape)))) if shape else []
         if not reduced:
             return x
         if 0 in shape:
@@ -69,7 +69,7 @@ def l2_loss(x: Value) -> Value:
 def _position(op_type: str) -> Callable[..., Value]:
     def position(x: Value, axis: Value, *, output_type: np.dtype = INT64) -> Value:
         x = cast(x, np.int32) if x.dtype == bool else x
-        return cast(getattr(op, op_type)(x, axis=axes_of(axis, rank_of(x))[0], keepdims=0), output_type)
+        return cast(getattr(op, op_type)(x, axis=static_axes(axis, rank_of(x))[0], keepdims=0), output_type)
 
     return position
 
@@ -80,12 +80,12 @@ for _name in ("ArgMax", "ArgMin"):
 
 @imports("Cumsum")
 def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return op.CumSum(x, axes_of(axis, rank_of(x))[0], exclusive=int(exclusive), reverse=int(reverse))
+    return op.CumSum(x, static_axes(axis, rank_of(x))[0], exclusive=int(exclusive), reverse=int(reverse))
 
 
 @imports("Cumprod")
 def cumprod(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    (along,) = axes_of(axis, rank_of(x))
+    (along,) = static_axes(axis, rank_of(x))
     places = iota(x.known_shape[along])
     distance = (unsqueeze(places, 1) - places) * (-1 if reverse else 1)
     factors = op.Where(distance >= int(exclusive), unsqueeze(move_axis(x, along, -1), -2), like(x, 1))

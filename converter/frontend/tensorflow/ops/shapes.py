@@ -9,8 +9,6 @@ from converter.errors import InvalidProgramError
 from converter.frontend.tensorflow.operands import (
     INT32,
     Entry,
-    axes_of,
-    axis_in,
     cast,
     entries,
     full,
@@ -22,11 +20,13 @@ from converter.frontend.tensorflow.operands import (
     reshape,
     scalar,
     static,
+    static_axes,
     unsqueeze,
     vector,
 )
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, is_float, op
+from converter.graph.shapes.rules import axis_of
 
 
 @imports("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "CheckNumericsV2", "DeepCopy")
@@ -108,12 +108,12 @@ def reshape_(x: Value, sizes: Value) -> Value:
 
 @imports("ExpandDims")
 def expand_dims(x: Value, axis: Value) -> Value:
-    return unsqueeze(x, *axes_of(axis, rank_of(x) + 1))
+    return unsqueeze(x, *static_axes(axis, rank_of(x) + 1))
 
 
 @imports("Squeeze")
 def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
-    axes = {axis_in(axis, rank_of(x)) for axis in squeeze_dims}
+    axes = {axis_of(axis, rank_of(x)) for axis in squeeze_dims}
     axes = axes or {axis for axis, size in enumerate(static(x.shape, "shape")) if size == 1}
     return op.Squeeze(x, sorted(axes)) if axes else x
 
@@ -121,7 +121,7 @@ def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
 @imports("Transpose", "ConjugateTranspose")
 def transpose(x: Value, order: Value) -> Value:
     axes = static(order.elements, "permutation")
-    return op.Transpose(x, perm=[axis_in(axis, len(axes)) for axis in axes]) if len(axes) > 1 else x
+    return op.Transpose(x, perm=[axis_of(axis, len(axes)) for axis in axes]) if len(axes) > 1 else x
 
 
 @imports("InvertPermutation")
@@ -132,7 +132,7 @@ def invert_permutation(order: Value) -> Value:
 @imports("ConcatV2")
 def concat(*inputs: Value) -> Value:
     *parts, axis = inputs
-    return op.Concat(*parts, axis=axes_of(axis, rank_of(parts[0]))[0])
+    return op.Concat(*parts, axis=static_axes(axis, rank_of(parts[0]))[0])
 
 
 @imports("Concat")
@@ -142,18 +142,18 @@ def concat_axis_first(axis: Value, *parts: Value) -> Value:
 
 @imports("Pack")
 def pack(*parts: Value, axis: int = 0) -> Value:
-    axis = axis_in(axis, rank_of(parts[0]) + 1)
+    axis = axis_of(axis, rank_of(parts[0]) + 1)
     return op.Concat(*(unsqueeze(part, axis) for part in parts), axis=axis)
 
 
 @imports("Unpack")
 def unpack(x: Value, *, num: int, axis: int = 0) -> list[Value]:
-    return [op.Gather(x, index, axis=axis_in(axis, rank_of(x))) for index in range(num)]
+    return [op.Gather(x, index, axis=axis_of(axis, rank_of(x))) for index in range(num)]
 
 
 @imports("Split")
 def split(axis: Value, x: Value, *, num_split: int) -> list[Value]:
-    (along,) = axes_of(axis, rank_of(x))
+    (along,) = static_axes(axis, rank_of(x))
     total = x.known_shape[along]
     if isinstance(total, int) and total % num_split:
         raise InvalidProgramError(f"a size of {total} does not split into {num_split} equal parts")
@@ -162,7 +162,7 @@ def split(axis: Value, x: Value, *, num_split: int) -> list[Value]:
 
 @imports("SplitV")
 def split_v(x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Value]:
-    (along,) = axes_of(axis, rank_of(x))
+    (along,) = static_axes(axis, rank_of(x))
     lengths = entries(sizes)
     if -1 in lengths:
         lengths[lengths.index(-1)] = x.known_shape[along] - (sum(lengths) + 1)
@@ -198,7 +198,7 @@ def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
 
 @imports("ReverseV2")
 def reverse(x: Value, axis: Value) -> Value:
-    axes = axes_of(axis, rank_of(x)) if x.rank != 0 else []
+    axes = static_axes(axis, rank_of(x)) if x.rank != 0 else []
     count = len(axes)
     return op.Slice(x, [-1] * count, [np.iinfo(np.int64).min] * count, axes, [-1] * count) if axes else x
 
@@ -217,7 +217,7 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int =
 
 @imports("Roll")
 def roll(x: Value, shifts: Value, axes: Value) -> Value:
-    for shift, axis in zip(entries(shifts), axes_of(axes, rank_of(x)), strict=True):
+    for shift, axis in zip(entries(shifts), static_axes(axes, rank_of(x)), strict=True):
         size = x.known_shape[axis]
         if not isinstance(shift, int) or not isinstance(size, int):
             x = op.Gather(x, op.Mod(iota(size) - scalar(shift), op.Max(scalar(size), 1)), axis=axis)
@@ -229,7 +229,7 @@ def roll(x: Value, shifts: Value, axes: Value) -> Value:
 @imports("OneHot")
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
     """Unlike in ONNX, a negative index selects nothing."""
-    axis = axis_in(axis, rank_of(indices) + 1)
+    axis = axis_of(axis, rank_of(indices) + 1)
     classes = unsqueeze(iota(entries(depth)[0]), *range(1, rank_of(indices) + 1 - axis))
     return op.Where(op.Equal(unsqueeze(cast(indices, np.int64), axis), classes), on, off)
 
