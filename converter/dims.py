@@ -16,6 +16,7 @@ from numbers import Integral
 from typing import Literal, NamedTuple, TypeAlias
 
 __all__ = ["Dim", "Shape", "Size", "bounds", "maximum", "minimum", "substitute", "symbol"]
+__members__ = {"Dim": "name"}
 
 _LONGEST_FORMULA = 160
 # Every layer of a model repeats the same few sums.

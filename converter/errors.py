@@ -21,6 +21,7 @@ __all__ = [
     "UnsupportedDeviceError",
     "UnsupportedOpError",
 ]
+__members__ = {"ScopeFuseError": "exit_status status"}
 
 
 class Status(Enum):

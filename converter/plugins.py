@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -55,8 +55,7 @@ class ExtensionPoint:
 
     def built_in(self) -> list[Extension]:
         """Everything that the modules of `package` mark, for any point."""
-        modules = pkgutil.iter_modules(importlib.import_module(self.package).__path__, f"{self.package}.")
-        return [each for module in modules for each in load(importlib.import_module(module.name), BUILT_IN)]
+        return list(_built_in(self.package))
 
     def installed(self) -> list[Extension]:
         """Everything that the entry points of this group mark, for any point."""
@@ -103,6 +102,12 @@ def load(plugin: Any, origin: str = "") -> list[Extension]:
     else:
         raise InvalidOptionError(f"{plugin!r} is not a plugin: give a file, a module, or what a register_... marks")
     return [Extension(point, item, key, origin) for item in items for point, key in _marks(item)]
+
+
+@cache
+def _built_in(package: str) -> list[Extension]:
+    modules = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
+    return [each for module in modules for each in load(importlib.import_module(module.name), BUILT_IN)]
 
 
 @lru_cache(maxsize=1)

@@ -9,3 +9,4 @@ run_node = Backend.run_node
 supports_device = Backend.supports_device
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+__members__ = {"Backend": "prepare run_node supports_device"}

@@ -3,3 +3,4 @@
 from converter.cli.app import main
 
 __all__ = ["main"]
+__members__: dict[str, str] = {}

@@ -21,3 +21,4 @@ __all__ = [
     "silu",
     "softmax",
 ]
+__members__: dict[str, str] = {}

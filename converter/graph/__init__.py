@@ -2,7 +2,15 @@
 
 from converter.graph.builder import constant, op
 from converter.graph.definition import FusedOp, fused_op
-from converter.graph.ir import Node, SourceOp, Value
+from converter.graph.ir import Graph, Model, Node, SourceOp, Value
 from converter.graph.schemas import is_float
 
-__all__ = ["FusedOp", "Node", "SourceOp", "Value", "constant", "fused_op", "is_float", "op"]
+__all__ = ["FusedOp", "Graph", "Model", "Node", "SourceOp", "Value", "constant", "fused_op", "is_float", "op"]
+__members__ = {
+    "FusedOp": "function name",
+    "Graph": "inputs nodes outputs walk",
+    "Model": "graph name output_names",
+    "Node": "attrs domain inputs is_fused name op_type output outputs scope source",
+    "SourceOp": "attrs name op_type",
+    "Value": "constant consumers dtype elements is_constant known_shape name producer rank scalar shape",
+}

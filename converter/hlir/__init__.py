@@ -267,5 +267,21 @@ __all__ = [
     "with_size",
     "xor",
 ]
+__members__ = {
+    "Attribute": "array boolean dense dictionary floating integer kind of string text value",
+    "Builder": """__init__ attributes content_hash function functions input is_dynamic location main module name
+        output text trace weight weight_keys weights""",
+    "ConvDimensionNumbers": "__init__ from_layouts",
+    "DotDimensionNumbers": "__init__",
+    "Function": "__init__ attributes inputs is_public name outputs",
+    "GatherDimensionNumbers": "__init__",
+    "Layout": "__init__ permutation_to",
+    "Op": """astype attributes constant dtype elements is_argument is_constant location name operands rank reshape
+        shape transpose type""",
+    "Quantization": "scale zero_point",
+    "ScatterDimensionNumbers": "__init__",
+    "Type": """dtype dynamic_dimensions is_dynamic is_scalar is_tuple members quantization quantized rank scalar
+        shape size tensor text tuple_of""",
+}
 
 OPERATOR_FUNCTIONS.update({name: globals()[name] for name in __all__})

@@ -112,3 +112,10 @@ __all__ = [
     "vector_unit",
     "when",
 ]
+__members__ = {
+    "Function": "__init__ assembly attributes dump name",
+    "Group": "size",
+    "Memref": "T element rank shape strides",
+    "Number": "element shape",
+    "Program": "__init__ compile dump",
+}

@@ -9,3 +9,4 @@ from converter.lowering.emitter import Emitter
 from converter.lowering.registry import Constant, Ints, Sizes
 
 __all__ = ["Constant", "Emitter", "Ints", "Sizes"]
+__members__ = {"Emitter": "inline op shape size"}

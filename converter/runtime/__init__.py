@@ -29,6 +29,16 @@ __all__ = [
     "TensorInfo",
     "keep_freed_memory",
 ]
+__members__ = {
+    "CompileOptions": "arch cache hlir kernels plugins resource",
+    "CompiledProgram": """binary compilations hlir inputs is_dynamic load native_kernels options outputs save size
+        specialise""",
+    "Executor": "__init__ device inputs output_shapes outputs program run run_async",
+    "Program": "__init__ compile from_folder text weights",
+    "Stream": "__init__ submit synchronize",
+    "Tensor": "__init__ allocate copy_from device dtype numpy shape strides to",
+    "TensorInfo": "bounds dims dtype name shape",
+}
 
 _HOMES = {
     "CompileOptions": "options",

@@ -19,6 +19,7 @@ from converter.errors import InvalidParameterError
 from converter.runtime.storage.files import reading, replacing
 
 __all__ = ["read_tensors", "write_tensors"]
+__members__: dict[str, str] = {}
 
 _ADVICE = "Write one with numpy.savez(FILE, name=array, ...)."
 _DAMAGE = (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)

@@ -54,3 +54,28 @@ __all__ = [
     "register_lowering",
     "register_scope_fusion_pass",
 ]
+__members__ = {
+    "Declined": "__init__ expected found",
+    "FusionScopesResult": """__init__ add_inner_node attrs check_inner_nodes description inner_nodes inputs
+        insert_inputs insert_outputs keep name nodes outputs probe_with type""",
+    "InnerNodeInfo": "attrs inputs insert_input insert_output name outputs set_input_layout set_output_layout type",
+    "Match": "__init__ expected found matched",
+    "NodeAttrFeature": "__init__ attr op_type source value",
+    "NodeOpTypeFeature": "__init__ num source step",
+    "Recovered": "__init__ details nodes",
+    "RecoveredFeature": "__init__ rule",
+    "Region": "find graph inputs nodes outputs weights",
+    "Scope": """all_sub_scopes anchor details direct_nodes is_named last_name module_class name op_counts parent
+        path recovered_by sub_scope sub_scopes sub_type""",
+    "ScopeBaseFeature": "match",
+    "ScopeBasePass": """after before define_patterns generate_fusion_result last_match_scopes_and_ops matches name
+        recovery""",
+    "ScopeFeature": "__init__ num sub_scope_mask sub_type suffix",
+    "ScopeFusionPassRegistry": "load_built_in load_installed register select",
+    "ScopeGraph": "between dataflow find is_output nodes ordered producer readers scope_tree",
+    "ScopePathFeature": "__init__ path",
+    "ScopePattern": "__init__ features sub_type",
+    "ScopeRecovery": "__init__ anchors ends grow limit name starts through",
+    "ScopeTree": "all_scopes common_ancestor hierarchy root",
+    "ScopesResult": "__init__ anchor details loose_nodes scope scopes",
+}

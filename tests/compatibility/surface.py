@@ -1,4 +1,9 @@
-"""The public names, their parameters and the commands' flags. Run as a module, it adds new ones to surface.txt."""
+"""The public names, their parameters and the commands' flags. Run as a module, it adds new ones to surface.txt.
+
+A module is public if it has `__members__`. Its public names are those of its `__all__`, and `__members__` lists the
+public members of each class: `__init__` is the constructor, and `check.verdict` a member of the field `check`. A class
+also has those of its public bases, and an Enum has all of its own.
+"""
 
 import dis
 import importlib
@@ -6,42 +11,52 @@ import inspect
 import re
 from enum import Enum
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import typer
 
-from converter.accuracy import CheckResult
 from converter.cli.app import _application
-from converter.fusion import Fusion, Refusal
-from converter.report.document import NodeCounts
 from tests.support import ROOT
 
 LISTING = Path(__file__).with_name("surface.txt")
-PUBLIC = ". .backend .cli .dims .errors .fused .graph .hlir .kernel .lowering .runtime .runtime.npz .scope .testing"
-RESULTS = {"fusions": Fusion, "refusals": Refusal, "nodes": NodeCounts, "check": CheckResult}
-"""The private classes whose fields a Conversion shows."""
 
 
-def surface(is_promised=lambda owner, word: True):
-    """The parameters of each name, as `a b= * c=`, or None. `is_promised` selects among the members of a class."""
-    found = {}
-    for module in (importlib.import_module(name, "converter") for name in PUBLIC.split()):
+def public_modules():
+    files = (file for file in ROOT.glob("converter/**/*.py") if re.search(rb"^__members__", file.read_bytes(), re.M))
+    names = (".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__") for file in files)
+    return [importlib.import_module(name) for name in names]
+
+
+def surface():
+    """The parameters of each declared name, as `a b= * c=`, or None."""
+    modules, found = public_modules(), {}
+    declared = {getattr(m, name): text.split() for m in modules for name, text in m.__members__.items()}
+    for module in modules:
+        assert module.__members__.keys() <= {*module.__all__}
         for name in module.__all__:
             item, path = getattr(module, name), f"{module.__name__}.{name}"
-            if not inspect.isclass(item):
-                found[path] = parameters(item)
-                continue
-            found[path] = parameters(item) if is_promised(name, rf"{name}\(") else None
-            for member in members(item):
-                if issubclass(item, Enum) or is_promised(name, rf"{member}\b"):
-                    found[f"{path}.{member}"] = parameters(getattr(item, member, None))
-    for field, cls in RESULTS.items():
-        promised = (member for member in members(cls) if is_promised("Conversion", rf"{member}\b"))
-        found |= dict.fromkeys(f"converter.Conversion.{field}.{member}" for member in promised)
+            is_class = inspect.isclass(item) and not get_args(item)
+            found[path] = parameters(item) if not is_class or "__init__" in declared.get(item, ()) else None
+            if is_class:
+                own = item.__members__ if issubclass(item, Enum) else ()
+                for member in {*own, *(each for base in item.__mro__ for each in declared.get(base, ()))} - {
+                    "__init__"
+                }:
+                    found[f"{path}.{member}"] = parameters(member_of(item, member))
     top = typer.main.get_command(_application())
     for name, command in {"": top, **top.commands}.items():
         flags = (flag for option in command.params for flag in (*option.opts, *option.secondary_opts))
         found |= {" ".join(f"convert-model {name} {flag}".split()): None for flag in ("", *flags) if flag[:1] in "-"}
     return found
+
+
+def member_of(cls, member):
+    field, dot, rest = member.partition(".")
+    assert hasattr(cls, field) or field in members(cls), f"{cls.__name__} declares {field}, and does not have it"
+    if not dot:
+        return getattr(cls, field, None)
+    hint = get_type_hints(cls)[field]
+    return member_of(next(iter(get_args(hint)), hint), rest)
 
 
 def members(cls):
@@ -86,18 +101,8 @@ def listed():
     return {name: rest.removesuffix(")") if bracket else None for name, bracket, rest in lines}
 
 
-def is_documented(owner, pattern):
-    """Whether a section of the docs that names a class also has this in its code."""
-    pages = (page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    for section in (section for page in pages for section in re.split(r"\n## ", page)):
-        code = " ".join(re.findall(r"\A[^\n]*|`[^`\n]+`", section))
-        if re.search(rf"\b{owner}\b", code) and re.search(rf"\b{pattern}", code):
-            return True
-    return False
-
-
 if __name__ == "__main__":
-    old, new = listed(), surface(is_documented)
+    old, new = listed(), surface()
     kept = old | {name: given for name, given in new.items() if accepts_every_call(old.get(name), given)}
     LISTING.write_text(
         "".join(f"{name}{'' if kept[name] is None else f'({kept[name]})'}\n" for name in sorted(kept)), newline="\n"

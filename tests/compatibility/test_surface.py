@@ -11,6 +11,11 @@ def test_nothing_that_was_released_is_gone():
     assert [name for name, old in listed().items() if name not in now or not accepts_every_call(old, now[name])] == []
 
 
+def test_everything_that_is_declared_is_listed():
+    unlisted = sorted(surface().keys() - listed().keys())
+    assert not unlisted, f"If these are meant to be public, run python -m tests.compatibility.surface: {unlisted}"
+
+
 def test_the_docs_import_only_public_names():
     text = "\n".join(page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
     imports = re.findall(r"^from (converter\S*) import (.+)", text, re.MULTILINE)
