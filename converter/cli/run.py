@@ -10,7 +10,9 @@ Arch = Annotated[str | None, typer.Option(help="The target: xla-cpu, xla-cuda, i
 Resource = Annotated[int | None, typer.Option(metavar="CORES", help="The number of cores to use.")]
 Pipeline = Annotated[str | None, typer.Option(metavar="PIPELINE", help="default or plain.")]
 Kernels = Annotated[bool | None, typer.Option("--kernels/--no-kernels", help="Run fused ops on native kernels.")]
-Plugins = Annotated[list[str] | None, typer.Option(metavar="FILE_OR_MODULE", help="Kernels to add. May be repeated.")]
+Plugins = Annotated[
+    list[str] | None, typer.Option(metavar="FILE_OR_MODULE", help="Adds kernels or targets. Repeatable.")
+]
 
 
 def command(

@@ -1,4 +1,7 @@
-"""A small language for tensor kernels on the CPU. Building and printing need only NumPy; running needs llvmlite."""
+"""Makes kernels for the CPU: a small language, its code generator and the built-in ones. It never sees a program.
+
+Building and printing need only NumPy; running needs llvmlite.
+"""
 
 from converter.kernel.arithmetic import (
     Number,

@@ -7,16 +7,18 @@ import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from converter.errors import InvalidOptionError, InvalidProgramError, ScopeFuseError
 from converter.kernel.memory import Memref
 from converter.kernel.program import Function
 from converter.kernel.types import MemrefType, ScalarType, f32
+from converter.plugins import ExtensionPoint
 
 if TYPE_CHECKING:
     from converter.graph import FusedOp
+
+KERNELS = ExtensionPoint("kernels", "converter.kernel.library")
 
 
 class _DeclinedError(Exception):
@@ -78,10 +80,6 @@ class AttachedKernel:
         return function
 
 
-def kernels_in(module: ModuleType) -> list[AttachedKernel]:
-    return [item for item in vars(module).values() if isinstance(item, AttachedKernel)]
-
-
 def register_kernel(
     op: FusedOp | str, *, types: Collection[ScalarType] = (f32,), strided: bool = False
 ) -> Callable[[Callable[..., Any]], AttachedKernel]:
@@ -95,4 +93,9 @@ def register_kernel(
         raise InvalidOptionError(f"write @register_kernel(OP), with a fused op or its name, not {op!r}")
     if isinstance(types, ScalarType) or not all(isinstance(each, ScalarType) for each in types):
         raise InvalidOptionError(f"types is a list of scalar types such as [f32], not {types!r}")
-    return lambda trace: AttachedKernel(op, trace, tuple(types), strided)
+
+    def attach(trace: Callable[..., Any]) -> AttachedKernel:
+        kernel = AttachedKernel(op, trace, tuple(types), strided)
+        return KERNELS.mark(kernel.composite)(kernel)
+
+    return attach

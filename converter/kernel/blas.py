@@ -93,14 +93,14 @@ def _instruction(
         if _computed_as(operand).kind != wide.kind or operand.element.dtype.itemsize > wide.dtype.itemsize:
             raise error(f"{name} computes in {wide}, which does not hold the elements of {operand}")
     factors = scalar(alpha, wide), scalar(beta, wide)
-    with builder().region() as region:
+    with builder().clause() as clause:
         sizes: dict[str, Size] = {}
         message = f"the sizes in {name} do not agree: {', '.join(repr(operand) for operand, _ in operands)}"
         for operand, axes in operands:
             for letter, extent in zip(axes, operand.shape, strict=True):
                 require(sizes.setdefault(letter, extent) == extent, message)
         yield
-    emit(name, [factors[0], *(operand for operand, _ in read), factors[1], result[0]], [], [region], **attrs)
+    emit(name, [factors[0], *(operand for operand, _ in read), factors[1], result[0]], [], [clause], **attrs)
 
 
 def _product(alpha: Operand, a: Memref, b: Memref, beta: Operand, c: Memref) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from converter.kernel.arithmetic import Number, Operand, Size, as_number, require, scalar, size, typed
-from converter.kernel.ir import Region, builder, emit, error
+from converter.kernel.ir import Clause, builder, emit, error
 from converter.kernel.types import boolean, index
 
 
@@ -13,19 +13,19 @@ from converter.kernel.types import boolean, index
 def when(condition: Number | bool) -> Iterator[None]:
     """`with when(condition):` is an `if` without results."""
     condition = scalar(condition, boolean)
-    with builder().region() as region:
+    with builder().clause() as clause:
         yield
-    emit("if", [condition], [], [region, Region()])
+    emit("if", [condition], [], [clause, Clause()])
 
 
 def if_(condition: Number | bool, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None) -> Any:
     """Runs one of two functions, and gives what it returns: nothing, a scalar or tile, or a tuple of these."""
     condition = scalar(condition, boolean)
-    with builder().region() as first:
+    with builder().clause() as first:
         returned = then()
         first.results = results = [as_number(each) for each in _listed(returned)]
         builder().require_visible(results)
-    with builder().region() as second:
+    with builder().clause() as second:
         second.results = _like(results, otherwise(), "the other branch")
     emit("if", [condition], results := [Number(each.type) for each in results], [first, second])
     return _shaped(results, returned)
@@ -39,21 +39,21 @@ def for_(start: Size, stop: Size, body: Callable[..., Any], carried: Any = None,
     require(size(step) > 0, "the step of a loop must be positive")
     bounds = [scalar(each) for each in (start, stop, step)]
     initial = [as_number(each) for each in _listed(carried)]
-    with builder().region([Number(index), *(Number(each.type) for each in initial)]) as region:
+    with builder().clause([Number(index), *(Number(each.type) for each in initial)]) as clause:
         if isinstance(start, int) and isinstance(step, int) and (start, step) == (0, 1):
-            region.extents = [size(stop)]
-        region.results = _like(initial, body(*region.arguments), "the loop's body")
-    emit("for", [*bounds, *initial], results := [Number(each.type) for each in initial], [region])
+            clause.extents = [size(stop)]
+        clause.results = _like(initial, body(*clause.arguments), "the loop's body")
+    emit("for", [*bounds, *initial], results := [Number(each.type) for each in initial], [clause])
     return _shaped(results, carried)
 
 
 def loop(stop: Size) -> Iterator[Number]:
     """`for i in loop(n):` counts from 0, in order."""
     bounds = [scalar(each) for each in (0, stop, 1)]
-    with builder().region([counter := Number(index)]) as region:
-        region.extents = [size(stop)]
+    with builder().clause([counter := Number(index)]) as clause:
+        clause.extents = [size(stop)]
         yield counter
-    emit("for", bounds, [], [region])
+    emit("for", bounds, [], [clause])
 
 
 def foreach(*extents: Size) -> Iterator[Any]:
@@ -92,10 +92,10 @@ def tiled(extent: Size, tile: int, *, threads: bool = False) -> Iterator[tuple[S
 def _over_indices(name: str, extents: Sequence[Size]) -> Iterator[Any]:
     require(bool(extents), f"{name} takes at least one extent")
     operands = [scalar(each) for each in extents]
-    with builder().region([Number(index) for _ in extents]) as region:
-        region.extents = [size(each) for each in extents]
-        yield tuple(region.arguments) if len(extents) > 1 else region.arguments[0]
-    emit(name, operands, [], [region])
+    with builder().clause([Number(index) for _ in extents]) as clause:
+        clause.extents = [size(each) for each in extents]
+        yield tuple(clause.arguments) if len(extents) > 1 else clause.arguments[0]
+    emit(name, operands, [], [clause])
 
 
 def _listed(values: Any) -> list[Operand]:

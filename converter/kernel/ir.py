@@ -1,4 +1,4 @@
-"""Values, instructions and regions, and the builder that collects them."""
+"""Values, instructions and clauses, and the builder that collects them."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def error(message: str) -> InvalidProgramError:
 
 
 class Value:
-    """The result of an instruction, or an argument of a region. It can be used in that region and those inside it."""
+    """The result of an instruction, or an argument of a clause. It can be used in that clause and those inside it."""
 
     # Makes `numpy.float32(2) * value` ask the value.
     __array_ufunc__ = None
@@ -52,7 +52,7 @@ class Value:
     def __init__(self, type: Type, name: str = "") -> None:
         self.type: Any = type
         self.name = name
-        self.region: Region | None = None
+        self.clause: Clause | None = None
 
     def named(self, name: str) -> Self:
         """Gives the value a name for the text dump."""
@@ -70,7 +70,7 @@ class Value:
 
 
 @dataclass(eq=False)
-class Region:
+class Clause:
     arguments: Sequence[Value] = ()
     instructions: list[Instruction] = field(default_factory=list)
     results: Sequence[Value] = ()
@@ -80,8 +80,8 @@ class Region:
     def walk(self) -> Iterator[Instruction]:
         for instruction in self.instructions:
             yield instruction
-            for region in instruction.regions:
-                yield from region.walk()
+            for clause in instruction.clauses:
+                yield from clause.walk()
 
 
 @dataclass(eq=False)
@@ -90,7 +90,7 @@ class Instruction:
     operands: Sequence[Value]
     results: Sequence[Value]
     attributes: dict[str, Any]
-    regions: Sequence[Region]
+    clauses: Sequence[Clause]
     location: Location
 
 
@@ -99,24 +99,24 @@ class Builder:
 
     def __init__(self, unit: VectorUnit) -> None:
         self.unit = unit
-        self.open: list[Region] = []
+        self.open: list[Clause] = []
         self.written: set[Value] = set()
         self.stack_bytes = 0
         self.in_parallel = False
 
     @contextmanager
-    def region(self, arguments: Sequence[Value] = ()) -> Iterator[Region]:
-        region = Region(arguments)
+    def clause(self, arguments: Sequence[Value] = ()) -> Iterator[Clause]:
+        clause = Clause(arguments)
         for argument in arguments:
-            argument.region = region
-        self.open.append(region)
-        yield region
-        if self.open.pop() is not region:
+            argument.clause = clause
+        self.open.append(clause)
+        yield clause
+        if self.open.pop() is not clause:
             raise error("a loop was left early: break and return cannot be used in a kernel's loops")
 
     @contextmanager
-    def before_region(self) -> Iterator[None]:
-        """Adds instructions in front of the one whose region is being built."""
+    def before_clause(self) -> Iterator[None]:
+        """Adds instructions in front of the one whose clause is being built."""
         inner = self.open.pop()
         yield
         self.open.append(inner)
@@ -128,7 +128,7 @@ class Builder:
 
     def require_visible(self, values: Sequence[Value]) -> None:
         for value in values:
-            if value.region not in self.open:
+            if value.clause not in self.open:
                 raise error(f"{value} was made in a loop, branch or function that has ended: pass it out as a result")
 
 
@@ -145,14 +145,14 @@ def emit(
     name: str,
     operands: Sequence[Value],
     results: Sequence[Value] = (),
-    regions: Sequence[Region] = (),
+    clauses: Sequence[Clause] = (),
     **attributes: Any,
 ) -> None:
     active = builder()
     active.require_visible(operands)
     for result in results:
-        result.region = active.open[-1]
-    active.open[-1].instructions.append(Instruction(name, operands, results, attributes, regions, here()))
+        result.clause = active.open[-1]
+    active.open[-1].instructions.append(Instruction(name, operands, results, attributes, clauses, here()))
 
 
 def vector_unit() -> VectorUnit:

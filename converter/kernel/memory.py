@@ -97,7 +97,7 @@ def prefetch(source: Memref, *indices: Size) -> None:
 
 
 def alloca(element: ScalarType, shape: Sequence[int], *, zeroed: bool = True) -> Memref:
-    """Memory on the stack, until the end of the region. Inside a parallel loop, each iteration has its own.
+    """Memory on the stack, until the end of the clause. Inside a parallel loop, each iteration has its own.
 
     Unless it is `zeroed`, it starts with arbitrary values.
     """
@@ -204,12 +204,12 @@ def _require_index(position: Size, extent: Size, source: Value, axis: int) -> No
     active = builder()
     body = active.open[-1]
     stops = [stop for argument, stop in zip(body.arguments, body.extents, strict=False) if argument is position]
-    if not stops or source.region is body:
+    if not stops or source.clause is body:
         require(position >= 0, message)
         require(position < extent, message)
     elif stops[0] is not extent:
         # Once, in front of the loop: LLVM does not vectorise a loop that can be left in the middle.
-        with active.before_region():
+        with active.before_clause():
             fits = stops[0] <= extent
             for other in body.extents:
                 fits = fits | (other <= 0)

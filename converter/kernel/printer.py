@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from converter.kernel.ir import Instruction, Region, Value
+from converter.kernel.ir import Clause, Instruction, Value
 
 _CONTROL_FLOW = ("if", "for", "foreach", "parallel")
 
 
-def dump(name: str, body: Region, attributes: Mapping[str, Any], locations: bool) -> str:
+def dump(name: str, body: Clause, attributes: Mapping[str, Any], locations: bool) -> str:
     printer = _Printer(locations)
     head = f"func @{name}({printer.declared(body.arguments)}){_attributes(attributes)} {{"
-    return "\n".join([head, *printer.region(body, 1), "}"])
+    return "\n".join([head, *printer.clause(body, 1), "}"])
 
 
 class _Printer:
@@ -32,14 +32,14 @@ class _Printer:
             self._names[value] = f"%{name}"
         return ", ".join(f"{self._names[value]}: {value.type}" for value in values)
 
-    def region(self, region: Region, depth: int) -> Iterator[str]:
-        for instruction in region.instructions:
+    def clause(self, clause: Clause, depth: int) -> Iterator[str]:
+        for instruction in clause.instructions:
             if instruction.name == "constant":
                 self._names[instruction.results[0]] = str(instruction.attributes["value"])
             else:
                 yield from self._instruction(instruction, depth)
-        if region.results:
-            yield f"{'  ' * depth}yield {self._used(region.results)}"
+        if clause.results:
+            yield f"{'  ' * depth}yield {self._used(clause.results)}"
 
     def _instruction(self, instruction: Instruction, depth: int) -> Iterator[str]:
         indent = "  " * depth
@@ -50,13 +50,13 @@ class _Printer:
         if instruction.name not in _CONTROL_FLOW:
             yield line + place
             return
-        first, *others = instruction.regions
+        first, *others = instruction.clauses
         yield f"{line}{f' as ({self.declared(first.arguments)})' if first.arguments else ''} {{{place}"
-        yield from self.region(first, depth + 1)
-        for region in others:
-            if region.instructions or region.results:
+        yield from self.clause(first, depth + 1)
+        for clause in others:
+            if clause.instructions or clause.results:
                 yield f"{indent}}} else {{"
-                yield from self.region(region, depth + 1)
+                yield from self.clause(clause, depth + 1)
         yield f"{indent}}}"
 
     def _used(self, values: Sequence[Value]) -> str:

@@ -38,7 +38,7 @@ class Function:
         arguments = [_argument(name, type_) for name, type_ in parameters.items()]
         token = active_builder.set(builder)
         try:
-            with builder.region(arguments) as self._body:
+            with builder.clause(arguments) as self._body:
                 for argument in arguments:
                     if isinstance(argument, Memref):
                         argument.measure(argument)
@@ -77,12 +77,12 @@ class Function:
             return self._linked.run(arguments.words, thread_count(threads))
 
     @cached_property
-    def _object_code(self) -> bytes:
+    def object_code(self) -> bytes:
         return code_generator().object_code(self._body, self._unit)
 
     @cached_property
     def _linked(self) -> Linked:
-        return code_generator().link(self._object_code)
+        return code_generator().link(self.object_code)
 
 
 class Program(Mapping[str, Function]):

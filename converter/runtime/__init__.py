@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from converter.runtime.program import Program
     from converter.runtime.signature import TensorInfo
     from converter.runtime.stream import Stream
+    from converter.runtime.target import Target, register_target
     from converter.runtime.tensor import Tensor
 
 __all__ = [
@@ -25,9 +26,11 @@ __all__ = [
     "Program",
     "RecompiledWarning",
     "Stream",
+    "Target",
     "Tensor",
     "TensorInfo",
     "keep_freed_memory",
+    "register_target",
 ]
 __members__ = {
     "CompileOptions": "arch cache hlir kernels plugins resource",
@@ -40,21 +43,11 @@ __members__ = {
     "TensorInfo": "bounds dims dtype name shape",
 }
 
-_HOMES = {
-    "CompileOptions": "options",
-    "CompiledProgram": "compiled",
-    "Executor": "executor",
-    "KernelWarning": "native.calls",
-    "Program": "program",
-    "RecompiledWarning": "compiled",
-    "Stream": "stream",
-    "Tensor": "tensor",
-    "TensorInfo": "signature",
-    "keep_freed_memory": "memory",
-}
+_MODULES = ("options", "memory", "stream", "target", "signature", "tensor", "compiled", "program", "executor")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module in (*_MODULES, "native.calls") if name in __all__ else ():
+        if name in (names := vars(import_module(f"{__name__}.{module}"))):
+            return names[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import operator
 import os
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,18 +16,18 @@ import numpy as np
 import safetensors.numpy
 
 from converter.errors import InvalidParameterError, InvalidProgramError, StorageError
-from converter.runtime.native.target import NativeTarget, with_kernels
-from converter.runtime.options import CompileOptions
-from converter.runtime.pipeline import plan_program
-from converter.runtime.signature import ByNameOrIndex, TensorInfo, by_index, fits
-from converter.runtime.stages.executables import DeviceMachine, Kernels
+from converter.runtime import mlir
+from converter.runtime.options import CompileOptions, merged
+from converter.runtime.signature import ByNameOrIndex, Signature, TensorInfo, by_index, fits
+from converter.runtime.stages.cutting import make_schedule
+from converter.runtime.stages.executables import DeviceMachine, Executables
 from converter.runtime.stages.rehearsal import Visitor, rehearse
 from converter.runtime.stages.specialising import Shape
 from converter.runtime.stages.steps import Stage, Values
 from converter.runtime.storage.binary import Binary, pack, read_binary
 from converter.runtime.storage.disk_cache import DiskCache
 from converter.runtime.storage.files import replacing
-from converter.runtime.targets import arch_for_this_host, make_target
+from converter.runtime.target import Target
 
 
 class RecompiledWarning(UserWarning):
@@ -40,17 +40,16 @@ class CompiledProgram:
     def __init__(self, hlir: str, weights: Mapping[str, np.ndarray], options: CompileOptions) -> None:
         self.hlir = hlir
         self.options = options
-        self._target = with_kernels(make_target(options), hlir, options)
-        marked = self._target.composites if isinstance(self._target, NativeTarget) else None
-        self._signature, self._plan = plan_program(hlir, options.hlir, marked)
+        self._target: Target = options.target(options)
+        with mlir.parsed(hlir) as module:
+            self._signature = Signature.of(mlir.main_function(module))
+            self._target.prepare(module, self._signature.weights)
+            self._schedule = make_schedule(module, self._signature.weights, prepare_weights=options.hlir == "default")
         if missing := [info.name for info in self._signature.weights.values() if info.name not in weights]:
             raise InvalidProgramError(f"The weights lack {missing[0]!r}. They must come from the same conversion.")
         self._weights = weights
-        self._stored_code: dict[str, bytes] = {}
-        disk = (
-            DiskCache(Path(options.cache).expanduser(), json.dumps(self._target.toolchain)) if options.cache else None
-        )
-        self._kernels = Kernels(self._target, self._stored_code, disk)
+        disk = DiskCache(Path(options.cache).expanduser(), self._target.toolchain()) if options.cache else None
+        self._executables = Executables(self._target, disk)
         self._resident: dict[int, Values] = {}
         self._loading = threading.Lock()
 
@@ -70,19 +69,19 @@ class CompiledProgram:
     @property
     def compilations(self) -> int:
         """How often this object has called the compiler."""
-        return self._kernels.compilations
+        return self._executables.compilations
 
     @property
     def native_kernels(self) -> list[str]:
         """The composites and StableHLO ops that run on a native kernel, in the code compiled or loaded so far."""
-        return sorted(self._target.used) if isinstance(self._target, NativeTarget) else []
+        return sorted(self._target.native_kernels)
 
     def specialise(self, shapes: ByNameOrIndex[Sequence[int]]) -> bool:
         """Compiles for these input shapes now; static inputs may be left out.
 
         Returns False if some of the program had to wait for data, and so for its first execution.
         """
-        return self._rehearse(shapes, partial(self._kernels.get, device=0))[1]
+        return self._rehearse(shapes, partial(self._executables.get, device=0))[1]
 
     @property
     def binary(self) -> bytes:
@@ -111,22 +110,24 @@ class CompiledProgram:
     def load(cls, path: str | os.PathLike[str], *options: str | CompileOptions, **keywords: Any) -> CompiledProgram:
         """Reads a binary, with options that override its own. It holds native code: load only what you trust."""
         binary = read_binary(Path(path))
-        saved = CompileOptions().updated(**binary.options)
-        chosen = saved.updated(arch=arch_for_this_host(saved.arch)).updated(*options, **keywords)
+        given = merged(*options, **keywords)
+        chosen = CompileOptions(**merged(**dict(binary.options) | given))
+        if "arch" not in given and (stand_in := chosen.target.stand_in()):
+            chosen = replace(chosen, arch=stand_in)
         compiled = cls(binary.hlir, binary.weights, chosen)
-        ours, theirs = compiled._target.toolchain, binary.toolchain
+        ours, theirs = compiled._target.toolchain(), binary.toolchain
         if other := next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None):
             built, wanted = theirs.get(other, "none"), ours.get(other, "none")
             notice = f"{path} was built for {other} {built}, not {wanted}: compiling it again."
             warnings.warn(notice, RecompiledWarning, stacklevel=2)
         else:
-            compiled._stored_code.update(binary.code)
+            compiled._executables.stored.update(binary.code)
         return compiled
 
     def _packed(self) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         weights = {info.name: self._weight(info) for info in self._signature.weights.values()}
         options = {name: getattr(self.options, name) for name in ("arch", "resource", "hlir", "kernels")}
-        return pack(Binary(self.hlir, weights, self._kernels.code(), options, self._target.toolchain))
+        return pack(Binary(self.hlir, weights, self._executables.code(), options, self._target.toolchain()))
 
     def _weight(self, info: TensorInfo) -> np.ndarray:
         weight = np.asarray(self._weights[info.name])
@@ -146,7 +147,7 @@ class CompiledProgram:
             return self._resident[device]
 
     def _prepared(self, device: int) -> Values:
-        setup, machine = self._plan.setup, DeviceMachine(self._kernels, device)
+        setup, machine = self._schedule.setup, DeviceMachine(self._executables, device)
         infos = dict(zip(setup.arguments, self._signature.weights.values(), strict=True))
 
         def uploaded(slot: int) -> Any:
@@ -166,7 +167,9 @@ class CompiledProgram:
         return resident
 
     def _execute(self, buffers: Sequence[Any], device: int) -> list[Any]:
-        return self._plan.main.call(buffers, dict(self._on_device(device)), DeviceMachine(self._kernels, device))
+        return self._schedule.main.call(
+            buffers, dict(self._on_device(device)), DeviceMachine(self._executables, device)
+        )
 
     def _rehearse(
         self, shapes: ByNameOrIndex[Sequence[int]], visit: Visitor | None = None
@@ -178,7 +181,7 @@ class CompiledProgram:
             self._weight(info).shape if None in info.shape else _sizes(info.shape)
             for info in self._signature.weights.values()
         ]
-        found, complete = rehearse(self._plan, weights, given, visit)
+        found, complete = rehearse(self._schedule, weights, given, visit)
         declared = [
             tuple(named.get(name) if name else size for size, name in zip(info.shape, info.dims, strict=True))
             for info in self.outputs

@@ -10,7 +10,7 @@ from converter.errors import InvalidParameterError, context
 from converter.runtime.compiled import CompiledProgram
 from converter.runtime.signature import ByNameOrIndex, TensorInfo, by_index
 from converter.runtime.stream import Stream
-from converter.runtime.targets import device_index
+from converter.runtime.target import device_index
 from converter.runtime.tensor import Tensor, as_tensor
 
 Allocator = Callable[[str, tuple[int, ...], np.dtype], Any]

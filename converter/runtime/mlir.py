@@ -6,31 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.errors import InvalidProgramError, UnsupportedDataTypeError
+from converter.hlir.types import _SPELLINGS as SPELLINGS
 
 DeclaredShape = tuple[int | None, ...]
 
-_DTYPES: dict[str, Any] = {
-    "i1": np.bool_,
-    **{f"i{bits}": f"int{bits}" for bits in (2, 4, 8, 16, 32, 64)},
-    **{f"ui{bits}": f"uint{bits}" for bits in (2, 4, 8, 16, 32, 64)},
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "bf16": ml_dtypes.bfloat16,
-    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
-    "f8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
-    "f8E5M2": ml_dtypes.float8_e5m2,
-    "f8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
-    "f8E8M0FNU": ml_dtypes.float8_e8m0fnu,
-    "f4E2M1FN": ml_dtypes.float4_e2m1fn,
-    "complex<f32>": np.complex64,
-    "complex<f64>": np.complex128,
-}
+_DTYPES = {spelling: dtype for dtype, spelling in SPELLINGS.items()}
 # Calls may have effects, and barriers may be markers that are still to be read.
 _KEPT = ("stablehlo.custom_call", "stablehlo.optimization_barrier")
 
@@ -124,7 +110,7 @@ def erase_with_unread_producers(operation: ir.Operation) -> None:
                 pending.append(owner)
 
 
-def reshaped(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+def reshaped(value: ir.Value, shape: Sequence[Any]) -> ir.Value:
     if list(shape) == value.type.shape:
         return value
     return stablehlo.reshape(ir.RankedTensorType.get(list(shape), value.type.element_type), value)
@@ -152,7 +138,7 @@ def declared_shape(tensor: ir.Type) -> DeclaredShape:
 def dtype_of(tensor: ir.Type) -> np.dtype:
     if not isinstance(tensor, ir.RankedTensorType) or str(tensor.element_type) not in _DTYPES:
         raise UnsupportedDataTypeError(f"The runtime passes only ranked tensors of numbers, not {tensor}.")
-    return np.dtype(_DTYPES[str(tensor.element_type)])
+    return _DTYPES[str(tensor.element_type)]
 
 
 def constant(values: np.ndarray, tensor: ir.Type) -> ir.Value:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import shlex
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 from converter.errors import InvalidOptionError
+from converter.plugins import Extension, ExtensionPoint, load
 
-ARCHITECTURES = ("xla-cpu", "xla-cuda", "iree-cpu", "iree-aarch64", "iree-cuda", "iree-vulkan")
+TARGETS = ExtensionPoint("targets", "converter.runtime.targets")
 PIPELINES = ("default", "plain")
-_SHORT_NAMES = {"cpu": "xla-cpu", "cuda": "xla-cuda", "iree": "iree-cpu"}
 _MOST_CORES = 1024
 _SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 
@@ -31,35 +32,48 @@ class CompileOptions:
     kernels: bool = True
     """Whether `xla-cpu` may run fused ops on native kernels."""
     plugins: tuple[Any, ...] = ()
-    """Files, modules, or what `register_kernel` makes: kernels beyond the built-in and installed ones."""
+    """Files, modules, or what `register_kernel` or `register_target` makes, beyond the built-in and installed ones."""
 
     def __post_init__(self) -> None:
-        target, colon, processor = str(self.arch).partition(":")
-        target = _SHORT_NAMES.get(target, target)
-        if target not in ARCHITECTURES or (colon and not (processor and target.startswith("iree"))):
-            raise InvalidOptionError(f"Unknown arch {self.arch!r}. Valid: {', '.join(ARCHITECTURES)}.")
-        object.__setattr__(self, "arch", target + colon + processor)
+        plugins = self.plugins if isinstance(self.plugins, list | tuple) else [self.plugins]
+        object.__setattr__(self, "plugins", tuple(plugins))
+        object.__setattr__(self, "arch", self.target.name + "".join(str(self.arch).partition(":")[1:]))
         if self.hlir not in PIPELINES:
             raise InvalidOptionError(f"Unknown hlir pipeline {self.hlir!r}. Valid: {', '.join(PIPELINES)}.")
         if str(self.kernels).lower() not in _SWITCHES:
             raise InvalidOptionError(f"kernels is on or off, not {self.kernels!r}.")
         object.__setattr__(self, "kernels", _SWITCHES[str(self.kernels).lower()])
-        plugins = self.plugins if isinstance(self.plugins, list | tuple) else [self.plugins]
-        object.__setattr__(self, "plugins", tuple(plugins))
         if self.resource is not None:
             if not str(self.resource).isdecimal() or not 1 <= int(self.resource) <= _MOST_CORES:
                 raise InvalidOptionError(f"resource is a number of cores, 1 to {_MOST_CORES}, not {self.resource!r}.")
             object.__setattr__(self, "resource", int(self.resource))
 
-    def updated(self, *options: str | CompileOptions, **keywords: Any) -> CompileOptions:
-        """These options, overridden from left to right. One string may hold several, quoted as in a shell."""
-        chosen: dict[str, Any] = {}
-        for option in options:
-            chosen |= vars(option) if isinstance(option, CompileOptions) else _parse(option)
-        chosen |= keywords
-        for name in chosen.keys() - {field.name for field in fields(self)}:
-            raise _unknown(name)
-        return replace(self, **chosen)
+    @cached_property
+    def extensions(self) -> list[Extension]:
+        """What the plugins hold. That may be only passes, so that one list serves both converting and running."""
+        return [each for plugin in self.plugins for each in load(plugin)]
+
+    @cached_property
+    def target(self) -> Any:
+        """The class that `arch` names."""
+        known = {name: each.item for name, each in TARGETS.by_name(self.extensions).items()}
+        name, colon, processor = str(self.arch).partition(":")
+        if name not in known or (colon and not (processor and known[name].processor)):
+            valid = ", ".join(sorted({each.name for each in known.values()}))
+            raise InvalidOptionError(f"Unknown arch {self.arch!r}. Valid: {valid}. Others need their --plugin.")
+        return known[name]
+
+
+def merged(*options: str | CompileOptions, **keywords: Any) -> dict[str, Any]:
+    """The last value of each option that is given. One string may hold several, quoted as in a shell."""
+    names = [field.name for field in fields(CompileOptions)]
+    chosen: dict[str, Any] = {}
+    for option in options:
+        chosen |= {n: getattr(option, n) for n in names} if isinstance(option, CompileOptions) else _parse(option)
+    chosen |= keywords
+    for name in chosen.keys() - names:
+        raise _unknown(name)
+    return chosen
 
 
 def _parse(text: str) -> dict[str, str]:

@@ -14,7 +14,7 @@ from converter.errors import InvalidParameterError, InvalidProgramError, Missing
 from converter.hlir.builder import VERSION, Builder
 from converter.runtime import mlir
 from converter.runtime.compiled import CompiledProgram
-from converter.runtime.options import CompileOptions
+from converter.runtime.options import CompileOptions, merged
 from converter.runtime.signature import ByNameOrIndex
 from converter.runtime.storage.files import reading
 from converter.runtime.storage.tensors import StoredTensors
@@ -66,7 +66,7 @@ class Program:
 
         Other shapes are compiled when they first occur. For the options, see `CompileOptions`.
         """
-        chosen = CompileOptions().updated(*options, **keywords)
+        chosen = CompileOptions(**merged(*options, **keywords))
         compiled = CompiledProgram(self.text, self.weights, chosen)
         if isinstance(shapes, Mapping):
             shapes = [shapes]

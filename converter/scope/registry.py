@@ -62,7 +62,7 @@ class ScopeFusionPassRegistry:
             self._add_pass(plugin, origin or plugin.__module__)
         elif extensions := load(plugin, origin):
             self._add(extensions)
-        elif not _has_kernels(plugin):
+        else:
             raise InvalidOptionError(
                 f"the plugin {origin or plugin!r} has no class with @register_scope_fusion_pass(), "
                 "and registers no lowering, kernel, transform, format or target"
@@ -122,12 +122,6 @@ class ScopeFusionPassRegistry:
             names = [name for name, _ in nx.find_cycle(follows)]
             raise InvalidOptionError(f"the order of the passes is a cycle: {' after '.join([*names, names[0]])}")
         return list(nx.dfs_postorder_nodes(follows))
-
-
-def _has_kernels(module: Any) -> bool:
-    from converter.kernel.attachment import kernels_in
-
-    return bool(kernels_in(module))
 
 
 def load_passes(plugins: Iterable[Plugin] = (), enable: Iterable[str] = (), disable: Iterable[str] = ()) -> PassSet:

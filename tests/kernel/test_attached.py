@@ -16,9 +16,10 @@ from converter.graph import FusedOp, fused_op, op
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Model
 from converter.lowering import lower
-from converter.runtime import CompiledProgram, Executor, KernelWarning, Program, RecompiledWarning
+from converter.runtime import CompiledProgram, Executor, KernelWarning, Program, RecompiledWarning, mlir
 from converter.runtime.native import probe
 from converter.runtime.npz import read_tensors, write_tensors
+from converter.runtime.targets.xla import XlaTarget
 from tests.support import cli, run_onnx, save_model
 
 ATTENTION = """
@@ -109,9 +110,9 @@ def test_converting_does_not_import_llvmlite(converted, tmp_path):
     assert (tmp_path / "out" / "model.mlir").exists()
 
 
-def program_of(build, **shapes):
+def program_of(build, dtype="f", /, **shapes):
     with GraphBuilder() as builder:
-        results = build(*(builder.input(name, np.dtype("f"), shape) for name, shape in shapes.items()))
+        results = build(*(builder.input(name, np.dtype(dtype), shape) for name, shape in shapes.items()))
         graph = builder.finish(results)
     return Program(lower(Model(graph, [f"y{i}" for i in range(len(results))])).builder.text)
 
@@ -121,13 +122,13 @@ def test_long_attention_never_holds_its_scores(monkeypatch):
     n, largest = 4100, []
     program = program_of(lambda x: [fused.attention(x, x, x, scale=0.3, causal=True)], x=(1, 1, symbol("n"), 8))
     compiled = program.compile()
-    compile_with_xla = compiled._target._inner.compile
+    compile_with_xla = XlaTarget._compile
 
-    def watched(module, device):
-        largest.append(probe._largest_tensor(module))
-        return compile_with_xla(module, device)
+    def watched(self, module, *how):
+        largest.append(probe._largest_tensor(mlir.bytecode(module)))
+        return compile_with_xla(self, module, *how)
 
-    monkeypatch.setattr(compiled._target._inner, "compile", watched)
+    monkeypatch.setattr(XlaTarget, "_compile", watched)
     x = normal(1, 1, n, 8)
     found = Executor(compiled).run({"x": x})["y0"]
     assert len(largest) == 2
@@ -192,15 +193,39 @@ def test_a_kernel_is_used_only_for_what_it_declares():
 @pytest.mark.parametrize(
     ("formula", "inputs"),
     [
-        (lambda x, factor: x * factor * 1.0001, "ordinary"),
-        (lambda x, factor: k.minimum(x, 6) * factor, "large"),
-        (lambda x, factor: k.select(abs(x) < 0.003, 0, x) * factor, "tiny"),
-        (lambda x, factor: (k.require(x < 6, "too large"), x * factor)[1], "large"),
+        (lambda x, factor: x * factor * 1.0001, "ordinary inputs"),
+        (lambda x, factor: k.minimum(x, 6) * factor, "inputs"),
+        (lambda x, factor: k.minimum(x, 60) * factor, "inputs around (30|1e4)"),
+        (lambda x, factor: k.maximum(x, -65504) * factor, "huge inputs"),
+        (lambda x, factor: k.select(abs(x) < 0.003, 0, x) * factor, "inputs around 1e-3"),
+        (lambda x, factor: k.select(abs(x) < 1e-9, 0, x) * factor, "inputs around 1e-14"),
+        (lambda x, factor: x * x / x * factor, "zeros"),
+        (lambda x, factor: (k.require(x < 6, "too large"), x * factor)[1], "inputs.*too large"),
     ],
 )
 def test_a_wrong_kernel_is_not_used(formula, inputs):
-    with pytest.warns(KernelWarning, match=f"mine is not used for hlir.split_scaled: .*on {inputs} inputs"):
+    with pytest.warns(KernelWarning, match=f"mine is not used for hlir.split_scaled: .*on .*{inputs}"):
         assert run_chained(plugins=[kernel_of(formula)]).native_kernels == []
+
+
+@fused_op
+def grown(x):
+    return op.Exp(x) if x.dtype.kind == "f" else x + x
+
+
+@pytest.mark.parametrize("element", [k.i32])
+@pytest.mark.parametrize(("limit", "kernels"), [(2**30, ["hlir.grown"]), (60, [])])
+def test_a_limit_is_found_just_before_an_overflow_and_among_integers(element, limit, kernels):
+    @k.register_kernel(grown, types=[element])
+    def limited(y, x):
+        for i in k.foreach(x.shape[0]):
+            value = k.minimum(limit, x[i])
+            y[i] = k.exp(value) if element == k.f32 else value * 2
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        compiled = program_of(lambda x: [grown(x)], element.dtype, x=(4000,)).compile(plugins=limited)
+    assert (compiled.native_kernels, len(caught)) == (kernels, 1 - len(kernels))
 
 
 @pytest.mark.parametrize("definition", [lambda query, key, value, *, scale: key * scale, lambda a, b, c, *, size: -a])

@@ -8,7 +8,7 @@ from converter import kernel as k
 from converter.graph.builder import GraphBuilder
 from converter.graph.evaluate import evaluate
 from converter.kernel import machine
-from converter.kernel.library import attention
+from converter.kernel.library.attention import attention
 from converter.kernel.types import BY_DTYPE
 
 LOWEST = float(np.finfo(np.float32).min)

@@ -9,7 +9,7 @@ from converter.kernel import machine
 from converter.kernel.library import epilogue
 from converter.runtime import CompiledProgram, Executor, KernelWarning, Program, mlir
 from converter.runtime.native import layers, packing
-from converter.runtime.targets.xla import XlaTarget
+from converter.runtime.targets.xla_cpu import XlaCpu
 from tests.support import cli, run_onnx, save_model
 
 DENSE, CONVOLUTION = "stablehlo.dot_general", "stablehlo.convolution"
@@ -25,14 +25,13 @@ def small_models_use_kernels(monkeypatch):
 @pytest.fixture
 def left_to_xla(monkeypatch):
     """The text of the last module that XLA was given."""
-    texts, compile_module = [], XlaTarget.compile
+    texts, compile_module = [], XlaCpu._compile_rewritten
 
     def recording(self, module, device):
-        with mlir.parsed(module) as parsed:
-            texts.append(mlir.text(parsed))
+        texts.append(mlir.text(module))
         return compile_module(self, module, device)
 
-    monkeypatch.setattr(XlaTarget, "compile", recording)
+    monkeypatch.setattr(XlaCpu, "_compile_rewritten", recording)
     return lambda: texts[-1]
 
 

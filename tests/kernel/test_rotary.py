@@ -7,7 +7,7 @@ from converter import fused
 from converter import kernel as k
 from converter.graph.builder import GraphBuilder
 from converter.graph.evaluate import evaluate
-from converter.kernel.library import rotary_embedding
+from converter.kernel.library.rotary import rotary_embedding
 
 
 @pytest.mark.parametrize(("width", "table"), [(64, (1, 1, 100, 64)), (42, (100, 21)), (42, (2, 1, 100, 42))])

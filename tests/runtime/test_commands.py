@@ -91,7 +91,7 @@ def test_an_example_compiles_the_stages_that_depend_on_data(tmp_path):
         ("run out", 2, "Give it with --inputs"),
         ("run out --inputs in.npz --save in.npz", 2, "would be lost"),
         ("run out --inputs in.npz --save out", 2, "not a regular file"),
-        ("run out --inputs in.npz --arch tpu", 2, "Valid: xla-cpu"),
+        ("run out --inputs in.npz --arch tpu", 2, "xla-cpu, xla-cuda"),
         ("run out --inputs in.npz --device cpu:99", 3, "Present: cpu:0"),
         ("compile out -o m.bin", 2, "--dim batch=SIZES"),
         ("compile out -o m.bin --dim bacth=1", 2, "Did you mean 'batch'"),

@@ -176,9 +176,9 @@ def test_a_stream_raises_its_first_error_at_synchronize_and_recovers(affine):
     assert buffer.all()
 
 
-def test_the_last_option_of_a_kind_wins():
-    options = CompileOptions().updated("-arch=iree -resource=4", "-hlir=plain", "-arch=cpu", resource=1)
-    assert options == CompileOptions("xla-cpu", 1, "plain")
+def test_the_last_option_of_a_kind_wins(affine):
+    compiled = Program(affine.program.hlir).compile("-arch=iree -resource=4", "-hlir=plain", "-arch=cpu", resource=1)
+    assert compiled.options == CompileOptions("xla-cpu", 1, "plain")
 
 
 @pytest.mark.parametrize(
@@ -186,14 +186,15 @@ def test_the_last_option_of_a_kind_wins():
     [
         ("-speed=high", "Valid: -arch=VALUE, -resource=VALUE, -hlir=VALUE"),
         ("arch", "Valid: -arch=VALUE"),
-        ("-arch=tpu", "Valid: xla-cpu, xla-cuda, iree-cpu"),
+        ("-arch=tpu", "Valid: iree-aarch64, iree-cpu, iree-cuda, iree-vulkan, xla-cpu, xla-cuda"),
+        ("-arch=xla-cpu:haswell", "Unknown arch"),
         ("-resource=0", "number of cores"),
         ("-hlir=fast", "Valid: default, plain"),
     ],
 )
-def test_a_wrong_option_lists_the_valid_ones(option, message):
+def test_a_wrong_option_lists_the_valid_ones(affine, option, message):
     with pytest.raises(errors.InvalidOptionError, match=message):
-        CompileOptions().updated(option)
+        Program(affine.program.hlir).compile(option)
 
 
 def test_a_program_on_one_core_takes_tensors_from_any_other(affine):

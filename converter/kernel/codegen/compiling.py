@@ -11,7 +11,7 @@ from llvmlite import binding, ir
 from converter.kernel.codegen.emitter import NULL, POINTER, Emitter
 from converter.kernel.codegen.handler import define_handler
 from converter.kernel.codegen.memory import read_argument, word_count
-from converter.kernel.ir import Region
+from converter.kernel.ir import Clause
 from converter.kernel.machine import VectorUnit
 
 binding.initialize_native_target()
@@ -40,7 +40,7 @@ def toolchain() -> str:
     return f"llvmlite {llvmlite.__version__}, {host().name}, convention {_CONVENTION}"
 
 
-def object_code(body: Region, unit: VectorUnit) -> bytes:
+def object_code(body: Clause, unit: VectorUnit) -> bytes:
     """Object files that define `entry(words, pool)`, and `handler(frame)` for XLA. Each follows its length."""
     callees = dict.fromkeys(each.attributes["callee"] for each in body.walk() if each.name == "call")
     files = [assemble(_module(body, unit)), *(callee.object_file for callee in callees)]
@@ -53,11 +53,11 @@ def object_files(code: bytes) -> Iterator[bytes]:
         yield stream.read(int.from_bytes(length))
 
 
-def shared_object_file(body: Region, unit: VectorUnit, symbol: str) -> bytes:
+def shared_object_file(body: Clause, unit: VectorUnit, symbol: str) -> bytes:
     return assemble(str(_function(body, unit, symbol).module))
 
 
-def assembly(body: Region, unit: VectorUnit, processor: Processor | None = None) -> str:
+def assembly(body: Clause, unit: VectorUnit, processor: Processor | None = None) -> str:
     with llvm_lock:
         machine, module = _optimised(_module(body, unit), processor or host())
         return machine.emit_assembly(module)
@@ -69,19 +69,19 @@ def assemble(source: str) -> bytes:
         return machine.emit_object(module)
 
 
-def _module(body: Region, unit: VectorUnit) -> str:
+def _module(body: Clause, unit: VectorUnit) -> str:
     entry = _function(body, unit, "entry")
     define_handler(entry, [argument.type for argument in body.arguments])
     return str(entry.module)
 
 
-def _function(body: Region, unit: VectorUnit, name: str) -> Emitter:
+def _function(body: Clause, unit: VectorUnit, name: str) -> Emitter:
     e = Emitter(ir.Module(), name, [POINTER, POINTER], unit)
     arguments, position = [], 0
     for argument in body.arguments:
         arguments.append(read_argument(e, e.at(e.function.args[0], position), argument.type))
         position += word_count(argument.type)
-    e.region(body, arguments)
+    e.clause(body, arguments)
     e.ret(NULL)
     return e
 

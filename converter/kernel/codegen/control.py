@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from converter.kernel.codegen.emitter import I1, I32, I64, NULL, POINTER, Emitter, Parts, rule
-from converter.kernel.ir import Instruction, Region
+from converter.kernel.ir import Clause, Instruction
 
 
 @rule("require")
@@ -17,7 +17,7 @@ def require(e: Emitter, instruction: Instruction, condition: Parts) -> None:
 
 @rule("gemm", "gemv", "ger", "axpby", "hadamard", "sum", "cumsum")
 def expansion(e: Emitter, instruction: Instruction, *operands: Parts) -> None:
-    e.region(instruction.regions[0])
+    e.clause(instruction.clauses[0])
 
 
 @rule("call")
@@ -33,9 +33,9 @@ def call(e: Emitter, instruction: Instruction, *operands: Parts) -> None:
 def if_(e: Emitter, instruction: Instruction, condition: Parts) -> list[Parts]:
     slots = None
     with e.if_else(condition[0]) as branches:
-        for branch, region in zip(branches, instruction.regions, strict=True):
+        for branch, clause in zip(branches, instruction.clauses, strict=True):
             with branch:
-                results = e.region(region)
+                results = e.clause(clause)
                 slots = slots or _Slots(e, results)
                 slots.write(results)
     return slots.read() if slots else []
@@ -49,14 +49,14 @@ def for_(e: Emitter, instruction: Instruction, start: Parts, stop: Parts, step: 
     rounds = e.add(e.udiv(e.sub(e.sub(stop[0], start[0]), I64(1)), step[0]), I64(1))
     with e.counting(I64(0), e.select(e.icmp_signed("<", start[0], stop[0]), rounds, I64(0))) as counter:
         position = e.add(start[0], e.mul(counter, step[0]))
-        slots.write(e.region(instruction.regions[0], [[position], *slots.read()]))
+        slots.write(e.clause(instruction.clauses[0], [[position], *slots.read()]))
     return slots.read()
 
 
 @rule("foreach")
 def foreach(e: Emitter, instruction: Instruction, *extents: Parts) -> None:
     with ExitStack() as loops:
-        e.region(instruction.regions[0], [[loops.enter_context(e.counting(I64(0), stop))] for (stop,) in extents])
+        e.clause(instruction.clauses[0], [[loops.enter_context(e.counting(I64(0), stop))] for (stop,) in extents])
 
 
 @rule("parallel")
@@ -69,7 +69,7 @@ def parallel(e: Emitter, instruction: Instruction, *extents: Parts) -> None:
         fits = e.and_(e.not_(e.extract_value(product, 1)), e.icmp_signed("<", count, I64(2**62)))
         e.require(fits, "a parallel loop has too many iterations")
 
-    body = instruction.regions[0]
+    body = instruction.clauses[0]
     captured = [each for each in dict.fromkeys([*instruction.operands, *_read_in(body)]) if each in e.values]
     passed = list({id(p): p for each in captured for p in e.values[each] if not isinstance(p, ir.Constant)}.values())
     layout = ir.LiteralStructType([part.type for part in passed])
@@ -87,7 +87,7 @@ def parallel(e: Emitter, instruction: Instruction, *extents: Parts) -> None:
         for extent in reversed(instruction.operands[1:]):
             indices.insert(0, [task.urem(rest, task.values[extent][0])])
             rest = task.udiv(rest, task.values[extent][0])
-        task.region(body, [[rest], *indices])
+        task.clause(body, [[rest], *indices])
     task.ret(NULL)
 
     _pass_on(e, e.external("scopefuse_parallel_for", POINTER, e.function.args[1], task.function, record, count))
@@ -115,9 +115,9 @@ class _Slots:
         return [[self._e.load(slot, typ=type_) for slot, type_ in slots] for slots in self._slots]
 
 
-def _read_in(body: Region) -> list[Any]:
+def _read_in(body: Clause) -> list[Any]:
     instructions = list(body.walk())
-    yielded = [value for each in instructions for region in each.regions for value in region.results]
+    yielded = [value for each in instructions for clause in each.clauses for value in clause.results]
     return [value for each in instructions for value in each.operands] + yielded
 
 

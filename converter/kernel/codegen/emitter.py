@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from converter.kernel.ir import Instruction, Region, Value
+from converter.kernel.ir import Clause, Instruction, Value
 from converter.kernel.machine import VectorUnit
 from converter.kernel.types import ScalarType
 
@@ -49,13 +49,13 @@ class Emitter(ir.IRBuilder):
         self.instruction: Instruction
         self._failures: dict[str, Any] = {}
 
-    def region(self, region: Region, arguments: Sequence[Parts] = ()) -> list[Parts]:
-        self.values.update(zip(region.arguments, arguments, strict=True))
-        for instruction in region.instructions:
+    def clause(self, clause: Clause, arguments: Sequence[Parts] = ()) -> list[Parts]:
+        self.values.update(zip(clause.arguments, arguments, strict=True))
+        for instruction in clause.instructions:
             self.instruction = instruction
             results = RULES[instruction.name](self, instruction, *(self.values[each] for each in instruction.operands))
             self.values.update(zip(instruction.results, results or (), strict=True))
-        return [self.values[each] for each in region.results]
+        return [self.values[each] for each in clause.results]
 
     def slot(self, type_: Any) -> Any:
         """Stack memory that is reserved once, however often the code around it runs."""

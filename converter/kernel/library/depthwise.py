@@ -7,6 +7,7 @@ from converter import kernel as k
 from converter.kernel import Function, Memref, Number
 from converter.kernel.arithmetic import Size
 from converter.kernel.library.epilogue import Epilogue
+from converter.windows import Window
 
 _PIXELS, _CHANNELS = 16, 256
 
@@ -16,6 +17,10 @@ class Axis(NamedTuple):
     stride: Size
     dilation: Size
     padding: Size
+
+    @classmethod
+    def of(cls, window: Window) -> "Axis":
+        return cls(window.positions, window.stride, window.dilation, window.low)
 
     def taps(self, window: Number, size: Size, extent: Size) -> tuple[Number, Number, Number]:
         """Where a window starts, and the range of its taps that lie in the input rather than in the padding."""

@@ -14,6 +14,7 @@ from converter.kernel.arithmetic import Size
 from converter.kernel.library.epilogue import Epilogue
 from converter.kernel.shared import Shared
 from converter.kernel.types import Type
+from converter.windows import Window
 
 # A block of weights of this depth stays in the first-level cache, and the rows and sums in the second.
 _MOST_DEPTH, _MOST_ROWS, _MOST_COLUMNS = 256, 96, 384
@@ -26,7 +27,7 @@ _SUMS = (_MOST_ROWS, _MOST_COLUMNS + _LINE)
 _FETCHING_ROWS, _GATHERING_COLUMNS, _STRAGGLING = 4, 10, 0.5
 
 
-class Windows(NamedTuple):
+class Patches(NamedTuple):
     """Where the rows lie in an input of [images, lines, elements], whose lines hold the channels of each pixel in turn.
 
     A window is `tall` by `wide` runs of `run` adjacent elements. Steps and offsets count lines and elements.
@@ -38,17 +39,36 @@ class Windows(NamedTuple):
     tall: Size
     wide: Size
     run: Size
-    step_down: Size = 1
-    step_across: Size = 0
+    step_down: Size
+    step_across: Size
     """Between windows."""
-    gap_down: Size = 1
-    gap_across: Size = 0
+    gap_down: Size
+    gap_across: Size
     """Between the runs of a window."""
-    top: Size = 0
-    left: Size = 0
+    top: Size
+    left: Size
     """Padding."""
-    groups: Size = 1
+    groups: Size
     """Each has its own share of the columns, and reads one run of each pixel."""
+
+    @classmethod
+    def of(cls, down: Window, across: Window, channels: int, groups: int) -> "Patches":
+        # Without dilation and groups, all that a window reads of a line is adjacent.
+        runs = 1 if across.dilation == groups == 1 else across.taps
+        return cls(
+            down=down.positions,
+            across=across.positions,
+            tall=down.taps,
+            wide=runs,
+            run=across.taps // runs * channels // groups,
+            step_down=down.stride,
+            step_across=across.stride * channels,
+            gap_down=down.dilation,
+            gap_across=across.dilation * channels,
+            top=down.low,
+            left=across.low * channels,
+            groups=groups,
+        )
 
 
 def packed_shape(depth: int, columns: int, groups: int) -> tuple[int, int, int, int]:
@@ -60,9 +80,9 @@ def packed_shape(depth: int, columns: int, groups: int) -> tuple[int, int, int, 
     return blocks, groups * _parts(columns // groups, lanes), _parts(depth, blocks), lanes
 
 
-def settings(windows: Windows, rows: int, columns: int, threads: int) -> list[int]:
-    """The kernel's first argument: the windows, and the rows and panels of a task."""
-    return [*windows, *_task_size(rows, columns // windows.groups, windows.groups, threads, machine.host_unit())]
+def settings(patches: Patches, rows: int, columns: int, threads: int) -> list[int]:
+    """The kernel's first argument: the patches, and the rows and panels of a task."""
+    return [*patches, *_task_size(rows, columns // patches.groups, patches.groups, threads, machine.host_unit())]
 
 
 @lru_cache(maxsize=1024)
@@ -85,10 +105,10 @@ def product(epilogue: Epilogue) -> Function:
 
     def trace(given: Memref, x: Memref, weights: Memref, *others: Memref) -> None:
         *sides, result = others
-        windows, most_rows, most_panels = _read(given)
-        own_panels, own_columns = weights.shape[1] // windows.groups, result.shape[1] // windows.groups
+        patches, most_rows, most_panels = _read(given)
+        own_panels, own_columns = weights.shape[1] // patches.groups, result.shape[1] // patches.groups
         # Tasks that follow each other read the same weights.
-        tasks = windows.groups, _parts(own_panels, most_panels), _parts(result.shape[0], most_rows)
+        tasks = patches.groups, _parts(own_panels, most_panels), _parts(result.shape[0], most_rows)
         for group, across, down in k.parallel(*tasks):
             rows, panels = _Span.of(down, most_rows, result.shape[0]), _Span.of(across, most_panels, own_panels)
             sums = k.alloca(k.f32, _SUMS, zeroed=False).named("sums")
@@ -101,7 +121,7 @@ def product(epilogue: Epilogue) -> Function:
 
 def _operands(unit: machine.VectorUnit) -> dict[str, Type]:
     return {
-        "settings": k.memref(k.i64, [len(Windows._fields) + 2]),
+        "settings": k.memref(k.i64, [len(Patches._fields) + 2]),
         "x": k.memref(k.f32, [None] * 3),
         "weights": k.memref(k.f32, [None, None, None, _tile(unit)[1]]),
     }
@@ -112,21 +132,21 @@ def _add_up(unit: machine.VectorUnit) -> Shared:
     """The sums of one task. Most of the code is here, and is the same for every epilogue."""
 
     def trace(given: Memref, x: Memref, weights: Memref, sums: Memref, group: Number, *spans: Number) -> None:
-        windows = _read(given)[0]
-        windows = windows._replace(left=windows.left - group * windows.run)
+        patches = _read(given)[0]
+        patches = patches._replace(left=patches.left - group * patches.run)
         task = _Task(_Span(*spans[:2]), _Span(*spans[2:]), sums)
         for block in k.loop(weights.shape[0]):
-            depth = _Span.of(block, weights.shape[2], windows.tall * windows.wide * windows.run)
-            task.gather(x, windows, depth)
+            depth = _Span.of(block, weights.shape[2], patches.tall * patches.wide * patches.run)
+            task.gather(x, patches, depth)
             task.multiply(weights, block, depth.length)
 
     numbers = dict.fromkeys(("group", "first_row", "rows", "first_panel", "panels"), k.index)
     return Shared("add_up", _operands(unit) | {"sums": k.memref(k.f32, _SUMS)} | numbers, trace)
 
 
-def _read(given: Memref) -> tuple[Windows, Number, Number]:
+def _read(given: Memref) -> tuple[Patches, Number, Number]:
     *fields, rows, panels = (given[position] for position in range(given.shape[0]))
-    return Windows(*fields), rows, panels
+    return Patches(*fields), rows, panels
 
 
 class _Span(NamedTuple):
@@ -145,33 +165,33 @@ class _Task:
         # Rows are copied in whole lines, which may overshoot.
         self.gathered = k.alloca(k.f32, [_MOST_ROWS, _MOST_DEPTH + _LINE], zeroed=False).named("gathered")
 
-    def gather(self, x: Memref, windows: Windows, depth: _Span) -> None:
+    def gather(self, x: Memref, patches: Patches, depth: _Span) -> None:
         stop = depth.start + depth.length
 
         def gather_run(run: Number) -> None:
-            begin = k.maximum(run * windows.run, depth.start)
-            lines = _parts(k.minimum((run + 1) * windows.run, stop) - begin, _LINE)
-            top = run // windows.wide * windows.gap_down - windows.top
-            left = run % windows.wide * windows.gap_across - windows.left + begin - run * windows.run
+            begin = k.maximum(run * patches.run, depth.start)
+            lines = _parts(k.minimum((run + 1) * patches.run, stop) - begin, _LINE)
+            top = run // patches.wide * patches.gap_down - patches.top
+            left = run % patches.wide * patches.gap_across - patches.left + begin - run * patches.run
             target = k.subview(self.gathered, [0, begin - depth.start], [self.rows.length, lines * _LINE])
-            self._copy_run(x, windows, top, left, k.expand(target, 1, [lines, _LINE]))
+            self._copy_run(x, patches, top, left, k.expand(target, 1, [lines, _LINE]))
 
-        k.for_(depth.start // windows.run, _parts(stop, windows.run), gather_run)
+        k.for_(depth.start // patches.run, _parts(stop, patches.run), gather_run)
 
-    def _copy_run(self, x: Memref, windows: Windows, top: Number, left: Number, target: Memref) -> None:
+    def _copy_run(self, x: Memref, patches: Patches, top: Number, left: Number, target: Memref) -> None:
         """The same run of each row's window. It starts at (top, left) in an image's first window."""
         start, stop = self.rows.start, self.rows.start + self.rows.length
 
         def copy_band(band: Number) -> None:
             """The windows that lie side by side."""
-            first = k.maximum(band * windows.across, start)
-            rows = target[first - start : k.minimum((band + 1) * windows.across, stop) - start]
-            image, line = x[band // windows.down], top + band % windows.down * windows.step_down
-            corner = left + (first - band * windows.across) * windows.step_across
+            first = k.maximum(band * patches.across, start)
+            rows = target[first - start : k.minimum((band + 1) * patches.across, stop) - start]
+            image, line = x[band // patches.down], top + band % patches.down * patches.step_down
+            corner = left + (first - band * patches.across) * patches.step_across
             for row in k.loop(rows.shape[0]):
-                _copy(image, line, corner + row * windows.step_across, rows[row])
+                _copy(image, line, corner + row * patches.step_across, rows[row])
 
-        k.for_(start // windows.across, _parts(stop, windows.across), copy_band)
+        k.for_(start // patches.across, _parts(stop, patches.across), copy_band)
 
     def multiply(self, weights: Memref, block: Number, depth: Number) -> None:
         """A single row, as in a step of decoding, only waits for the weights, and so fetches them at full speed."""

@@ -1,1 +1,1 @@
-"""Runs fused ops on native kernels, on XLA's CPU target. The HLIR itself is never changed."""
+"""Finds the places in a program where a kernel of `converter.kernel` fits, probes it there, and puts in the call."""

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import safetensors.numpy
 from jax.errors import JaxRuntimeError
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.errors import LibraryLoadError
 from converter.kernel.program import code_generator
+from converter.runtime.target import Executable
 
 # XLA cannot forget a handler, so its code stays for the life of the process.
 _registered: dict[str, Any] = {}
@@ -36,6 +38,27 @@ class Native(NamedTuple):
     @property
     def symbol(self) -> str:
         return f"scopefuse.{hashlib.sha256(self.code).hexdigest()[:24]}"
+
+
+class Calling(NamedTuple):
+    """XLA's executable, and the object code that it calls by name."""
+
+    executable: Executable
+    natives: Sequence[Native]
+
+    def __call__(self, operands: Sequence[Any], result_types: Sequence[np.dtype]) -> Sequence[Any]:
+        return self.executable(operands, result_types)
+
+    def code(self) -> bytes:
+        parts = {"executable": self.executable.code()}
+        parts |= {f"{native.symbol} {native.op}": native.code for native in self.natives}
+        return safetensors.numpy.save({name: np.frombuffer(part, np.uint8) for name, part in parts.items()})
+
+
+def unpack(code: bytes) -> tuple[bytes, list[Native]]:
+    """The parts of `Calling.code`, with the object code registered."""
+    parts = {name: part.tobytes() for name, part in safetensors.numpy.load(code).items()}
+    return parts.pop("executable"), [register(Native(name.partition(" ")[2], part)) for name, part in parts.items()]
 
 
 def register(native: Native) -> Native:

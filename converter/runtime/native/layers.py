@@ -9,22 +9,23 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from converter.agreement.comparison import disagreement
+from converter.agreement.inputs import Operand
 from converter.errors import ScopeFuseError
 from converter.kernel import Function, machine
-from converter.kernel.library import product
-from converter.kernel.library.depthwise import Axis, depthwise
+from converter.kernel.library import depthwise, product
 from converter.kernel.library.epilogue import Epilogue
 from converter.runtime import mlir
 from converter.runtime.native.calls import Native, call, register, warn_unused
 from converter.runtime.native.epilogues import Followers, followers
 from converter.runtime.native.miniature import miniature
 from converter.runtime.native.packing import pack, packed_weights
-from converter.runtime.native.probe import module_disagreement
-from converter.runtime.rewrites.convolutions import Window, has_channels_last, is_depthwise
-from converter.runtime.targets import Target
+from converter.runtime.native.probe import Compiler
+from converter.runtime.rewrites.convolutions import groups_of, has_channels_last, is_depthwise, windows_of
+from converter.windows import Window
 
 OPS = ("stablehlo.dot_general", "stablehlo.convolution")
-SOURCES: tuple[Callable[..., Any], ...] = (product.product, depthwise, Epilogue.finish)
+SOURCES: tuple[Callable[..., Any], ...] = (product.product, depthwise.depthwise, Epilogue.finish)
 # Multiply-adds. Less would not repay the compiling of a kernel.
 _LEAST_DEPTHWISE_WORK = 2**16
 
@@ -33,8 +34,8 @@ _problems: dict[Any, str | None] = {}
 
 
 class Layers:
-    def __init__(self, target: Target, threads: int) -> None:
-        self._target = target
+    def __init__(self, xla: Compiler, threads: int) -> None:
+        self._xla = xla
         self._threads = threads
 
     def substitute(self, module: ir.Module, *, is_probe: bool = False) -> list[Native]:
@@ -70,34 +71,31 @@ class Layers:
             last.result.replace_all_uses_with(mlir.reshaped(result, last.result.type.shape))
 
     def _has_problem(self, kernel: Callable[[Epilogue], Function], layer: Followers) -> bool:
-        window = _window(layer.operations[0])
-        key = (
-            _code(kernel, layer.epilogue),
-            window is None or window.is_pointwise,
-            window is not None and window.groups > 1,
-        )
+        operation = layer.operations[0]
+        key = _code(kernel, layer.epilogue), _is_pointwise(operation), groups_of(operation) > 1
         if key not in _problems:
             try:
                 _problems[key] = self._disagreement(kernel, layer)
             except ScopeFuseError as error:
                 _problems[key] = str(error)
         if problem := _problems[key]:
-            warn_unused(kernel.__name__, layer.operations[0].name, problem)
+            warn_unused(kernel.__name__, operation.name, problem)
         return problem is not None
 
     def _disagreement(self, kernel: Callable[[Epilogue], Function], layer: Followers) -> str | None:
         small, operation = miniature(layer)
-        reference = mlir.bytecode(small)
         if kernel is product.product:
             pack(operation)
         if [each.code for each in self.substitute(small, is_probe=True)] != [_code(kernel, layer.epilogue)]:
             return "it cannot be probed"
-        return module_disagreement(mlir.bytecode(small), reference, self._target)
+        arguments = mlir.body(mlir.main_function(small)).arguments
+        operands = [Operand(tuple(each.type.shape), mlir.dtype_of(each.type)) for each in arguments]
+        return disagreement(self._xla(small), self._xla(miniature(layer)[0]), operands)
 
 
 @cache
 def _compiled(kernel: Callable[[Epilogue], Function], epilogue: Epilogue, unit: machine.VectorUnit) -> bytes:
-    return kernel(epilogue)._object_code
+    return kernel(epilogue).object_code
 
 
 def _code(kernel: Callable[[Epilogue], Function], epilogue: Epilogue) -> bytes:
@@ -112,60 +110,39 @@ def _kernel_for(operation: ir.Operation) -> Callable[[Epilogue], Function] | Non
         return None
     if packed_weights(operation) is not None:
         return product.product
-    window = _window(operation) if operation.result.type.rank <= 4 else None
-    return depthwise if window and is_depthwise(operation, window) else None
+    return depthwise.depthwise if operation.result.type.rank <= 4 and is_depthwise(operation) else None
 
 
 def _is_worthwhile(kernel: Callable[[Epilogue], Function], operation: ir.Operation) -> bool:
     taps = operation.operands[1].type.shape[:-1]
-    return kernel is not depthwise or math.prod([*operation.result.type.shape, *taps]) >= _LEAST_DEPTHWISE_WORK
+    return kernel is product.product or math.prod([*operation.result.type.shape, *taps]) >= _LEAST_DEPTHWISE_WORK
 
 
 def _product(operation: ir.Operation, packed: ir.Value, threads: int) -> list[Any]:
     """The kernel's settings, input and weights."""
     x, (*positions, columns) = operation.operands[0], operation.result.type.shape
     channels, rows = x.type.shape[-1], math.prod(positions)
-    if (window := _window(operation)) is None or window.is_pointwise:
-        groups = window.groups if window else 1
-        windows = product.Windows(1, rows, 1, 1, run=channels // groups, step_across=channels, groups=groups)
-        return [product.settings(windows, rows, columns, threads), mlir.reshaped(x, [1, 1, rows * channels]), packed]
-    (images, lines, pixels, _), (_, down, across, _) = _planar(x), _planar(operation.result)
-    # Without dilation and groups, all that a window reads of a line is adjacent.
-    runs = 1 if window.dilations[1] == window.groups == 1 else window.sizes[1]
-    windows = product.Windows(
-        down=down,
-        across=across,
-        tall=window.sizes[0],
-        wide=runs,
-        run=window.sizes[1] // runs * channels // window.groups,
-        step_down=window.strides[0],
-        step_across=window.strides[1] * channels,
-        gap_down=window.dilations[0],
-        gap_across=window.dilations[1] * channels,
-        top=window.before[0],
-        left=window.before[1] * channels,
-        groups=window.groups,
-    )
-    return [
-        product.settings(windows, rows, columns, threads),
-        mlir.reshaped(x, [images, lines, pixels * channels]),
-        packed,
-    ]
+    # Where each row reads a single pixel, all of them are one line.
+    down, across = (Window(1, 1), Window(rows, 1)) if _is_pointwise(operation) else _planar(operation)
+    patches = product.Patches.of(down, across, channels, groups_of(operation))
+    lines = mlir.reshaped(x, [rows // (down.positions * across.positions), down.size, across.size * channels])
+    return [product.settings(patches, rows, columns, threads), lines, packed]
 
 
 def _depthwise(operation: ir.Operation) -> list[Any]:
-    (x, weights), window = operation.operands, _window(operation)
-    assert window is not None
-    axes = map(Axis, _planar(operation.result)[1:3], window.strides, window.dilations, window.before)
-    return [list(axes), mlir.reshaped(x, _planar(x)), mlir.reshaped(weights, [*window.sizes, window.groups])]
+    (x, weights), (down, across) = operation.operands, _planar(operation)
+    images, *_, channels = x.type.shape
+    return [
+        [depthwise.Axis.of(down), depthwise.Axis.of(across)],
+        mlir.reshaped(x, [images, down.size, across.size, channels]),
+        mlir.reshaped(weights, [down.taps, across.taps, channels]),
+    ]
 
 
-def _window(operation: ir.Operation) -> Window | None:
-    window = Window.of(operation) if operation.name == "stablehlo.convolution" else None
-    return window and window.planar
+def _is_pointwise(operation: ir.Operation) -> bool:
+    return all((each.taps, each.stride, each.low, each.high) == (1, 1, 0, 0) for each in windows_of(operation))
 
 
-def _planar(value: ir.Value) -> list[int]:
-    """[images, lines, pixels, channels]"""
-    images, *rest = value.type.shape
-    return [images, 1, *rest] if len(rest) == 2 else [images, *rest]
+def _planar(convolution: ir.Operation) -> list[Window]:
+    """A window along one axis is one that is a single line tall."""
+    return [Window(1, 1), *windows_of(convolution)][-2:]

@@ -4,7 +4,7 @@ Whether a kernel takes a use depends on its shapes, so the decomposition has to 
 an optimization_barrier on the composite's results and operands: shape refinement sees through it, and leaves it alone.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
@@ -38,15 +38,14 @@ class Use(NamedTuple):
         mlir.erase_with_unread_producers(self.marker)
 
 
+def name_of(operation: ir.Operation) -> str:
+    return mlir.attribute(operation, "name").value if operation.name == "stablehlo.composite" else operation.name
+
+
 def mark(module: ir.Module, names: Collection[str]) -> None:
     """Marks the composites that have one of these names."""
-    if not names:
-        return
-    composites = [
-        operation
-        for operation in mlir.nested_operations(module.operation)
-        if operation.name == "stablehlo.composite" and mlir.attribute(operation, "name").value in names
-    ]
+    operations = mlir.nested_operations(module.operation) if names else ()
+    composites = [each for each in operations if each.name == "stablehlo.composite" and name_of(each) in names]
     callees = [mlir.attribute(composite, "decomposition").value for composite in composites]
     decompositions = {callee: _alone(module, callee) for callee in dict.fromkeys(callees)}
     for composite, callee in zip(composites, callees, strict=True):
@@ -66,15 +65,13 @@ def mark(module: ir.Module, names: Collection[str]) -> None:
         composite.erase()
 
 
-def markers(module: ir.Module) -> list[ir.Operation]:
-    return [
-        operation
-        for operation in mlir.nested_operations(module.operation)
-        if operation.name == "stablehlo.optimization_barrier" and _MARK in operation.attributes
-    ]
+def uses(module: ir.Module) -> Iterator[Use]:
+    """Each is read when its turn comes, since resolving one changes the operands of the next."""
+    barriers = (each for each in mlir.nested_operations(module.operation) if each.name.endswith("optimization_barrier"))
+    return map(_read, [barrier for barrier in barriers if _MARK in barrier.attributes])
 
 
-def read(marker: ir.Operation) -> Use:
+def _read(marker: ir.Operation) -> Use:
     note = mlir.attribute(marker, _MARK)
     attributes, values, count = _plain(note["attributes"]), list(marker.operands), note["results"].value
     names = attributes.pop("operands", None)

@@ -1,13 +1,14 @@
 """A layer's own ops on small sizes, for the probe of a kernel whose code is the same for all sizes."""
 
 import math
+from typing import Any
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
 from converter.runtime import mlir
 from converter.runtime.native.epilogues import Followers
-from converter.runtime.rewrites.convolutions import Window, is_depthwise
+from converter.runtime.rewrites.convolutions import groups_of, is_depthwise, windows_of
 
 # More than one block of each, and no multiple of a tile.
 _DEPTH, _COLUMNS, _CHANNELS, _IMAGES, _POSITIONS = 301, 53, 149, 2, (59, 7)
@@ -53,20 +54,18 @@ def _dense(product: ir.Operation) -> tuple[list[int], list[int], list[int]]:
 
 
 def _convolution(product: ir.Operation) -> tuple[list[int], list[int], list[int]]:
-    window = Window.of(product)
-    assert window is not None
-    inputs, outputs = [], []
-    for axis, (extent, stride) in enumerate(zip(window.extents, window.strides, strict=True)):
-        padding = window.before[axis] + window.after[axis]
-        enough = max(2, extent - padding + _POSITIONS[len(window.sizes) - 1] * stride)
-        inputs.append(min(enough, product.operands[0].type.shape[1 + axis]))
-        outputs.append((inputs[-1] + padding - extent) // stride + 1)
-    if is_depthwise(product, window):
+    windows: list[Any] = windows_of(product)
+    for axis, window in enumerate(windows):
+        enough = window._replace(size=_POSITIONS[len(windows) - 1] + 1).transposed_size
+        windows[axis] = window._replace(size=min(max(2, enough), window.size))
+    taps = [window.taps for window in windows]
+    if is_depthwise(product):
         groups, channels, columns = _CHANNELS, 1, 1
     else:
-        groups, channels, columns = min(window.groups, 3), _DEPTH // math.prod(window.sizes) + 2, _COLUMNS
-    weights = [*window.sizes, channels, groups * columns]
-    return [_IMAGES, *inputs, groups * channels], weights, [_IMAGES, *outputs, groups * columns]
+        groups, channels, columns = min(groups_of(product), 3), _DEPTH // math.prod(taps) + 2, _COLUMNS
+    x = [_IMAGES, *(window.size for window in windows), groups * channels]
+    result = [_IMAGES, *(window.positions for window in windows), groups * columns]
+    return x, [*taps, channels, groups * columns], result
 
 
 def _tensor(shape: list[int]) -> ir.RankedTensorType:

@@ -14,7 +14,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from converter.kernel.library.product import packed_shape
 from converter.runtime import mlir
-from converter.runtime.rewrites.convolutions import Window
+from converter.runtime.rewrites.convolutions import groups_of, windows_of
 from converter.runtime.rewrites.transposes import transposed
 from converter.runtime.stages.cutting import AT_LOAD, IN_EACH_RUN
 
@@ -106,11 +106,10 @@ def _layer(operation: ir.Operation) -> _Layer | None:
     x, weights = (value.type for value in operation.operands)
     if not weights.has_static_shape or not all(map(mlir.is_float32, (x, weights, operation.result.type))):
         return None
-    order, groups = list(range(weights.rank)), 1
+    order, groups = list(range(weights.rank)), groups_of(operation)
     if operation.name == "stablehlo.convolution":
-        if (window := Window.of(operation)) is None or weights.rank > 4:
+        if not windows_of(operation) or weights.rank > 4:
             return None
-        groups = window.groups
     else:
         numbers = stablehlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"])
         if weights.rank != 2 or numbers.lhs_batching_dimensions or "algorithm" in operation.attributes:

@@ -1,36 +1,33 @@
 """Runs a kernel and the op's decomposition on the same telling inputs. Agreement is evidence, not proof."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
+from jaxlib.mlir import ir
 
+from converter.agreement.comparison import Implementation, disagreement
+from converter.agreement.inputs import Operand
 from converter.errors import ScopeFuseError
 from converter.kernel import Function
 from converter.kernel.attachment import AttachedKernel
 from converter.runtime import mlir
 from converter.runtime.native.marking import Use
-from converter.runtime.native.ports import Port, operand_port
+from converter.runtime.native.ports import Port
 from converter.runtime.rewrites.inlining import inline_calls
-from converter.runtime.stages.specialising import specialise
-from converter.runtime.stages.steps import Stage
-from converter.runtime.targets import Target
+from converter.runtime.stages.specialising import refined
 
 # Beyond this size of a tensor inside the decomposition, a probe would spend the memory that the kernel saves.
 _MOST_ELEMENTS = 2**22
 # A multiple of the usual block sizes, so that a smaller size leaves the same remainders.
 _PERIOD = 192
 
-_FLOATS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "ordinary": lambda normal: normal,
-    "large": lambda normal: normal * 12,
-    "tiny": lambda normal: normal / 512,
-    "negative": lambda normal: -np.abs(normal) - 0.5,
-}
+# Integer operands may be indices, which a kernel must get right only where they are valid.
+_LEAST_ROWS = 4
 
-_Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+Compiler = Callable[[ir.Module], Implementation]
+"""Makes a static module a function of arrays. It may change the module."""
 
 
 class Candidate(NamedTuple):
@@ -45,89 +42,39 @@ def candidate(kernel: AttachedKernel, use: Use, operands: list[Port], results: l
     return None if function is None else Candidate(function, operands, results)
 
 
-def disagreement(kernel: AttachedKernel, use: Use, built: Candidate, target: Target) -> str | None:
+def problem_of(kernel: AttachedKernel, use: Use, built: Candidate, xla: Compiler) -> str | None:
     """How the kernel differs from the decomposition, or None if it does not."""
     module = _static(use.decomposition, built.operands)
     if _largest_tensor(module) > _MOST_ELEMENTS:
         built, module = _smaller(kernel, use, built) or (built, module)
+    with mlir.parsed(module) as parsed:
+        reference = xla(parsed)
 
-    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def run(inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         # Not zeros, so that an element that is never written shows.
         outputs = [port.array(101) for port in built.results]
-        built.function(*inputs, *outputs)
+        built.function(*map(Port.array, built.operands, inputs), *outputs)
         return outputs
 
-    return _compared(run, _runner(module, [port.dtype for port in built.results], target), built.operands)
-
-
-def module_disagreement(module: bytes, reference: bytes, target: Target) -> str | None:
-    """The same for a static module that calls a kernel, against one that does not."""
-    with mlir.parsed(reference) as parsed:
-        main = mlir.main_function(parsed)
-        operands = [operand_port(argument, strided=False)[0] for argument in mlir.body(main).arguments]
-        types = list(map(mlir.dtype_of, mlir.attribute(main, "function_type").value.results))
-    return _compared(_runner(module, types, target), _runner(reference, types, target), operands)
-
-
-def _runner(module: bytes, result_types: Sequence[np.dtype], target: Target) -> _Runner:
-    code = target.compile(module, 0)
-    return lambda inputs: list(map(target.download, code([target.upload(each, 0) for each in inputs], result_types)))
-
-
-def _compared(run: _Runner, reference: _Runner, operands: Sequence[Port]) -> str | None:
-    def expected(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [each.astype(np.float64) for each in reference(inputs)]
-
-    random = np.random.default_rng(0)
-    for label, inputs in _samples(operands, random):
+    def run_unless_refused(inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         try:
-            outputs = run(inputs)
-        except ScopeFuseError as error:
-            return f"it fails on {label} inputs: {error}"
-        nudged = expected([_nudged(each, random) for each in inputs])
-        for found, wanted, nearby in zip(outputs, expected(inputs), nudged, strict=True):
-            if (wrong := np.argwhere(~_agrees(found, wanted, nearby))).shape[0]:
-                at = tuple(map(int, wrong[0]))
-                return f"on {label} inputs it gives {float(found[at]):.7g} for {wanted[at]:.7g} at {list(at)}"
-    return None
+            return run(inputs)
+        except ScopeFuseError:
+            return reference(inputs)
 
-
-def _samples(ports: Sequence[Port], random: np.random.Generator) -> Iterator[tuple[str, list[np.ndarray]]]:
-    def sample(port: Port, shaping: Callable[[np.ndarray], np.ndarray], all_false: bool) -> np.ndarray:
-        if port.dtype.kind == "b":
-            return port.array(random.random(port.shape) < (0 if all_false else 0.7))
-        if port.dtype.kind in "iu":
-            return port.array(random.integers(0, 4, port.shape))
-        return port.array(shaping(random.standard_normal(port.shape, np.float32)))
-
-    for label, shaping in _FLOATS.items():
-        yield label, [sample(port, shaping, False) for port in ports]
-    if any(port.dtype.kind == "b" for port in ports):
-        yield "fully masked", [sample(port, _FLOATS["ordinary"], True) for port in ports]
-
-
-def _nudged(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Moved by about one rounding error, to learn how far such errors move the results."""
-    if array.dtype not in (np.float32, np.float64):
-        return array
-    return np.asarray(array + np.spacing(array) * random.integers(-1, 2, array.shape, np.int8))
-
-
-def _agrees(found: np.ndarray, wanted: np.ndarray, nearby: np.ndarray) -> np.ndarray:
-    if found.dtype.kind in "biu":
-        return found == wanted
-    with np.errstate(invalid="ignore"):
-        scale, noise = (np.abs(x[np.isfinite(x)]).max(initial=0) for x in (wanted, nearby - wanted))
-    rounding = float(ml_dtypes.finfo(found.dtype).eps) * (2 if found.itemsize == 2 else 32)
-    return np.isclose(found.astype(np.float64), wanted, 0, rounding * scale + 8 * noise, equal_nan=True)
+    operands = [Operand(port.shape, port.dtype) for port in built.operands]
+    if use.name == "hlir.attention" and "bias" in (names := use.operand_names or ()):
+        operands[names.index("bias")] = operands[names.index("bias")]._replace(kind="mask")
+    problem = disagreement(run, reference, [operand._replace(rows=_LEAST_ROWS) for operand in operands])
+    has_integers = any(operand.dtype.kind in "iu" for operand in operands)
+    return problem or (disagreement(run_unless_refused, reference, operands) if has_integers else None)
 
 
 def _static(text: str, operands: Sequence[Port]) -> bytes:
     with mlir.parsed(text) as module:
         inline_calls(module)
         mlir.run_passes(module, "symbol-dce")
-        stage = Stage(mlir.bytecode(module), "", (), (), (), (), dynamic=True)
-    return specialise(stage, [port.shape for port in operands], [])
+        return refined(module, [port.shape for port in operands], [])
 
 
 def _largest_tensor(static_module: bytes) -> int:

@@ -10,8 +10,8 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
-from converter.runtime.rewrites.convolutions import axis_orders, has_channels_last
-from converter.runtime.rewrites.transposes import inverse, renumber, transposed, transposition
+from converter.runtime.rewrites.convolutions import axis_orders, has_channels_last, renumber
+from converter.runtime.rewrites.transposes import inverse, transposed, transposition
 
 _ELEMENTWISE = {"chlo.erf"} | {
     f"stablehlo.{name}"

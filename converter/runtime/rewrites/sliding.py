@@ -9,7 +9,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
-from converter.runtime.rewrites.convolutions import Window, has_channels_last, is_depthwise
+from converter.runtime.rewrites.convolutions import is_depthwise, windows_of
 
 _MOST_TAPS = 64
 
@@ -17,30 +17,29 @@ _MOST_TAPS = 64
 def unroll_depthwise(module: ir.Module) -> None:
     """Makes a depthwise convolution a sum of shifted products. XLA would run a convolution for each channel."""
     for operation in mlir.nested_operations(module.operation):
-        if operation.name != "stablehlo.convolution" or not has_channels_last(operation):
+        if not is_depthwise(operation) or math.prod(operation.operands[1].type.shape[:-1]) > _MOST_TAPS:
             continue
-        window, types = Window.of(operation), [value.type for value in (*operation.operands, operation.result)]
-        if window is None or not is_depthwise(operation, window) or math.prod(window.sizes) > _MOST_TAPS:
-            continue
+        types = [value.type for value in (*operation.operands, operation.result)]
         if all(mlir.is_float32(each) and 0 not in each.shape for each in types):
             with ir.InsertionPoint(operation), operation.location:
-                operation.result.replace_all_uses_with(_shifted_products(operation, window))
+                operation.result.replace_all_uses_with(_shifted_products(operation))
             operation.erase()
 
 
-def _shifted_products(operation: ir.Operation, window: Window) -> ir.Value:
+def _shifted_products(operation: ir.Operation) -> ir.Value:
     (x, weights), result = operation.operands, operation.result.type
-    padded = stablehlo.pad(x, mlir.scalar(0), [0, *window.before, 0], [0, *window.after, 0], [0] * result.rank)
-    rows, strides = mlir.reshaped(weights, [math.prod(window.sizes), window.groups]), [1, *window.strides, 1]
+    _, taps, steps, dilations, low, high = zip(*windows_of(operation), strict=True)
+    padded = stablehlo.pad(x, mlir.scalar(0), [0, *low, 0], [0, *high, 0], [0] * result.rank)
+    rows, strides = mlir.reshaped(weights, [math.prod(taps), result.shape[-1]]), [1, *steps, 1]
 
     def term(row: int, tap: tuple[int, ...]) -> ir.Value:
-        starts = [0, *(at * dilation for at, dilation in zip(tap, window.dilations, strict=True)), 0]
+        starts = [0, *(at * dilation for at, dilation in zip(tap, dilations, strict=True)), 0]
         limits = [start + (n - 1) * stride + 1 for start, n, stride in zip(starts, result.shape, strides, strict=True)]
-        factors = stablehlo.slice(rows, [row, 0], [row + 1, window.groups], [1, 1])
+        factors = stablehlo.slice(rows, [row, 0], [row + 1, result.shape[-1]], [1, 1])
         spread = stablehlo.broadcast_in_dim(result, factors, [0, result.rank - 1])
         return stablehlo.multiply(stablehlo.slice(padded, starts, limits, strides), spread)
 
-    return reduce(stablehlo.add, itertools.starmap(term, enumerate(itertools.product(*map(range, window.sizes)))))
+    return reduce(stablehlo.add, itertools.starmap(term, enumerate(itertools.product(*map(range, taps)))))
 
 
 def trim_windows(module: ir.Module) -> None:

@@ -9,9 +9,11 @@ from collections.abc import Collection, Iterable, Sequence
 
 from jaxlib.mlir import ir
 
-from converter.runtime.stages.dataflow import Dataflow, Node, Region, Slot, walk
+from converter.runtime import mlir
+from converter.runtime.stages.dataflow import Dataflow, Node, Slot, Subflow, walk
 from converter.runtime.stages.outlining import outline
-from converter.runtime.stages.steps import Block, Branch, Loop, Plan, Stage
+from converter.runtime.stages.specialising import guard_divisions
+from converter.runtime.stages.steps import Branch, Loop, Routine, Schedule, Stage
 
 _CONTROL_FLOW = {"stablehlo.if", "stablehlo.case", "stablehlo.while"}
 _CHEAP = {
@@ -31,19 +33,21 @@ AT_LOAD = "scopefuse.at_load"
 Reads = dict[Slot, None]
 
 
-def make_plan(function: ir.Operation, weights: Collection[int], *, prepare_weights: bool) -> Plan:
-    """The plan of a function without calls. `weights` are the positions of the arguments that never change."""
+def make_schedule(module: ir.Module, weights: Collection[int], *, prepare_weights: bool) -> Schedule:
+    """The schedule of a `@main` without calls. `weights` are the positions of the arguments that never change."""
+    mlir.run_passes(module, "cse")
+    guard_divisions(function := mlir.main_function(module))
     flow = Dataflow(function)
     fixed = tuple(slot for position, slot in enumerate(flow.body.arguments) if position in weights)
     inputs = [slot for position, slot in enumerate(flow.body.arguments) if position not in weights]
     cutter = _Cutter(flow)
     if prepare_weights:
         cutter.hoist(fixed)
-    main, reads = cutter.block(Region(inputs, flow.body.nodes, flow.body.results))
+    main, reads = cutter.routine(Subflow(inputs, flow.body.nodes, flow.body.results))
     prepared = [slot for slot in reads if slot in flow.producers]
     # One stage each, so that a weight can be freed once it is prepared, and equal layers share their code.
     steps = tuple(cutter.stage([slot], cutter.hoisted) for slot in prepared)
-    return Plan(Block(fixed, steps, tuple(reads)), main)
+    return Schedule(Routine(fixed, steps, tuple(reads)), main)
 
 
 class _Cutter:
@@ -54,21 +58,21 @@ class _Cutter:
 
     def hoist(self, weights: Iterable[Slot]) -> None:
         """Marks the ops that read only weights and constants, and whose results are no larger than those."""
-        stored = {slot: self.flow.layouts[slot].elements or 0 for slot in weights}
+        stored = {slot: self.flow.footprints[slot].elements or 0 for slot in weights}
         for node in walk(self.flow.body.nodes):
             has_control_flow = node.regions and node.name != "stablehlo.reduce"
             if node.dynamic or has_control_flow or node.name == "stablehlo.custom_call":
                 continue
             if all(slot in stored for slot in node.reads):
                 given = sum(stored[slot] for slot in node.reads)
-                made = sum(self.flow.layouts[slot].elements or 0 for slot in node.results)
+                made = sum(self.flow.footprints[slot].elements or 0 for slot in node.results)
                 if self._repeated(node):
                     stored.update(dict.fromkeys(node.results, given))
                 elif 0 < made <= given or AT_LOAD in node.operation.attributes:
                     stored.update(dict.fromkeys(node.results, made))
                     self.hoisted.add(node)
 
-    def block(self, region: Region) -> tuple[Block, Reads]:
+    def routine(self, region: Subflow) -> tuple[Routine, Reads]:
         """The steps of a region, and the values that they read from outside it."""
         nodes = [node for node in region.nodes if node not in self.hoisted]
         levels = self._levels(nodes)
@@ -88,7 +92,7 @@ class _Cutter:
                 steps.append(stage := self.stage(results, set(compiled), effects))
                 _account(wanted, stage.results, stage.operands + stage.numbers)
         _account(wanted, region.arguments, ())
-        return Block(tuple(region.arguments), tuple(reversed(steps)), tuple(region.results)), wanted
+        return Routine(tuple(region.arguments), tuple(reversed(steps)), tuple(region.results)), wanted
 
     def stage(self, results: Sequence[Slot], own: Collection[Node], effects: Sequence[Node] = ()) -> Stage:
         """The stage that computes `results` with the nodes of `own`. It takes whatever else they read."""
@@ -129,14 +133,14 @@ class _Cutter:
         return levels
 
     def _control_flow(self, node: Node, wanted: Reads) -> Branch | Loop:
-        blocks, reads = zip(*map(self.block, node.regions), strict=True)
+        routines, reads = zip(*map(self.routine, node.regions), strict=True)
         _account(wanted, node.results, [*node.operands, *(slot for each in reads for slot in each)])
         if node.name != "stablehlo.while":
-            return Branch(node.operands[0], blocks, tuple(node.results))
+            return Branch(node.operands[0], routines, tuple(node.results))
         whole = None if self._sizes_vary(node) else self.stage(node.results, {node})
         if whole is not None:
             _account(wanted, (), whole.operands + whole.numbers)
-        return Loop(whole, tuple(node.operands), blocks[0], blocks[1], tuple(node.results))
+        return Loop(whole, tuple(node.operands), routines[0], routines[1], tuple(node.results))
 
     def _sizes_vary(self, loop: Node) -> bool:
         """Whether a size inside the loop depends on data that the loop carries or computes."""

@@ -42,7 +42,7 @@ _SIZE_ARITHMETIC = {
 _MOST_SIZES = 128
 
 
-class Layout(NamedTuple):
+class Footprint(NamedTuple):
     """What staging needs to know of a type. `elements` is None where the shape is dynamic."""
 
     elements: int | None
@@ -50,7 +50,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Region:
+class Subflow:
     arguments: list[Slot]
     nodes: list[Node]
     results: list[Slot]
@@ -64,7 +64,7 @@ class Node:
     """Orders the nodes of all regions so that each comes after those whose results it reads."""
     operands: list[Slot]
     results: list[Slot]
-    regions: list[Region]
+    regions: list[Subflow]
     reads: list[Slot]
     """The operands, and what the regions capture."""
     sizes: list[Slot]
@@ -80,10 +80,10 @@ class Dataflow:
     def __init__(self, function: ir.Operation) -> None:
         self.slots: dict[ir.Value, Slot] = {}
         self.types: list[ir.Type] = []
-        self.layouts: list[Layout] = []
+        self.footprints: list[Footprint] = []
         self.producers: dict[Slot, Node] = {}
         self.slice_limits: set[Node] = set()
-        self._layout = cache(_layout)
+        self._footprint = cache(_footprint)
         self._count = 0
         self.body = self._region(mlir.body(function))
 
@@ -105,14 +105,14 @@ class Dataflow:
     def _define(self, value: ir.Value) -> Slot:
         self.slots[value] = len(self.types)
         self.types.append(value.type)
-        self.layouts.append(self._layout(self.types[-1]))
+        self.footprints.append(self._footprint(self.types[-1]))
         return len(self.types) - 1
 
-    def _region(self, block: ir.Block) -> Region:
+    def _region(self, block: ir.Block) -> Subflow:
         arguments = [self._define(argument) for argument in block.arguments]
         *operations, terminator = (view.operation for view in block.operations)
         nodes = [self._node(operation) for operation in operations]
-        return Region(arguments, nodes, [self.slots[value] for value in terminator.operands])
+        return Subflow(arguments, nodes, [self.slots[value] for value in terminator.operands])
 
     def _node(self, operation: ir.Operation) -> Node:
         name, first_inner = operation.name, len(self.types)
@@ -129,9 +129,9 @@ class Dataflow:
             # With limit = start + sizes, refinement needs only the sizes: the start may stay data.
             sizes = [limit.operands[1]]
             self.slice_limits.add(limit)
-        layouts = [self.layouts[slot] for slot in reads + results]
-        dynamic = bool(sizes) or any(each.elements is None for each in layouts) or any(n.dynamic for n in inner)
-        arithmetic = name in _SIZE_ARITHMETIC and all(each.holds_sizes for each in layouts)
+        footprints = [self.footprints[slot] for slot in reads + results]
+        dynamic = bool(sizes) or any(each.elements is None for each in footprints) or any(n.dynamic for n in inner)
+        arithmetic = name in _SIZE_ARITHMETIC and all(each.holds_sizes for each in footprints)
         self._count += 1
         node = Node(operation, name, self._count, operands, results, regions, reads, sizes, dynamic, arithmetic)
         self.producers.update(dict.fromkeys(results, node))
@@ -145,11 +145,11 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from walk(region.nodes)
 
 
-def _layout(tensor: ir.Type) -> Layout:
+def _footprint(tensor: ir.Type) -> Footprint:
     if not isinstance(tensor, ir.RankedTensorType):
-        return Layout(0, False)
+        return Footprint(0, False)
     if not tensor.has_static_shape:
-        return Layout(None, False)
+        return Footprint(None, False)
     elements = math.prod(tensor.shape)
     integers = isinstance(tensor.element_type, ir.IntegerType)
-    return Layout(elements, integers and tensor.rank <= 1 and elements <= _MOST_SIZES)
+    return Footprint(elements, integers and tensor.rank <= 1 and elements <= _MOST_SIZES)

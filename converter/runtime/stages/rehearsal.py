@@ -1,11 +1,11 @@
-"""Follows a plan with shapes alone, as far as it goes without data."""
+"""Follows a schedule with shapes alone, as far as it goes without data."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from converter.runtime.stages.specialising import Inferred, Shape, results_of, specialise
-from converter.runtime.stages.steps import Plan, Stage, Values
+from converter.runtime.stages.steps import Schedule, Stage, Values
 
 Visitor = Callable[[Stage, Sequence[Shape], Sequence[np.ndarray]], object]
 
@@ -31,15 +31,15 @@ class _ShapeMachine:
 
 
 def rehearse(
-    plan: Plan, weights: Sequence[Shape], inputs: Sequence[Shape], visit: Visitor | None = None
+    schedule: Schedule, weights: Sequence[Shape], inputs: Sequence[Shape], visit: Visitor | None = None
 ) -> tuple[list[Shape | None], bool]:
     """The shape of each output, or None; and whether every step was reached. `visit` sees each stage on the way."""
     machine = _ShapeMachine(visit)
     values: Values = {}
     complete = True
     try:
-        plan.setup.call([Inferred(shape) for shape in weights], values, machine)
-        plan.main.call([Inferred(shape) for shape in inputs], values, machine)
+        schedule.setup.call([Inferred(shape) for shape in weights], values, machine)
+        schedule.main.call([Inferred(shape) for shape in inputs], values, machine)
     except _NeedsDataError:
         complete = False
-    return [values[slot].shape if slot in values else None for slot in plan.main.results], complete
+    return [values[slot].shape if slot in values else None for slot in schedule.main.results], complete

@@ -29,10 +29,16 @@ def specialise(stage: Stage, shapes: Sequence[Shape], numbers: Sequence[np.ndarr
     if not stage.dynamic:
         return stage.module
     with mlir.parsed(stage.module) as module:
-        _bind(mlir.main_function(module), shapes, numbers)
-        bound = mlir.bytecode(module)
+        return refined(module, shapes, numbers)
+
+
+def refined(module: ir.Module, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]) -> bytes:
+    """The same for any module without calls."""
+    _bind(mlir.main_function(module), shapes, numbers)
     try:
-        return refine_polymorphic_shapes(bound, enable_shape_assertions=True, validate_static_shapes=True)
+        return refine_polymorphic_shapes(
+            mlir.bytecode(module), enable_shape_assertions=True, validate_static_shapes=True
+        )
     except JaxRuntimeError as error:
         cause = re.sub(r'^.*?error: (loc\((".*?")\):)?', lambda m: f"at {m[2]}:" if m[2] else "", str(error), count=1)
         cause = cause.partition("\n")[0].strip()

@@ -51,7 +51,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Block:
+class Routine:
     arguments: Slots
     steps: tuple[Stage | Branch | Loop, ...]
     results: Slots
@@ -65,17 +65,17 @@ class Block:
 
 @dataclass(frozen=True)
 class Branch:
-    """An `if` or `case`. Only the block that is taken is specialised, so the others may be ill-shaped."""
+    """An `if` or `case`. Only the routine that is taken is specialised, so the others may be ill-shaped."""
 
     selector: int
-    blocks: tuple[Block, ...]
+    routines: tuple[Routine, ...]
     results: Slots
 
     def run(self, values: Values, machine: Machine) -> None:
         selector = machine.read(values[self.selector])
         index = int(not selector) if selector.dtype == np.bool_ else int(selector)
-        block = self.blocks[index if 0 <= index < len(self.blocks) else -1]
-        values.update(zip(self.results, block.call((), values, machine), strict=True))
+        routine = self.routines[index if 0 <= index < len(self.routines) else -1]
+        values.update(zip(self.results, routine.call((), values, machine), strict=True))
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ class Loop:
 
     whole: Stage | None
     initial: Slots
-    condition: Block
-    body: Block
+    condition: Routine
+    body: Routine
     results: Slots
 
     def run(self, values: Values, machine: Machine) -> None:
@@ -101,8 +101,8 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     """`setup` takes the weights, once, and gives what `main` reads of them. `main` takes the inputs."""
 
-    setup: Block
-    main: Block
+    setup: Routine
+    main: Routine

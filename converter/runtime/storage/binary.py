@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,27 +56,9 @@ def read_binary(path: Path) -> Binary:
         )
     if metadata.pop("checksum", None) != _checksum(stored, metadata):
         raise InvalidProgramError(f"{path} is damaged: its checksum does not match. Copy or compile it again.")
-    code = {name: content.tobytes() for name, content in _Section(stored, "code/").items()}
+    code = {name: content.tobytes() for name, content in stored.under("code/").items()}
     options, toolchain = json.loads(metadata["options"]), json.loads(metadata["toolchain"])
-    return Binary(stored["hlir"].tobytes().decode(), _Section(stored, "weight/"), code, options, toolchain)
-
-
-class _Section(Mapping[str, np.ndarray]):
-    def __init__(self, tensors: Mapping[str, np.ndarray], prefix: str) -> None:
-        self._tensors = tensors
-        self._names = {name.removeprefix(prefix): name for name in tensors if name.startswith(prefix)}
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self._tensors[self._names[name]]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
+    return Binary(stored["hlir"].tobytes().decode(), stored.under("weight/"), code, options, toolchain)
 
 
 def _storable(weight: np.ndarray) -> np.ndarray:

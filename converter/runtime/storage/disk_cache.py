@@ -1,6 +1,7 @@
 """Compiled code kept in a folder between processes."""
 
 import hashlib
+import json
 from pathlib import Path
 
 from converter.runtime.storage.files import replacing
@@ -12,9 +13,9 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 class DiskCache:
     """Each file is a checksum and then the code. One that is damaged, or from another toolchain, is a miss."""
 
-    def __init__(self, folder: Path, toolchain: str) -> None:
+    def __init__(self, folder: Path, toolchain: dict[str, str]) -> None:
         self._folder = folder
-        self._salt = _VERSION + toolchain.encode()
+        self._salt = _VERSION + json.dumps(toolchain).encode()
 
     def get(self, name: str) -> bytes | None:
         try:

@@ -1,5 +1,6 @@
 """Tensors in a safetensors file, each read when it is asked for."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -20,14 +21,18 @@ class StoredTensors(Mapping[str, np.ndarray]):
                 self._file = safe_open(path, framework="numpy")
         except SafetensorError as error:
             raise InvalidProgramError(f"{path} is not {kind}, or is damaged or cut short ({error}).") from None
-        self._names = dict.fromkeys(self._file.keys())
+        self._names = {key: key for key in self._file.keys()}  # noqa: SIM118 (it is no dict)
         self.metadata: dict[str, str] = self._file.metadata() or {}
 
+    def under(self, prefix: str) -> "StoredTensors":
+        """Those whose names start so, by the rest of their names."""
+        part = copy.copy(self)
+        part._names = {name.removeprefix(prefix): key for name, key in self._names.items() if name.startswith(prefix)}
+        return part
+
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._names:
-            raise KeyError(name)
         try:
-            return self._file.get_tensor(name)
+            return self._file.get_tensor(self._names[name])
         except (SafetensorError, TypeError, AttributeError) as error:
             raise InvalidProgramError(f"{self._path}: cannot read {name!r} ({error}).") from None
 

@@ -1,5 +1,6 @@
 """IREE: runs on the host, and compiles for aarch64, CUDA and Vulkan without those devices."""
 
+import platform
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,9 +9,6 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
-from iree import runtime
-from iree.runtime._binding import create_hal_driver
-from iree.runtime.flags import parse_flags
 
 from converter.errors import (
     InternalError,
@@ -21,38 +19,17 @@ from converter.errors import (
     UnsupportedOpError,
 )
 from converter.runtime import mlir
-from converter.runtime.targets import is_aarch64, processor
+from converter.runtime.options import CompileOptions
+from converter.runtime.target import Target, host_processor, register_target
 
-# A norm fused with a product overflows IREE's default of 32 KiB of stack for a kernel.
-_KERNEL_STACK = 1 << 20
+# A norm fused with a product overflows IREE's default of 32 KiB of stack for a dispatch.
+_DISPATCH_STACK = 1 << 20
 _ON_CPU = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
-    f"--iree-llvmcpu-stack-allocation-limit={_KERNEL_STACK}",
+    f"--iree-llvmcpu-stack-allocation-limit={_DISPATCH_STACK}",
 ]
 _COMMON_FLAGS = ["--iree-opt-level=O3", "--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false"]
-
-
-class _Architecture(NamedTuple):
-    driver: str
-    flags: list[str]
-    processor_flag: str
-    default_processor: str
-
-
-_ARCHITECTURES = {
-    "iree-cpu": _Architecture("local-task", [*_ON_CPU, "--iree-opt-data-tiling"], "--iree-llvmcpu-target-cpu", "host"),
-    "iree-aarch64": _Architecture(
-        "local-task",
-        [*_ON_CPU, "--iree-llvmcpu-target-triple=aarch64-linux-gnu"],
-        "--iree-llvmcpu-target-cpu",
-        "generic",
-    ),
-    "iree-cuda": _Architecture("cuda", ["--iree-hal-target-device=cuda"], "--iree-cuda-target", "sm_80"),
-    "iree-vulkan": _Architecture(
-        "vulkan", ["--iree-hal-target-device=vulkan"], "--iree-vulkan-target", "vp_android_baseline_2022"
-    ),
-}
 
 _ELEMENT_TYPES = {
     "bool": "BOOL_8",
@@ -70,18 +47,16 @@ _ELEMENT_TYPES = {
 
 # One invocation at a time: neither a context nor the process-wide flags may be shared between threads.
 _exclusive = threading.RLock()
-# Making an instance registers the types of buffers, so it must precede them.
-_instance = runtime.VmInstance()
 
 
-class IreeBuffer(NamedTuple):
+class _Buffer(NamedTuple):
     view: Any
     device: Any
     shape: tuple[int, ...]
     dtype: np.dtype
 
 
-class IreeKernel:
+class _Executable:
     """Loaded at its first call, so that it can be made where its device is absent."""
 
     def __init__(self, code: bytes, target: "IreeTarget", device: int) -> None:
@@ -89,7 +64,8 @@ class IreeKernel:
         self._target = target
         self._index = device
 
-    def __call__(self, operands: Sequence[IreeBuffer], result_types: Sequence[np.dtype]) -> list[IreeBuffer]:
+    def __call__(self, operands: Sequence[_Buffer], result_types: Sequence[np.dtype]) -> list[_Buffer]:
+        runtime = _library()[0]
         given, results = runtime.VmVariantList(len(operands)), runtime.VmVariantList(len(result_types))
         for operand in operands:
             given.push_ref(operand.view.ref)
@@ -98,43 +74,44 @@ class IreeKernel:
             context.invoke(function, given, results)
         views = [results.get_as_object(index, runtime.HalBufferView) for index in range(len(results))]
         device = self._target.device(self._index)
-        return [IreeBuffer(v, device, tuple(v.shape), dtype) for v, dtype in zip(views, result_types, strict=True)]
+        return [_Buffer(v, device, tuple(v.shape), dtype) for v, dtype in zip(views, result_types, strict=True)]
 
     def code(self) -> bytes:
         return self._code
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        hal = runtime.create_hal_module(_instance, self._target.device(self._index))
-        module = runtime.VmModule.copy_buffer(_instance, self._code)
-        return runtime.VmContext(_instance, [hal, module]), module.lookup_function("main")
+        runtime, instance = _library()
+        hal = runtime.create_hal_module(instance, self._target.device(self._index))
+        module = runtime.VmModule.copy_buffer(instance, self._code)
+        return runtime.VmContext(instance, [hal, module]), module.lookup_function("main")
 
 
-class IreeTarget:
-    def __init__(self, arch: str, cores: int | None) -> None:
-        self._name, _, chosen = arch.partition(":")
-        self._architecture = _ARCHITECTURES[self._name]
-        self._processor = chosen or self._architecture.default_processor
-        self._cores = cores
+class IreeTarget(Target):
+    driver = "local-task"
+    flags: Sequence[str]
+    processor_flag = "--iree-llvmcpu-target-cpu"
 
-    @cached_property
+    def __init__(self, options: CompileOptions) -> None:
+        super().__init__(options)
+        self._runtime = _library()[0]
+
     def toolchain(self) -> dict[str, str]:
-        chip = processor() if self._processor == "host" else self._processor
-        return {"target": self._name, "IREE": version("iree-base-runtime"), "processor": chip}
+        chip = host_processor() if self.processor == "host" else str(self.processor)
+        return {"target": self.name, "IREE": version("iree-base-runtime"), "processor": chip}
 
     def devices(self) -> list[str]:
-        driver = self._architecture.driver
-        if self._name == "iree-aarch64" and not is_aarch64():
+        if self.stand_in():
             raise UnsupportedDeviceError("Code for aarch64 does not run here. Save the binary, or use -arch=iree-cpu.")
-        if driver == "local-task":
+        if self.driver == "local-task":
             return ["cpu:0"]
-        return [f"{driver}:{index}" for index in range(len(_present(driver)))]
+        return [f"{self.driver}:{index}" for index in range(len(_present(self.driver)))]
 
     def device(self, index: int) -> Any:
         with _exclusive, _translated():
-            return _open(self._architecture.driver, index, self._cores)
+            return _open(self.driver, index, self.options.resource)
 
-    def compile(self, module: bytes, device: int) -> IreeKernel:
+    def compile(self, module: bytes, device: int) -> _Executable:
         try:
             from iree import compiler
         except ImportError as error:
@@ -142,47 +119,81 @@ class IreeTarget:
         # Text, because the two libraries' bytecode need not agree.
         with mlir.parsed(module) as parsed:
             text = mlir.text(parsed, enable_debug_info=True)
-        flags = [*_COMMON_FLAGS, *self._architecture.flags, f"{self._architecture.processor_flag}={self._processor}"]
+        flags = [*_COMMON_FLAGS, *self.flags, f"{self.processor_flag}={self.processor}"]
         try:
-            return IreeKernel(compiler.compile_str(text, input_type="stablehlo", extra_args=flags), self, device)
+            return _Executable(compiler.compile_str(text, input_type="stablehlo", extra_args=flags), self, device)
         except compiler.CompilerToolError as error:
             lines = str(error).partition("Diagnostics:")[2].strip().splitlines() or [str(error)]
             cause = next((line for line in lines if "error" in line.lower()), lines[0])
-            raise UnsupportedOpError(f"IREE could not compile the program for {self._name}: {cause[:600]}") from error
+            raise UnsupportedOpError(f"IREE could not compile the program for {self.name}: {cause[:600]}") from error
 
-    def load(self, code: bytes, device: int) -> IreeKernel:
-        return IreeKernel(code, self, device)
+    def load(self, code: bytes, device: int) -> _Executable:
+        return _Executable(code, self, device)
 
-    def upload(self, array: Any, device: int) -> IreeBuffer:
-        array, hal = np.asarray(array, order="C"), self.device(device)
+    def upload(self, array: Any, device: int) -> _Buffer:
+        array, hal, runtime = np.asarray(array, order="C"), self.device(device), self._runtime
         element_type = _element_type(array.dtype)
         with _translated():
             content = hal.allocator.allocate_buffer_copy(
                 runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT, hal, array.reshape(-1).view(np.uint8)
             )
-            return IreeBuffer(runtime.HalBufferView(content, array.shape, element_type), hal, array.shape, array.dtype)
+            return _Buffer(runtime.HalBufferView(content, array.shape, element_type), hal, array.shape, array.dtype)
 
-    def download(self, buffer: IreeBuffer) -> np.ndarray:
+    def download(self, buffer: _Buffer) -> np.ndarray:
         _element_type(buffer.dtype)
         if not (size := buffer.view.byte_length):
             return np.empty(buffer.shape, buffer.dtype)
         with _exclusive, _translated():
-            raw = runtime.HalBufferView(buffer.view.get_buffer(), [size], runtime.HalElementType.UINT_8)
-            content = runtime.DeviceArray(buffer.device, raw).to_host()[:size].copy()
+            raw = self._runtime.HalBufferView(buffer.view.get_buffer(), [size], self._runtime.HalElementType.UINT_8)
+            content = self._runtime.DeviceArray(buffer.device, raw).to_host()[:size].copy()
         return content.view(buffer.dtype).reshape(buffer.shape)
 
-    finish = download
+
+@register_target("iree-cpu", "iree")
+class IreeCpu(IreeTarget):
+    flags, processor = (*_ON_CPU, "--iree-opt-data-tiling"), "host"
+
+
+@register_target("iree-aarch64")
+class IreeAarch64(IreeTarget):
+    flags, processor = (*_ON_CPU, "--iree-llvmcpu-target-triple=aarch64-linux-gnu"), "generic"
+
+    @classmethod
+    def stand_in(cls) -> str | None:
+        return None if platform.machine().lower() in ("aarch64", "arm64") else "iree-cpu"
+
+
+@register_target("iree-cuda")
+class IreeCuda(IreeTarget):
+    driver, flags = "cuda", ("--iree-hal-target-device=cuda",)
+    processor_flag, processor = "--iree-cuda-target", "sm_80"
+
+
+@register_target("iree-vulkan")
+class IreeVulkan(IreeTarget):
+    driver, flags = "vulkan", ("--iree-hal-target-device=vulkan",)
+    processor_flag, processor = "--iree-vulkan-target", "vp_android_baseline_2022"
+
+
+@cache
+def _library() -> tuple[Any, Any]:
+    """IREE's runtime and its one instance. Making that registers the types of buffers, so it must precede them."""
+    try:
+        from iree import runtime
+    except ImportError as error:
+        raise LibraryLoadError(f"This target needs IREE ({error}): pip install 'scopefuse[iree]'.") from None
+    return runtime, runtime.VmInstance()
 
 
 def _element_type(dtype: np.dtype) -> Any:
     if dtype.name not in _ELEMENT_TYPES:
         raise UnsupportedDataTypeError(f"IREE cannot take or give tensors of {dtype}. Use -arch=xla-cpu.")
-    return runtime.HalElementType[_ELEMENT_TYPES[dtype.name]]
+    return _library()[0].HalElementType[_ELEMENT_TYPES[dtype.name]]
 
 
 def _present(driver: str) -> list[dict[str, Any]]:
     try:
-        if found := runtime.get_driver(driver).query_available_devices():
+        if found := _library()[0].get_driver(driver).query_available_devices():
             return found
         cause = "none is present"
     except (RuntimeError, ValueError) as error:
@@ -192,11 +203,13 @@ def _present(driver: str) -> list[dict[str, Any]]:
 
 @cache
 def _open(driver: str, index: int, cores: int | None) -> Any:
+    from iree.runtime import _binding, flags, get_driver
+
     if driver != "local-task":
-        return runtime.get_driver(driver).create_device(_present(driver)[index], None)
+        return get_driver(driver).create_device(_present(driver)[index], None)
     # A new driver reads the number of workers from this flag, where 0 is one for each core.
-    parse_flags(f"--task_topology_group_count={cores or 0}", f"--task_worker_stack_size={4 * _KERNEL_STACK}")
-    return create_hal_driver(driver).create_default_device()
+    flags.parse_flags(f"--task_topology_group_count={cores or 0}", f"--task_worker_stack_size={4 * _DISPATCH_STACK}")
+    return _binding.create_hal_driver(driver).create_default_device()
 
 
 @contextmanager

@@ -1,10 +1,10 @@
-"""XLA through jaxlib, on the CPU and on CUDA."""
+"""What the targets that use XLA share: its clients, devices, executables and errors."""
 
 import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import jax
@@ -23,12 +23,13 @@ from converter.errors import (
     UnsupportedOpError,
 )
 from converter.runtime import mlir
-from converter.runtime.targets import device_index, processor, xla_cpu
+from converter.runtime.options import CompileOptions
+from converter.runtime.target import Executable, Target, device_index, host_processor
 
 _environment = threading.Lock()
 
 
-class XlaKernel:
+class _Executable:
     def __init__(self, executable: Any) -> None:
         self._executable = executable
 
@@ -41,37 +42,27 @@ class XlaKernel:
             return self._executable.client.serialize_executable(self._executable)
 
 
-class XlaTarget:
-    def __init__(self, platform: str, cores: int | None, *, rewrites: bool) -> None:
-        self._platform = platform
-        self._rewrites = rewrites
-        self._client = _cpu_client(cores) if platform == "cpu" and cores else _client(platform)
+class XlaTarget(Target):
+    platform: str
+
+    def __init__(self, options: CompileOptions) -> None:
+        super().__init__(options)
+        cores = options.resource
+        self._client = _cpu_client(cores) if self.platform == "cpu" and cores else _client(self.platform)
         self._devices = self._client.local_devices()
 
-    @cached_property
     def toolchain(self) -> dict[str, str]:
-        chip = processor() if self._platform == "cpu" else self._devices[0].device_kind
-        return {"target": f"xla-{self._platform}", "jaxlib": jaxlib.__version__, "processor": chip}
+        chip = host_processor() if self.platform == "cpu" else self._devices[0].device_kind
+        return {"target": self.name, "jaxlib": jaxlib.__version__, "processor": chip}
 
     def devices(self) -> list[str]:
         return [device_name(device) for device in self._devices]
 
-    def compile(self, module: bytes, device: int) -> XlaKernel:
-        options = self._options(device)
-        if self._platform == "cuda":
-            module = _in_full_precision(module)
-        else:
-            with mlir.parsed(module) as parsed:
-                if self._rewrites:
-                    xla_cpu.rewrite(parsed)
-                    module = mlir.bytecode(parsed)
-                options.env_option_overrides = xla_cpu.compiler_options(parsed)
-        with _translated("compile"):
-            return XlaKernel(self._client.compile_and_load(module, [self._devices[device]], options))
-
-    def load(self, code: bytes, device: int) -> XlaKernel:
+    def load(self, code: bytes, device: int) -> Executable:
         with _translated("load"):
-            return XlaKernel(self._client.deserialize_executable(code, [self._devices[device]], self._options(device)))
+            return _Executable(
+                self._client.deserialize_executable(code, [self._devices[device]], self._options(device))
+            )
 
     def upload(self, array: Any, device: int) -> Any:
         return upload(array, self._devices[device])
@@ -82,6 +73,12 @@ class XlaTarget:
     def finish(self, buffer: Any) -> Any:
         with _translated("run"):
             return buffer.block_until_ready()
+
+    def _compile(self, module: ir.Module, device: int, flags: Sequence[tuple[str, str]] = ()) -> Executable:
+        options = self._options(device)
+        options.env_option_overrides = list(flags)
+        with _translated("compile"):
+            return _Executable(self._client.compile_and_load(mlir.bytecode(module), [self._devices[device]], options))
 
     def _options(self, device: int) -> Any:
         return get_compile_options(1, 1, device_assignment=np.array([[self._devices[device].id]]))
@@ -114,17 +111,6 @@ def upload(array: Any, device: Any) -> Any:
 def download(buffer: Any) -> np.ndarray:
     with _translated("run"):
         return np.asarray(buffer)
-
-
-def _in_full_precision(source: bytes) -> bytes:
-    """Keeps a GPU from rounding float32 products to TensorFloat-32, where the module does not say otherwise."""
-    with mlir.parsed(source) as module:
-        highest = ir.ArrayAttr.get([ir.Attribute.parse("#stablehlo<precision HIGHEST>")] * 2)
-        for operation in mlir.nested_operations(module.operation):
-            is_product = operation.name in ("stablehlo.dot_general", "stablehlo.dot", "stablehlo.convolution")
-            if is_product and not any(key in operation.attributes for key in ("precision_config", "algorithm")):
-                operation.attributes["precision_config"] = highest
-        return mlir.bytecode(module)
 
 
 def _client(platform: str) -> Any:

@@ -1,14 +1,22 @@
-"""Steers XLA's CPU compiler around what it does slowly, for a static module."""
+"""XLA on the CPU: steered around what it does slowly, and with native kernels where they beat its own code."""
 
 import math
+from collections.abc import Collection
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from converter.agreement.comparison import Implementation
 from converter.runtime import mlir
 from converter.runtime.memory import is_freed_memory_kept
+from converter.runtime.native.calls import Calling, unpack
+from converter.runtime.native.packing import pack_weights
+from converter.runtime.native.substitution import Substitution
 from converter.runtime.rewrites.channels_last import put_channels_last
+from converter.runtime.rewrites.convolutions import filter_order
 from converter.runtime.rewrites.sliding import trim_windows, unroll_depthwise
+from converter.runtime.target import Executable, register_target
+from converter.runtime.targets.xla import XlaTarget
 
 _LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
 _DOTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
@@ -19,13 +27,47 @@ _LARGE_SCORES = 8 << 20
 _NOTABLE_SHARE = 0.2
 
 
-def rewrite(module: ir.Module) -> None:
-    put_channels_last(module)
-    unroll_depthwise(module)
-    trim_windows(module)
+@register_target("xla-cpu", "cpu")
+class XlaCpu(XlaTarget):
+    platform = "cpu"
+    _kernels: Substitution | None = None
+
+    def toolchain(self) -> dict[str, str]:
+        return super().toolchain() | ({"kernels": self._kernels.toolchain} if self._kernels else {})
+
+    def prepare(self, module: ir.Module, weights: Collection[int]) -> None:
+        self._kernels = Substitution.of(module, self.options, self._for_probe)
+        super().prepare(module, weights)
+        if self._kernels and self.options.hlir == "default":
+            pack_weights(mlir.main_function(module), weights)
+
+    def compile(self, module: bytes, device: int) -> Executable:
+        with mlir.parsed(module) as parsed:
+            natives = self._kernels.substitute(parsed) if self._kernels else []
+            return self._noted(Calling(self._compile_rewritten(parsed, device), natives))
+
+    def load(self, code: bytes, device: int) -> Executable:
+        executable, natives = unpack(code) if self._kernels else (code, [])
+        return self._noted(Calling(super().load(executable, device), natives))
+
+    def _noted(self, calling: Calling) -> Executable:
+        self.native_kernels.update(native.op for native in calling.natives)
+        return calling if self._kernels else calling.executable
+
+    def _compile_rewritten(self, module: ir.Module, device: int) -> Executable:
+        if self.options.hlir == "default":
+            put_channels_last(module)
+            unroll_depthwise(module)
+            trim_windows(module)
+        return self._compile(module, device, _compiler_flags(module))
+
+    def _for_probe(self, module: ir.Module) -> Implementation:
+        """The module as a function of arrays."""
+        executable = self._compile_rewritten(module, 0)
+        return lambda inputs: [self.download(x) for x in executable([self.upload(each, 0) for each in inputs], ())]
 
 
-def compiler_options(module: ir.Module) -> list[tuple[str, str]]:
+def _compiler_flags(module: ir.Module) -> list[tuple[str, str]]:
     operations = list(mlir.nested_operations(module.operation))
     dots, convolutions = (
         [operation for operation in operations if operation.name == name]
@@ -39,10 +81,8 @@ def compiler_options(module: ir.Module) -> list[tuple[str, str]]:
 
 def _work(product: ir.Operation) -> int:
     """Multiply-adds."""
-    shape, attributes = product.operands[1].type.shape, product.attributes
     if product.name == "stablehlo.dot_general":
-        summed = stablehlo.DotDimensionNumbers(attributes["dot_dimension_numbers"]).rhs_contracting_dimensions
+        summed = stablehlo.DotDimensionNumbers(product.attributes["dot_dimension_numbers"]).rhs_contracting_dimensions
     else:
-        numbers = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"])
-        summed = [numbers.kernel_input_feature_dimension, *numbers.kernel_spatial_dimensions]
-    return math.prod([*product.result.type.shape, *(shape[axis] for axis in summed)])
+        summed = filter_order(product)[:-1]
+    return math.prod([*product.result.type.shape, *(product.operands[1].type.shape[axis] for axis in summed)])
