@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,12 +20,18 @@ DeclaredShape = tuple[int | None, ...]
 _DTYPES = {spelling: dtype for dtype, spelling in SPELLINGS.items()}
 # Calls may have effects, and barriers may be markers that are still to be read.
 _KEPT = ("stablehlo.custom_call", "stablehlo.optimization_barrier")
+# Making a context takes longer than parsing a small module, but one never frees the constants that it has seen.
+_PARSES_IN_A_CONTEXT = 32
+
+_local = threading.local()
 
 
 @contextmanager
 def parsed(source: str | bytes) -> Iterator[ir.Module]:
-    """The verified module in text or bytecode, in a context of its own that is current inside the block."""
-    with make_ir_context(), ir.Location.unknown():
+    """The verified module in text or bytecode, whose context is current inside the block."""
+    if not vars(_local).get("contexts"):
+        _local.contexts = [make_ir_context()] * _PARSES_IN_A_CONTEXT
+    with _local.contexts.pop(), ir.Location.unknown():
         try:
             module = ir.Module.parse(source)
         except ir.MLIRError as error:
