@@ -7,9 +7,9 @@ import numpy as np
 
 from converter.accuracy.options import CheckOptions, Tensors
 from converter.accuracy.references import open_reference
-from converter.accuracy.runners import Runner
-from converter.accuracy.samples import candidates, given_inputs, why_not_generated
+from converter.accuracy.samples import as_saved_from, candidates, given_inputs, why_not_generated
 from converter.errors import InvalidOptionError, InvalidParameterError, ScopeFuseError, suggestion
+from converter.export import Runner
 from converter.graph.ir import Model, Value
 from converter.graph.schemas import is_float
 
@@ -105,11 +105,10 @@ def _recorded(model: Model, inputs: Tensors, outputs: Tensors) -> Case:
 
 
 def _in_type_of(value: Value, recorded: Any) -> Any:
-    """A recording is often saved in a wider type than the model's, or as plain bytes where NumPy lacks the type."""
+    """A recording is often saved in a wider type than the model's."""
     if value.dtype is None or not isinstance(recorded, np.ndarray):
         return recorded
-    if recorded.dtype.name.startswith("void") and recorded.itemsize == value.dtype.itemsize:
-        return recorded.view(value.dtype)
+    recorded = as_saved_from(value.dtype, recorded)
     both_float = is_float(recorded.dtype) and is_float(value.dtype)
     both_whole = recorded.dtype.kind in "iu" and value.dtype.kind in "iu"
     if both_float or (both_whole and np.array_equal(recorded.astype(value.dtype), recorded)):

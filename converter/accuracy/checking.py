@@ -5,43 +5,43 @@ from dataclasses import replace
 from pathlib import Path
 
 from converter.accuracy.cases import Case, NoReferenceError, is_telling, make_cases
-from converter.accuracy.comparison import Limits, compare, limits_for, type_text, worst
-from converter.accuracy.noise import is_within_noise, shake
+from converter.accuracy.comparison import Limits, compare, is_within_noise, limits_for, shake, type_text, worst
 from converter.accuracy.options import CheckOptions, Provenance, Tensors
 from converter.accuracy.randomness import random_values
 from converter.accuracy.references import IMPORTER_UNCHECKED, lacks_tensorflow, open_reference
 from converter.accuracy.results import CheckResult, OutputResult, Verdict
-from converter.accuracy.runners import first_line, holds_onnx, open_folder
-from converter.accuracy.tolerances import roundings
-from converter.errors import InvalidOptionError, LibraryLoadError, ScopeFuseError, UnsupportedDeviceError
+from converter.accuracy.rounding import roundings
+from converter.errors import (
+    InvalidOptionError,
+    LibraryLoadError,
+    MissingFileError,
+    ScopeFuseError,
+    UnsupportedDeviceError,
+)
+from converter.export.onnx.session import first_line
 from converter.graph.ir import Model
 
 _WIDE = 0.05
 
 
-def check(
-    model: Model,
-    folder: Path,
-    options: CheckOptions | None = None,
-    provenance: Provenance | None = None,
-) -> CheckResult:
+def check(model: Model, folder: Path, options: CheckOptions, provenance: Provenance) -> CheckResult:
     """Runs the files in `folder`, which were written from `model`, and compares their outputs with the source's.
 
     A wrong or unrunnable result is a verdict. Only options and inputs that cannot be used raise an error.
-    Localisation needs the `provenance`, and saves failing pieces in `folder`.
+    Localisation saves failing pieces in `folder`.
     """
-    options = options or CheckOptions()
-    result, cases = _compare_outputs(model, folder, options)
+    result, cases = _compare_outputs(model, folder, options, provenance)
     is_wanted = options.localise == "always" or (options.localise == "on failure" and result.verdict is Verdict.FAILED)
-    if is_wanted and cases and provenance is not None:
+    if is_wanted and cases:
         from converter.accuracy.localisation import localise
 
         result.localisation = localise(model, folder, cases, result, options, provenance)
     return result
 
 
-def _compare_outputs(model: Model, folder: Path, options: CheckOptions) -> tuple[CheckResult, list[Case]]:
-    holds_onnx(folder)
+def _compare_outputs(
+    model: Model, folder: Path, options: CheckOptions, provenance: Provenance
+) -> tuple[CheckResult, list[Case]]:
     try:
         reference, cases = make_cases(model, options)
     except NoReferenceError as error:
@@ -58,10 +58,10 @@ def _compare_outputs(model: Model, folder: Path, options: CheckOptions) -> tuple
         for name, value in zip(model.output_names, model.graph.outputs, strict=True)
     }
     try:
-        runner = open_folder(folder, options)
+        runner = provenance.open(folder, options)
         result.runtime = runner.description
         by_sample = [_compare_case(model, case, runner.run(case.inputs), limits, options) for case in cases]
-    except (InvalidOptionError, LibraryLoadError, UnsupportedDeviceError):
+    except (InvalidOptionError, LibraryLoadError, MissingFileError, UnsupportedDeviceError):
         raise
     except ScopeFuseError as error:
         return replace(result, reason=f"the written files do not run: {first_line(error)}"), cases

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from converter.accuracy.options import Tensors
 from converter.accuracy.results import OutputResult, Verdict
-from converter.accuracy.tolerances import MOVING_OPS, Rounding, is_quantiser
+from converter.accuracy.rounding import MOVING_OPS, Rounding, is_quantiser
+from converter.agreement import tolerances
+from converter.agreement.comparison import errors
+from converter.agreement.inputs import shaken
 from converter.graph.ir import Value
 from converter.graph.schemas import is_float
 
 # Masks fill with -10000, -1e9 or a type's extremes. Such a value must not set the scale for the numbers beside it.
 _ORDINARY_RANGE = (-5e3, 1e30)
 _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
-_MOST_FLIPS = 0.05
 _BY_SEVERITY = (Verdict.PASSED, Verdict.NOT_CHECKED, Verdict.FAILED)
 
 
@@ -77,6 +80,18 @@ def worst(results: Sequence[OutputResult]) -> OutputResult:
     return replace(gravest, **largest, **least)  # type: ignore[arg-type]
 
 
+def shake(tensors: Tensors) -> Tensors:
+    """The same tensors, with the last bit of each float changed."""
+    random = np.random.default_rng(0)
+    return {name: shaken(x, random) if isinstance(x, np.ndarray) else x for name, x in tensors.items()}
+
+
+def is_within_noise(error: OutputResult, noise: OutputResult) -> bool:
+    """Whether an error is no larger than the reference's answer to `shake`."""
+    same_odd_ones = (error.nan_count, error.inf_count) == (noise.nan_count, noise.inf_count)
+    return same_odd_ones and 0 < (error.max_rel_error or 0) <= tolerances.NOISE_MARGIN * (noise.max_rel_error or 0)
+
+
 @np.errstate(all="ignore")
 def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, limits: Limits) -> OutputResult:
     if got.dtype.kind == "c":
@@ -86,13 +101,9 @@ def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, 
     if limits.top_k and is_float(got.dtype):
         result.top_k_agreement = _top_k_agreement(ours, theirs, limits.top_k)
 
-    finite = np.isfinite(ours) & np.isfinite(theirs)
-    odd_ones_differ = ~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    gaps, finite = errors(wanted, got), np.isfinite(ours) & np.isfinite(theirs)
     ours, theirs = ours[finite], theirs[finite]
-    error, magnitude = np.nan_to_num(np.abs(ours - theirs)), np.abs(theirs)
-    if not is_float(got.dtype):
-        # float64 cannot tell all 64-bit integers apart.
-        error = np.maximum(error, (got != wanted).ravel())
+    error, magnitude = np.nan_to_num(gaps[finite]), np.abs(theirs)
     ordinary = (theirs > _ORDINARY_RANGE[0]) & (theirs < _ORDINARY_RANGE[1])
     scale = float(magnitude.max(initial=0, where=ordinary))
     result.max_abs_error = float(error.max(initial=0))
@@ -110,16 +121,21 @@ def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, 
         # XLA flushes subnormal numbers to zero.
         result.atol = max(result.atol, float(np.finfo(np.float64 if got.itemsize == 8 else np.float32).tiny))
 
-    if count := int(odd_ones_differ.sum()):
+    if count := np.count_nonzero(gaps[~finite]):
         return _failed(result, f"NaN or infinity differs from the reference in {count} of {got.size} elements")
     beyond = int((error > result.atol + result.rtol * magnitude).sum())
     # An index or a truth value that was computed from floats flips where two of them nearly tie.
-    flips = int(min(tolerance * 10, _MOST_FLIPS) * got.size) if by_default and not is_real else 0
+    flips = int(tolerances.share_of_flips(tolerance) * got.size) if by_default and not is_real else 0
     if beyond > flips:
         return _failed(result, f"{beyond} of {got.size} elements are beyond the tolerance")
     # A few outliers can make `atol` larger than most elements, so the errors must also be small taken together.
     overall = np.linalg.norm(error[ordinary]) / np.linalg.norm(theirs[ordinary])
-    if by_default and is_float(got.dtype) and scale > result.atol and overall > max(tolerance, 0.01):
+    if (
+        by_default
+        and is_float(got.dtype)
+        and scale > result.atol
+        and overall > max(tolerance, tolerances.LEAST_OVERALL)
+    ):
         return _failed(result, f"the errors together are {overall:.0%} of the output's norm")
     return result
 

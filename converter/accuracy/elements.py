@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 
 from converter.accuracy.randomness import noise_scales
+from converter.accuracy.rounding import MOVING_OPS
 from converter.accuracy.sizes import is_past
-from converter.accuracy.tolerances import MOVING_OPS
 from converter.dims import Size
 from converter.graph.ir import Graph, Node, Value
 from converter.graph.schemas import is_float

@@ -1,12 +1,13 @@
 """What the user decides about a check."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from converter.errors import InvalidOptionError
+from converter.export import Runner
 from converter.frontend.options import ImportOptions
 from converter.fusion import FusionLog
 from converter.graph.ir import Model
@@ -31,8 +32,6 @@ class CheckOptions:
     """The `arch` that runs HLIR."""
     kernels: bool = True
     """Whether HLIR runs with native kernels, as it does by default in `convert-model run`."""
-    plugins: Sequence[Any] = ()
-    """Files and modules whose kernels are used too."""
     localise: Literal["on failure", "always", "never"] = "on failure"
     timed_runs: int = 0
     """How many further runs of the first sample to time."""
@@ -50,12 +49,23 @@ class CheckOptions:
             raise InvalidOptionError("give one --expect file for each --inputs file, in the same order")
 
 
+class Writer(Protocol):
+    """Writes any model as the conversion did, and loads what it wrote."""
+
+    emit: str
+
+    def write(self, model: Model, folder: Path) -> None: ...
+    def open(self, folder: Path, **compile_options: Any) -> Runner: ...
+
+
 @dataclass(frozen=True)
 class Provenance:
-    """How an output folder was made, so that localisation can make parts of it again."""
+    """How an output folder was made, so that the check can run it, and make parts of it again."""
 
     log: FusionLog
-    write: Callable[[Model, Path, Literal["hlir", "onnx"]], None]
-    """Writes any model into an existing folder, as the conversion did."""
+    writer: Writer
     plugin_lowerings: Collection[tuple[str, str]] = ()
     """The domain and type of each op that a plugin lowers."""
+
+    def open(self, folder: Path, options: CheckOptions) -> Runner:
+        return self.writer.open(folder, arch=options.target, kernels=options.kernels)

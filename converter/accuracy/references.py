@@ -9,12 +9,15 @@ from tempfile import TemporaryDirectory
 from onnx import helper
 
 from converter.accuracy.options import CheckOptions
-from converter.accuracy.runners import ONNX_FILE, ONNXRUNTIME, OnnxSession, Runner
 from converter.accuracy.source import OnnxSource, described
+from converter.export import OnnxFormat, Runner
+from converter.export.onnx.session import OnnxSession
+from converter.frontend import load
 from converter.graph.evaluate import EvaluationError
 from converter.graph.inference import type_proto
 from converter.graph.ir import Model
 
+ONNXRUNTIME = "onnxruntime with optimisation off"
 IMPORTER_UNCHECKED = (
     "TensorFlow is not installed, so the reference is ScopeFuse's own import, without fusion. Fusion and lowering were "
     "checked; the TensorFlow importer was not. Install scopefuse[tensorflow], or give recorded outputs with --expect."
@@ -31,12 +34,9 @@ def open_reference(model: Model, options: CheckOptions) -> Iterator[Runner]:
     if model.path is None:
         raise EvaluationError("the model has no source file")
     if lacks_tensorflow(model):
-        from converter.export.onnx import write_onnx
-
         with TemporaryDirectory(prefix="scopefuse-") as scratch:
-            write_onnx(imported_again(model, options), Path(scratch))
-            session = OnnxSession(Path(scratch, ONNX_FILE))
-            yield Runner(f"the unfused import on {ONNXRUNTIME}", session)
+            OnnxFormat().write(imported_again(model, options), Path(scratch))
+            yield Runner(f"the unfused import on {ONNXRUNTIME}", OnnxFormat().open(Path(scratch)).run)
     elif model.framework == "tensorflow":
         from converter.frontend.tensorflow import reference
 
@@ -49,8 +49,6 @@ def open_reference(model: Model, options: CheckOptions) -> Iterator[Runner]:
 
 def imported_again(model: Model, options: CheckOptions) -> Model:
     """The model as it was before fusion."""
-    from converter.frontend import load
-
     assert model.path is not None
     return load(model.path, options.import_options)
 

@@ -61,22 +61,22 @@ def candidates(model: Model, given: Tensors, seed: int, index: int) -> Iterator[
             yield {value.name: made[value.name] if value in missing else given[value.name] for value in graph.inputs}
 
 
+def as_saved_from(dtype: np.dtype, array: np.ndarray) -> np.ndarray:
+    """NumPy saves the types that it lacks as plain bytes."""
+    return array.view(dtype) if array.dtype.name.startswith("void") and array.itemsize == dtype.itemsize else array
+
+
 def _fitted(value: Value, tensor: Any) -> Any:
     if value.container is not None or value.dtype is None:
         return tensor
-    array = np.asarray(tensor)
+    array = as_saved_from(value.dtype, np.asarray(tensor))
     complaint = f"--inputs: input {value.name!r} is {value.type_text}, but was given {array.dtype}{list(array.shape)}"
     if value.shape is not None:
         limits = [dims.bounds(size) for size in value.shape]
         if array.ndim != len(limits) or any(not a <= n <= b for n, (a, b) in zip(array.shape, limits, strict=True)):
             raise InvalidParameterError(complaint)
-    if (array.dtype.kind in "OSU") != (value.dtype.kind in "OSU"):
+    if (array.dtype.kind in "OSU") != (value.dtype.kind in "OSU") or array.dtype.name.startswith("void"):
         raise InvalidParameterError(complaint)
-    if array.dtype != value.dtype and array.dtype.kind == "V" and array.dtype.name.startswith("void"):
-        # NumPy saves the types that it lacks as plain bytes.
-        if array.itemsize != value.dtype.itemsize:
-            raise InvalidParameterError(complaint)
-        return array.view(value.dtype)
     with np.errstate(all="ignore"):
         fitted = array.astype(value.dtype, copy=False)
     if not is_float(value.dtype) and value.dtype.kind not in "OSU" and not np.array_equal(fitted, array):

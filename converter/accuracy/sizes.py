@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from converter import dims
 from converter.dims import Dim, Size, Symbol
-from converter.fusion.probe.symbols import BROADCASTING_OPERANDS
-from converter.graph.ir import Graph, Node, Value
+from converter.fusion.probe.symbols import required_equalities
+from converter.graph.ir import Graph, Value
 from converter.graph.schemas import is_float
 
 _LARGEST_SEARCHED = 4096
@@ -51,7 +51,8 @@ def size_plans(graph: Graph, known: Mapping[str, int], growth: int = 0) -> Itera
                 places.setdefault(symbol, (value, axis))
     free = {symbol: place for symbol, place in places.items() if symbol.name not in known}
     names = {symbol.name for symbol in places}
-    equations = [pair for pair in _equations(graph) if all(_names(side) <= names for side in pair)][:_MOST_EQUATIONS]
+    required = required_equalities(Graph(graph.inputs, list(graph.walk()), graph.outputs))
+    equations = [pair for pair in required if all(_names(side) <= names for side in pair)][:_MOST_EQUATIONS]
     inner = {size for node in graph.nodes for value in node.outputs for size in value.shape or ()}
     inner = {size for size in inner if isinstance(size, Dim) and _names(size) <= names}
 
@@ -101,36 +102,6 @@ def _usual(name: str, value: Value, axis: int, habit: _Habit) -> int:
 
 def _within(symbol: Symbol, size: int) -> int:
     return int(min(max(size, symbol.lower), symbol.upper))
-
-
-def _equations(graph: Graph) -> list[tuple[Size, Size]]:
-    pairs = (pair for node in graph.walk() for pair in _must_be_equal(node))
-    return list(dict.fromkeys(pair for pair in pairs if pair[0] != pair[1] and not dims.is_static(pair)))
-
-
-def _must_be_equal(node: Node) -> Iterator[tuple[Size, Size]]:
-    shapes = [value.shape for value in node.inputs if value is not None and value.shape]
-    if len(shapes) < 2:
-        return
-    first, second = shapes[:2]
-    if node.op_type in BROADCASTING_OPERANDS:
-        for other in shapes[1:]:
-            yield from (pair for pair in zip(first[::-1], other[::-1], strict=False) if 1 not in pair)
-    elif node.op_type == "MatMul":
-        yield first[-1], second[-2:][0]
-    elif node.op_type == "Gemm":
-        yield first[0 if node.attrs["transA"] else -1], second[-1 if node.attrs["transB"] else 0]
-    elif node.op_type == "Conv" and min(len(first), len(second)) > 2:
-        yield first[1], second[1] * node.attrs["group"]
-    elif node.op_type == "Concat":
-        for other in shapes[1:]:
-            pairs = enumerate(zip(first, other, strict=False))
-            yield from (pair for axis, pair in pairs if axis != node.attrs["axis"] % len(first))
-    elif node.op_type == "Reshape" and node.output.shape is not None:
-        yield dims.product(first), dims.product(node.output.shape)
-    elif node.op_type == "attention" and len(shapes) > 3 and len(first) == len(second) == 4:
-        for mask in shapes[3:]:
-            yield from (pair for pair in zip((second[2], first[2]), mask[::-1], strict=False) if pair[1] != 1)
 
 
 def _satisfy(equations: list[tuple[Size, Size]], plan: dict[str, int], free: list[Symbol]) -> None:

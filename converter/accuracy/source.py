@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from converter.accuracy.runners import OnnxSession
-from converter.frontend.onnx.ordering import subgraphs
+from converter.export.onnx.session import OnnxSession
+from converter.frontend.onnx.ordering import reads, subgraphs
 from converter.graph.schemas import onnx_type
 
 
@@ -33,7 +33,7 @@ class OnnxSource:
             if (name := pending.pop()) not in needed:
                 needed.add(name)
                 if name not in inputs and name in self._producers:
-                    pending.extend(_reads(self._producers[name]))
+                    pending.extend(filter(None, reads(self._producers[name])))
         made = needed - inputs.keys()
 
         part = ModelProto(ir_version=max(self._model.ir_version, 4), opset_import=self._model.opset_import)
@@ -97,15 +97,3 @@ def _rename_twins(nodes: Iterable[NodeProto]) -> None:
         taken.add(node.name)
         for graph in subgraphs(node):
             _rename_twins(graph.node)
-
-
-def _reads(node: NodeProto) -> Iterator[str]:
-    yield from filter(None, node.input)
-    for graph in subgraphs(node):
-        yield from _captures(graph)
-
-
-def _captures(graph: GraphProto) -> set[str]:
-    own = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
-    own.update(name for node in graph.node for name in node.output)
-    return ({name for node in graph.node for name in _reads(node)} | {info.name for info in graph.output}) - own

@@ -12,6 +12,7 @@ from converter.errors import ScopeFuseError
 Implementation = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 _LEAST_MASK_VALUE = 1e3
+_MOST_RETREATS = 6
 _KERNEL_RECIPES = (*RECIPES, Recipe("inputs around 12", 12), Recipe("fully masked inputs", masks_all=True))
 """In float32, an exponential overflows on inputs around 30, which excuses them. It does not around 12."""
 
@@ -50,10 +51,16 @@ def is_excused(recipe: Recipe, expected: Sequence[np.ndarray], found: Sequence[n
 
 def disagreement(run: Implementation, reference: Implementation, operands: Sequence[Operand]) -> str | None:
     """Where two implementations in the same types differ by more than rounding on telling inputs, or None."""
-    random = np.random.default_rng(0)
     for recipe, inputs in telling_inputs(operands, _KERNEL_RECIPES):
         if recipe.masks_all and not any(operand.dtype == np.bool for operand in operands):
             continue
+        wanted = reference(inputs)
+        # Just short of where the reference overflows, there is still something to compare.
+        for _ in range(_MOST_RETREATS if recipe.scale == 30 else 0):
+            if all(np.isfinite(each).all() for each in wanted):
+                break
+            inputs = [np.asarray(x * 0.8, x.dtype) if holds_floats(x) else x for x in inputs]
+            wanted = reference(inputs)
         try:
             results = run(inputs)
         except ScopeFuseError as error:
@@ -61,7 +68,7 @@ def disagreement(run: Implementation, reference: Implementation, operands: Seque
             if recipe.may_overflow:
                 continue
             return f"it fails on {recipe.name}: {error}"
-        if is_excused(recipe, wanted := reference(inputs), results):
+        if is_excused(recipe, wanted, results):
             continue
         for port, (expected, found) in enumerate(zip(wanted, results, strict=True)):
             excess = errors(expected, found)
@@ -71,6 +78,7 @@ def disagreement(run: Implementation, reference: Implementation, operands: Seque
                 excess = excess - rounding - float(ml_dtypes.finfo(found.dtype).smallest_subnormal)
             if holds_floats(found) and np.any(excess > 0):
                 # The tolerance of a narrow type already covers its last bit, except where inputs are extreme.
+                random = np.random.default_rng(0)
                 nearby = [shaken(x, random) if x.itemsize > 2 or recipe.may_overflow else x for x in inputs]
                 noise = errors(expected, reference(nearby)[port])
                 excess = excess - tolerances.NOISE_MARGIN * np.max(noise, initial=0, where=np.isfinite(noise))

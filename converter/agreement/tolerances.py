@@ -15,6 +15,9 @@ LEAST_OVERALL = 0.01
 NOISE_MARGIN = 4
 """An error is put down to rounding up to this many times what the last bit of the inputs does to the reference."""
 
+MOST_ROUNDING = 100
+"""No float32 op is this many tolerances off by rounding alone, unless it is ill-conditioned."""
+
 
 def of_kernel(dtype: np.dtype) -> float:
     """For two implementations of one formula in one type. Narrow types compute in float32 and round once."""

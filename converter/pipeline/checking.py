@@ -2,31 +2,26 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 from converter.accuracy import CheckOptions, CheckResult, Provenance
 from converter.accuracy.checking import check
 from converter.accuracy.results import PIECES
-from converter.errors import InvalidParameterError, InvalidProgramError, StorageError
+from converter.errors import InvalidParameterError, InvalidProgramError, StorageError, context
 from converter.export.folder import REPORT, read_report, write_report
-from converter.graph.ir import Model
 from converter.pipeline.settings import Settings
-from converter.pipeline.stages import Emit, Prepared, count_nodes, prepare, write
+from converter.pipeline.stages import Prepared, count_nodes, prepare
+from converter.pipeline.writing import Writer
 from converter.report.page import PAGE, ModelView, model_view
 from converter.scope import Plugin
 
 
-def check_prepared(prepared: Prepared, folder: Path, options: CheckOptions) -> CheckResult:
-    def write_part(model: Model, into: Path, emit: Emit) -> None:
-        write(replace(prepared, model=model), into, emit)
-
-    provenance = Provenance(prepared.log, write_part, prepared.passes.lowerings.keys())
-    # A pass or a lowering that was given as an object brings no kernels.
-    modules = [plugin for plugin in prepared.settings.plugins if isinstance(plugin, str | os.PathLike | ModuleType)]
-    options = replace(options, import_options=prepared.import_options, plugins=modules)
-    return check(prepared.model, folder, options, provenance)
+def check_prepared(prepared: Prepared, folder: Path, options: CheckOptions, writer: Writer) -> CheckResult:
+    rtol = writer.rtol if options.rtol is None else options.rtol
+    options = replace(options, import_options=prepared.import_options, rtol=rtol)
+    return check(prepared.model, folder, options, Provenance(prepared.log, writer, prepared.passes.lowerings.keys()))
 
 
 def view_of(prepared: Prepared, checked: CheckResult) -> ModelView:
@@ -54,7 +49,7 @@ def check_folder(
     """
     report = read_report(folder)
     try:
-        recorded, files = Settings.of(**report["settings"]), set(report["files"])
+        recorded, files, emit = Settings.of(**report["settings"]), set(report["files"]), str(report["emit"])
     except (KeyError, TypeError, AttributeError):
         raise InvalidProgramError(f"{folder / REPORT} is damaged. Convert the model again.") from None
     additions = {PIECES, *([PAGE] if html else [])}
@@ -70,9 +65,11 @@ def check_folder(
         )
     prepared = prepare(source, settings, options.inputs[0] if options.inputs else None)
     _require_same_interface(prepared, folder, [*report.get("inputs", ())], [*report.get("outputs", ())])
-    checked = check_prepared(prepared, folder, options)
+    flags = " ".join(f"--plugin {plugin}" for plugin in recorded.plugins)
+    with context(f"{folder} was converted with {flags}") if lacks_plugins else nullcontext():
+        writer = Writer(emit, prepared.passes, settings.options, options.inputs)
+    checked = check_prepared(prepared, folder, options, writer)
     if lacks_plugins:
-        flags = " ".join(f"--plugin {plugin}" for plugin in recorded.plugins)
         checked.notes.append(f"Only the outputs were compared. To compare scopes, load the same plugins: {flags}")
     if html:
         write_html(prepared, checked, folder)

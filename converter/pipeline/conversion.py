@@ -94,7 +94,7 @@ def convert(
         if check:
             from converter.pipeline.checking import check_prepared
 
-            checked = check_prepared(prepared, draft, options)
+            checked = check_prepared(prepared, draft, options, writer)
         if checked.verdict is Verdict.FAILED and has_earlier_output:
             target = target.with_name(f"{target.name}.failed")
         conversion = Conversion(

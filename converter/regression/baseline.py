@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from converter.errors import InvalidParameterError
 from converter.regression.jobs import Result, Status
-from converter.runtime.files import reading, replacing
+from converter.runtime.storage.files import reading, replacing
 
 _FORMAT = "scopefuse.baseline"
 _VERSION = 1

@@ -12,7 +12,7 @@ from converter.errors import InvalidParameterError, StorageError
 from converter.regression.isolation import Finished
 from converter.regression.jobs import Result
 from converter.report.page import PAGE
-from converter.runtime.files import replacing
+from converter.runtime.storage.files import replacing
 
 JOURNAL = "journal.jsonl"
 RESULTS = "results.json"

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from converter.regression.jobs import Status
 from converter.regression.verdicts import Judged
 from converter.report.text import printable
-from converter.runtime.files import replacing
+from converter.runtime.storage.files import replacing
 from converter.version import __version__
 
 

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from converter.errors import InvalidOptionError, InvalidParameterError, suggestion
 from converter.pipeline import Settings
-from converter.runtime.files import reading
 from converter.runtime.options import CompileOptions
+from converter.runtime.storage.files import reading
 
 SUITE_VERSION = 1
 ONNX_TARGET = "onnx"

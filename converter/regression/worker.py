@@ -16,8 +16,9 @@ from converter import frontend
 from converter.accuracy import CheckOptions
 from converter.errors import InvalidParameterError, OutOfMemoryError, ScopeFuseError
 from converter.frontend.onnx.loader import read
-from converter.pipeline import Settings, prepare, write
+from converter.pipeline import Settings, prepare
 from converter.pipeline.checking import check_prepared, view_of
+from converter.pipeline.writing import Writer
 from converter.regression.data_sets import read_data_set
 from converter.regression.isolation import JOB_FILE, OUTPUT_FOLDER, RESULT_FILE
 from converter.regression.jobs import Job, Result, Status
@@ -61,7 +62,8 @@ def _run(job: Job, folder: Path, result: Result) -> None:
     started = time.perf_counter()
     prepared = prepare(path, settings, inputs[0] if inputs else None)
     output.mkdir()
-    write(prepared, output, "onnx" if is_onnx else "hlir")
+    writer = Writer("onnx" if is_onnx else "hlir", prepared.passes)
+    writer.write(prepared.model, output)
     result.conversion_seconds = time.perf_counter() - started
     scopes = defaultdict(list)
     for fusion in prepared.log.fusions:
@@ -72,7 +74,7 @@ def _run(job: Job, folder: Path, result: Result) -> None:
     options = CheckOptions(
         inputs, expect, target=job.target, localise="always" if job.with_view else "on failure", **same
     )
-    checked = check_prepared(prepared, output, options)
+    checked = check_prepared(prepared, output, options, writer)
     result.view = view_of(prepared, checked) if job.with_view else None
     if checked.localisation:
         checked.localisation.blocks = []

@@ -9,7 +9,8 @@ from hypothesis.extra import numpy as arrays
 
 from converter.accuracy import Verdict
 from converter.accuracy.comparison import Limits, compare
-from converter.accuracy.tolerances import LOOSEST, Rounding, roundings
+from converter.accuracy.rounding import Rounding, roundings
+from converter.agreement.tolerances import LOOSEST
 from converter.frontend import load
 from tests.support import save_model
 

@@ -44,6 +44,7 @@ def test_only_the_reference_may_overflow():
 
     assert verdict(softmax, careless) is None
     assert "gives" in verdict(careless, softmax)
+    assert "inputs around 30" in verdict(lambda x: np.exp(np.minimum(x, 60)), np.exp)
 
 
 def test_a_mask_that_hides_everything_is_tried():

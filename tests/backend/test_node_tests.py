@@ -7,11 +7,30 @@ import numpy as np
 import pytest
 
 from converter.backend.conformance import node_tests, read_failures, run_test
+from converter.runtime import mlir
+from converter.runtime.targets.xla import XlaTarget
 from scripts import op_table
 
 EXPECTED = read_failures(Path(__file__).with_name("expected_failures.tsv"))
 SHARDS = 32
 NOISY_INVERSE_DFTS = ("test_dft_inverse", "test_dft_inverse_opset19")
+
+
+@pytest.fixture
+def shared_compilations(monkeypatch):
+    """Neighbouring cases often differ only in their data and their names, or in being written expanded."""
+    compile_module, compiled = XlaTarget.compile, {}
+
+    def compile_once(target, module, device):
+        with mlir.parsed(module) as parsed:
+            main = mlir.main_function(parsed)
+            others = [str(function) for function in parsed.body.operations if function.operation != main]
+            key = str(mlir.attribute(main, "function_type")), str(mlir.body(main)), *others
+        if key not in compiled:
+            compiled[key] = compile_module(target, module, device)
+        return compiled[key]
+
+    monkeypatch.setattr(XlaTarget, "compile", compile_once)
 
 
 def failure_of(case):
@@ -28,8 +47,8 @@ def failure_of(case):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_exactly_the_listed_ones_fail(shard):
-    cases = node_tests()[shard::SHARDS]
+def test_exactly_the_listed_ones_fail(shard, shared_compilations):
+    cases = node_tests()[len(node_tests()) * shard // SHARDS : len(node_tests()) * (shard + 1) // SHARDS]
     names = {case.name for case in cases}
     found = {failure.test: failure for failure in map(failure_of, cases) if failure}
     listed = {failure.test: failure for failure in EXPECTED if failure.test in names}

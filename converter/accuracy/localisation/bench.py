@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 from onnx import ModelProto
 
-from converter.accuracy.localisation.blocks import Block, cuts
+from converter.accuracy.localisation.blocks import ComparedBlock, cuts
 from converter.accuracy.options import CheckOptions, Provenance, Tensors
 from converter.accuracy.references import imported_again
-from converter.accuracy.runners import ONNX_FILE, holds_onnx, open_folder
 from converter.accuracy.source import OnnxSource, described
+from converter.export import OnnxFormat
 from converter.graph.ir import Graph, Model, Value
 
 Values: TypeAlias = Mapping[Value, Any]
@@ -22,11 +22,9 @@ Values: TypeAlias = Mapping[Value, Any]
 class Bench:
     """A TensorFlow model's source is taken to be its unfused import, which can be cut like any ONNX file."""
 
-    def __init__(
-        self, model: Model, folder: Path, options: CheckOptions, provenance: Provenance, scratch: Path
-    ) -> None:
+    def __init__(self, model: Model, options: CheckOptions, provenance: Provenance, scratch: Path) -> None:
         self.model, self.options, self.provenance, self._scratch = model, options, provenance, scratch
-        self.emits_onnx = holds_onnx(folder)
+        self.emit = provenance.writer.emit
         if model.framework == "onnx":
             assert model.path is not None
             self.source, self._known = OnnxSource(model.path), model.source_names
@@ -34,15 +32,15 @@ class Bench:
         else:
             self._import_as_source()
 
-    def write(self, model: Model, *, onnx: bool) -> Path:
+    def write(self, model: Model) -> Path:
         folder = Path(mkdtemp(dir=self._scratch))
-        self.provenance.write(model, folder, "onnx" if onnx else "hlir")
+        self.provenance.writer.write(model, folder)
         return folder
 
     def converted(self, graph: Graph) -> Callable[[Tensors], list[Any]]:
         """Writes and compiles a graph. The result takes its inputs by name and gives its outputs in order."""
         model = _with_graph(self.model, graph, [f"result.{index}" for index in range(len(graph.outputs))])
-        runner = open_folder(self.write(model, onnx=self.emits_onnx), self.options)
+        runner = self.provenance.open(self.write(model), self.options)
         return lambda feeds: list(map(runner.run(feeds).__getitem__, model.output_names))
 
     def reference(self, samples: Iterable[Tensors]) -> Iterable[Values]:
@@ -56,7 +54,7 @@ class Bench:
             results = session(feeds)
             yield values | {value: results[name] for value, name in self.cuts.items()}
 
-    def piece(self, block: Block, values: Values) -> tuple[ModelProto, dict[str, Any]]:
+    def piece(self, block: ComparedBlock, values: Values) -> tuple[ModelProto, dict[str, Any]]:
         """The source's nodes for a block, and their inputs."""
         at_hand = {name: values[value] for name, value in self._known.items() if value in values}
         at_hand |= {**{value.name: values[value] for value in self.model.graph.inputs}, **self._frozen}
@@ -78,7 +76,8 @@ class Bench:
         self.cuts = cuts(self.model.graph, ours)
         self._known = {name: value for value, name in self.cuts.items()}
         graph = Graph(unfused.graph.inputs, unfused.graph.nodes, [theirs[name] for name in self._known])
-        self.source = OnnxSource(self.write(_with_graph(unfused, graph, list(self._known)), onnx=True) / ONNX_FILE)
+        OnnxFormat().write(_with_graph(unfused, graph, list(self._known)), self._scratch)
+        self.source = OnnxSource(self._scratch / "model.onnx")
 
 
 def _landmarks(model: Model) -> dict[str, Value]:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from converter.accuracy.comparison import Limits, compare, worst
+from converter.accuracy.comparison import Limits, compare, is_within_noise, shake, worst
 from converter.accuracy.localisation.bench import Bench, Values
-from converter.accuracy.localisation.blocks import Block, isolate
-from converter.accuracy.noise import is_within_noise, shake
+from converter.accuracy.localisation.blocks import ComparedBlock, isolate
 from converter.accuracy.results import Blame, Fault, OutputResult, Verdict
 from converter.accuracy.sizes import bound_symbols
+from converter.agreement import tolerances
 from converter.errors import ScopeFuseError
 from converter.fusion import Fusion
 from converter.fusion.probe.flattening import flattened
@@ -22,15 +22,12 @@ from converter.graph.ir import Node
 from converter.graph.schemas import is_float
 from converter.scope.tree import scope_name
 
-# No float32 kernel is this many tolerances off by rounding alone, unless the block is ill-conditioned.
-_MOST_ROUNDING = 100
-
 
 @dataclass
 class Suspect:
     """A block that differed on one sample, with all that it takes to run it again."""
 
-    block: Block
+    block: ComparedBlock
     limits: list[Limits]
     piece: ModelProto
     inputs: dict[str, Any]
@@ -77,7 +74,7 @@ class Judge:
         elif self._is_right_in_float64(suspect, error):
             blame, detail = Blame.PRECISION, "the block is right in float64, but its runtime rounds it otherwise"
         else:
-            target = "ONNX" if self._bench.emits_onnx else "HLIR"
+            target = self._bench.emit.upper()
             blame, detail = Blame.LOWERING, f"the graph is right here, but the {target} written for it is not"
         workaround = self._workaround(blame, suspect.block, fusions)
         pass_name = fusions[0].pass_name if fusions else None
@@ -102,7 +99,7 @@ class Judge:
 
     def _is_right_in_float64(self, suspect: Suspect, error: OutputResult) -> bool:
         rounding = suspect.limits[0].rounding
-        is_far = (error.max_rel_error or np.inf) > _MOST_ROUNDING * rounding.tolerance
+        is_far = (error.max_rel_error or np.inf) > tolerances.MOST_ROUNDING * rounding.tolerance
         if not rounding.narrowest_type or (is_far and rounding.narrowest_type in ("float32", "float64")):
             return False
         graph, fed = isolate(self._bench.model, [suspect.block])
@@ -117,13 +114,13 @@ class Judge:
         with np.errstate(over="ignore"):
             return suspect.is_met_by([got.astype(like.dtype) if is_float(like.dtype) else got for got, like in pairs])
 
-    def _workaround(self, blame: Blame, block: Block, fusions: Sequence[Fusion]) -> str:
-        other_format = "--emit hlir" if self._bench.emits_onnx else "--emit onnx"
+    def _workaround(self, blame: Blame, block: ComparedBlock, fusions: Sequence[Fusion]) -> str:
+        other_format = "--emit onnx" if self._bench.emit == "hlir" else "--emit hlir"
         lowered = self._bench.provenance.plugin_lowerings
         custom = [node.op_type for node in block.nodes if (node.domain, node.op_type) in lowered]
         if blame is Blame.IMPORT:
             return "cut the block off with --in-nodes or --out-nodes, and report the piece"
-        if blame is Blame.LOWERING and custom and not self._bench.emits_onnx:
+        if blame is Blame.LOWERING and custom and self._bench.emit != "onnx":
             return f"leave out the --plugin that lowers {custom[0]}, or use {other_format}"
         if not fusions:
             return other_format

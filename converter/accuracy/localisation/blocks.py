@@ -12,7 +12,7 @@ from converter.graph.replay import Replay
 
 
 @dataclass(eq=False)
-class Block:
+class ComparedBlock:
     """The nodes between one cut and the cuts before it. The last node makes `outputs`."""
 
     nodes: list[Node]
@@ -39,7 +39,7 @@ def cuts(graph: Graph, named: Mapping[str, Value]) -> dict[Value, str]:
     return {v: names[v] for v in made if v in names and v.dtype is not None and v.shape is not None and not v.container}
 
 
-def blocks(graph: Graph, boundaries: Collection[Value]) -> list[Block]:
+def blocks(graph: Graph, boundaries: Collection[Value]) -> list[ComparedBlock]:
     order = {node: index for index, node in enumerate(graph.nodes)}
     found = []
     for last in graph.nodes:
@@ -54,11 +54,11 @@ def blocks(graph: Graph, boundaries: Collection[Value]) -> list[Block]:
             elif value.producer is not None and value.producer not in nodes:
                 nodes.add(value.producer)
                 pending.extend(value.producer.operands)
-        found.append(Block(sorted(nodes, key=order.__getitem__), list(inputs), outputs))
+        found.append(ComparedBlock(sorted(nodes, key=order.__getitem__), list(inputs), outputs))
     return found
 
 
-def isolate(model: Model, chosen: Sequence[Block]) -> Isolated:
+def isolate(model: Model, chosen: Sequence[ComparedBlock]) -> Isolated:
     """Its outputs are those of the blocks, in order. It takes the model's inputs too, which carry the symbols."""
     needed = dict.fromkeys([*model.graph.inputs, *(value for block in chosen for value in block.inputs)])
     named: dict[Size, Size] = {size: size for value in model.graph.inputs for size in value.shape or ()}

@@ -1,61 +1,64 @@
 """Finds where an output folder differs from a fresh conversion: it was edited, damaged, or written otherwise."""
 
 import hashlib
-import re
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from converter.accuracy.runners import HLIR_FILE, ONNX_FILE, holds_onnx
-from converter.runtime.stored import StoredTensors
-
-_STRING = r'"((?:[^"\\]|\\.)*)"'
-_FUNCTION = re.compile(r'^\s*func\.func (?:public |private )?(@[\w.$-]+|@"[^"]*")', re.MULTILINE)
-_WEIGHT = re.compile(rf"(%\w+): [^%]*?hlir\.weight = {_STRING}")
-_LOCATION = re.compile(rf"loc\({_STRING}\)\s*$")
-_REFERENCE = re.compile(r'%\w+|@[\w.$-]+|@"[^"]*"')
+from converter.errors import InvalidProgramError
 
 
-def differing_places(written: Path, fresh: Path) -> list[str]:
+def differing_places(written: Path, fresh: Path, emit: str) -> list[str]:
     """The names of the nodes and scopes whose ops or weights differ, or the root if most of them do."""
-    read = _onnx_places if holds_onnx(written) else _hlir_places
-    ours, theirs = read(written), read(fresh)
+    if (read := {"hlir": _hlir_places, "onnx": _onnx_places}.get(emit)) is None:
+        return []
+    try:
+        ours, theirs = read(written), read(fresh)
+    except InvalidProgramError:
+        return ["/"]
     places = [place for place in theirs if place and ours.get(place) != theirs[place]]
     return ["/"] if len(places) > max(1, len(theirs) // 2) else places
 
 
-def _hlir_places(folder: Path) -> dict[str, list[str]]:
-    """The lines of `main` by location, each name replaced by what it stands for, so that numbering is no matter."""
-    _, *parts = _FUNCTION.split((folder / HLIR_FILE).read_text(encoding="utf-8", errors="replace"))
-    functions = dict(zip(parts[::2], parts[1::2], strict=True))
-    weights = StoredTensors(folder / "weights.safetensors", "a weights file")
-    main = functions.pop("@main", "")
-    meanings = {name: _digest(weights[key]) for name, text in _WEIGHT.findall(main) if (key := _text(text)) in weights}
+def _hlir_places(folder: Path) -> dict[str, list[Any]]:
+    """The ops of `main` by location. Weights, constants and functions go by their contents, not by their names."""
+    from jaxlib.mlir import ir
 
-    def meaning(name: str) -> str:
-        if name in functions:
-            body = _REFERENCE.sub(lambda m: meaning(m[0]) if m[0][0] == "@" else m[0], functions.pop(name))
-            meanings[name] = hashlib.sha256(body.strip("} \n").encode()).hexdigest()
-        return meanings.get(name, "")
+    from converter.runtime import Program, mlir
+    from converter.runtime.signature import Signature
 
-    places, lines = defaultdict(list), []
-    for line in main.partition("{\n")[2].splitlines():
-        lines.append(line.strip())
-        if found := _LOCATION.search(line):
-            statement = " ".join(lines)
-            places[_text(found[1])].append(_REFERENCE.sub(lambda m: meaning(m[0]), statement))
-            # A constant may serve many nodes, which all change with it.
-            is_constant = "stablehlo.constant" in lines[0]
-            meanings[statement.split()[0].partition(":")[0]] = statement.partition("=")[2] if is_constant else ""
-            lines = []
+    @cache
+    def function(name: str) -> tuple[Any, ...]:
+        return tuple(map(described, mlir.nested_operations(ir.SymbolTable(module.operation)[name].operation)))
+
+    def described(op: Any) -> tuple[Any, ...]:
+        pairs = ((name, op.attributes[name]) for name in op.attributes)
+        settings = {name: function(a.value) if isinstance(a, ir.FlatSymbolRefAttr) else str(a) for name, a in pairs}
+        text = op.name, settings, [str(result.type) for result in op.results], [contents.get(v) for v in op.operands]
+        if op.name == "stablehlo.constant":
+            # It may serve many nodes, which all change with it.
+            contents[op.result] = text
+        return text
+
+    program = Program.from_folder(folder)
+    places: dict[str, list[Any]] = defaultdict(list)
+    with mlir.parsed(program.text) as module:
+        main = mlir.main_function(module)
+        keys = {mlir.body(main).arguments[port]: info.name for port, info in Signature.of(main).weights.items()}
+        contents: dict[Any, Any] = {value: _digest(program.weights.get(key)) for value, key in keys.items()}
+        for op in mlir.body(main).operations:
+            place = op.location.name_str if isinstance(op.location, ir.NameLoc) else ""
+            places[place] += [described(each) for each in (op.operation, *mlir.nested_operations(op.operation))]
     return places
 
 
-def _onnx_places(folder: Path) -> dict[str, list[str]]:
-    model = onnx.load_model(folder / ONNX_FILE, load_external_data=False)
+def _onnx_places(folder: Path) -> dict[str, list[Any]]:
+    model = onnx.load_model(folder / "model.onnx", load_external_data=False)
     weights = {}
     while model.graph.initializer:
         tensor = model.graph.initializer.pop()
@@ -72,11 +75,6 @@ def _onnx_places(folder: Path) -> dict[str, list[str]]:
     }
 
 
-def _digest(array: np.ndarray) -> str:
+def _digest(array: np.ndarray | None) -> str:
+    array = np.asarray(array)
     return hashlib.sha256(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()).hexdigest()
-
-
-def _text(literal: str) -> str:
-    """The text of an MLIR string, whose escapes are bytes in hexadecimal."""
-    escaped = re.sub(rb"\\([0-9A-Fa-f]{2})", rb"\\x\1", literal.encode())
-    return escaped.decode("unicode_escape").encode("latin-1").decode(errors="replace")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from converter.accuracy.localisation.blame import Suspect
 from converter.accuracy.results import PIECES
-from converter.accuracy.runners import ONNX_FILE
 from converter.accuracy.source import OnnxSource
 from converter.errors import StorageError
 from converter.runtime.npz import write_tensors
@@ -29,7 +28,7 @@ def save_piece(source: OnnxSource, suspect: Suspect, folder: Path, number: int) 
     write_tensors(folder / name / "inputs.npz", suspect.inputs)
     write_tensors(folder / name / "outputs.npz", outputs)
     try:
-        source.save(suspect.piece, folder / name / ONNX_FILE)
+        source.save(suspect.piece, folder / name / "model.onnx")
     except OSError as error:
         raise StorageError(f"Cannot write {folder / name}: {error.strerror}.") from None
     return name

@@ -11,15 +11,15 @@ from converter.accuracy.cases import Case
 from converter.accuracy.comparison import Limits, compare, limits_for, worst
 from converter.accuracy.localisation.bench import Bench, Values
 from converter.accuracy.localisation.blame import Judge, Suspect
-from converter.accuracy.localisation.blocks import Block, blocks, isolate
+from converter.accuracy.localisation.blocks import ComparedBlock, blocks, isolate
 from converter.accuracy.localisation.files import differing_places
 from converter.accuracy.localisation.pieces import remove_pieces, save_piece
 from converter.accuracy.options import CheckOptions, Provenance
 from converter.accuracy.randomness import is_random, random_values
 from converter.accuracy.results import Blame, BlockError, CheckResult, Fault, Localisation, OutputResult, Verdict
-from converter.accuracy.runners import first_line
-from converter.accuracy.tolerances import roundings
+from converter.accuracy.rounding import roundings
 from converter.errors import ScopeFuseError
+from converter.export.onnx.session import first_line
 from converter.graph.ir import Graph, Model, Value
 
 _MOST_PIECES = 20
@@ -27,7 +27,7 @@ _MOST_PIECES = 20
 
 @dataclass
 class _Record:
-    block: Block
+    block: ComparedBlock
     limits: list[Limits]
     error: BlockError
     failed_samples: list[int] = field(default_factory=list)
@@ -48,7 +48,7 @@ def localise(
     remove_pieces(folder)
     with TemporaryDirectory(prefix="scopefuse-") as scratch:
         try:
-            _Search(Bench(model, folder, options, provenance, Path(scratch)), folder, found).run(cases, result)
+            _Search(Bench(model, options, provenance, Path(scratch)), folder, found).run(cases, result)
         except Exception as error:  # The verdict stands, and must reach the user, whatever goes wrong here.
             found.notes.append(f"The search for faulty scopes stopped early: {first_line(error)}")
     return found
@@ -142,7 +142,7 @@ class _Search:
         nodes = {node.name: node for node in model.graph.nodes}
         nodes = {self._judge.scope(node): node for node in nodes.values() if node.is_fused} | nodes
         detail = "the folder holds other ops or weights here than a conversion with the same settings writes now"
-        for place in differing_places(self._folder, self._bench.write(model, onnx=self._bench.emits_onnx)):
+        for place in differing_places(self._folder, self._bench.write(model), self._bench.emit):
             scope, op_type = (
                 (self._judge.scope(nodes[place]), nodes[place].op_type) if place in nodes else (place, "model")
             )

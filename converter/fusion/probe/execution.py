@@ -12,9 +12,9 @@ from converter import dims
 from converter.fusion.probe.shrinking import TARGET_PORT, fixed_shape, is_depthwise
 from converter.fusion.probe.thresholds import Threshold, thresholds
 from converter.graph import Node, Value, is_float, op
-from converter.graph.builder import GraphBuilder
+from converter.graph.builder import GraphBuilder, active_builder
 from converter.graph.evaluate import EvaluationError, Evaluator
-from converter.graph.ir import Graph, active_builder
+from converter.graph.ir import Graph
 from converter.graph.replay import Replay
 from converter.graph.to_onnx import Serialiser
 

@@ -10,11 +10,10 @@ from converter.errors import InvalidProgramError
 from converter.graph import Node
 from converter.graph.ir import Graph
 
-BROADCASTING_OPERANDS = frozenset(
+BROADCASTING = frozenset(
     "Add Sub Mul Div Pow Mod Min Max Sum Mean Where And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual PRelu "
-    "LayerNormalization RMSNormalization".split()
+    "LayerNormalization RMSNormalization Expand".split()
 )
-BROADCASTING = BROADCASTING_OPERANDS | {"Expand"}
 SHAPING = ("Reshape", "Expand", "ConstantOfShape", "Range")
 
 _NORMS = ("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization")
@@ -27,7 +26,7 @@ def symbol_sizes(graph: Graph, least: int) -> dict[str, Size]:
     sizes = [size for value in values for size in value.shape or ()]
     sizes += [size for value in values if value.sizes is not None for size in value.sizes.flat]
     symbols = {symbol.name: symbol for size in sizes for symbol in dims.symbols(size)}
-    equations = [pair for pair in dict.fromkeys(_equations(graph, {})) if any(isinstance(s, Dim) for s in pair)]
+    equations = required_equalities(graph)
     solved = _solve(equations)
     free = [symbol for name, symbol in symbols.items() if name not in solved]
     taken = {*sizes, *solved.values()}
@@ -50,6 +49,11 @@ def symbol_sizes(graph: Graph, least: int) -> dict[str, Size]:
         if agree and (not free or all(dims.at_most(1, size) for size in inputs)):
             return chosen
     raise InvalidProgramError(f"no small sizes fit the dimensions {', '.join(symbols)}")
+
+
+def required_equalities(graph: Graph) -> list[tuple[Size, Size]]:
+    """The pairs of sizes, not both numbers, that its ops need to be equal."""
+    return [pair for pair in dict.fromkeys(_equations(graph, {})) if not dims.is_static(pair)]
 
 
 def averaged(node: Node) -> Shape:

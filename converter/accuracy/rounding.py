@@ -1,4 +1,4 @@
-"""Default tolerances, from the rounding that a value meets on its way through the graph.
+"""The rounding that a value meets on its way through the graph, which gives the check its default tolerance.
 
 Each op that computes has an allowance that depends on the narrowest type that it touches. Independent rounding errors
 add in quadrature, so the tolerance of a value is the root of the summed squares along its worst path. Those of
@@ -10,20 +10,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 
+from converter.agreement import tolerances
 from converter.graph.ir import Graph, Node, Value
 from converter.graph.schemas import is_float
-
-LOOSEST = 0.25
-"""No default goes beyond this, so that an output of zeros or of the wrong sign fails on any model."""
-
-# Kernels of the wide types sum thousands of terms in their own order, and approximate functions to a few units in the
-# last place. Those of narrower types compute in float32 and round once, which one unit covers.
-_WIDE_ALLOWANCES = {"float64": 1e-8, "float32": 1e-5}
-# A tie moves a value by one step; allow half as much again. The range spans up to twice the magnitude.
-_QUANTISER_STEPS = 1.5 * 2
 
 MOVING_OPS = frozenset(
     "Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Concat Gather "
@@ -45,7 +36,7 @@ class Rounding:
 
     @property
     def tolerance(self) -> float:
-        return min(math.sqrt(self.variance) + self.quantisation, LOOSEST)
+        return min(math.sqrt(self.variance) + self.quantisation, tolerances.LOOSEST)
 
     @property
     def noise_floor(self) -> float:
@@ -79,7 +70,7 @@ def _own(node: Node) -> Rounding:
     if inner:
         return _worst(_worst(map(roundings(graph).__getitem__, graph.outputs)) for graph in inner)
     if is_quantiser(node) and (dtype := node.output.dtype) is not None and not is_float(dtype):
-        allowance = _QUANTISER_STEPS / 2 ** ml_dtypes.iinfo(dtype).bits
+        allowance = tolerances.of_quantiser(dtype)
         return Rounding(0, allowance, dtype.name, jumps=True, quantisation=allowance)
     floats = [value.dtype for value in (*node.operands, *node.outputs) if is_float(value.dtype)]
     if node.op_type == "DequantizeLinear":
@@ -94,7 +85,7 @@ def _own(node: Node) -> Rounding:
 
 @cache
 def _of_type(dtype: np.dtype) -> Rounding:
-    allowance = _WIDE_ALLOWANCES.get(dtype.name) or float(ml_dtypes.finfo(dtype).eps)
+    allowance = tolerances.of_op(dtype)
     return Rounding(allowance**2, allowance, dtype.name)
 
 
