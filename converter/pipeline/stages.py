@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from converter import frontend
 from converter.fusion import FusionLog, fuse
@@ -12,8 +12,6 @@ from converter.graph.ir import Model
 from converter.pipeline.settings import Settings
 from converter.pipeline.writing import Writer
 from converter.scope import PassSet, load_passes
-
-Emit: TypeAlias = str
 
 
 @dataclass(frozen=True)
@@ -45,9 +43,11 @@ def prepare(
     return Prepared(model, settings, passes, log, options, normalised)
 
 
-def write(prepared: Prepared, folder: Path, emit: Emit = "hlir") -> None:
-    options = prepared.settings.options if emit == "onnx" else {}
-    Writer(emit, prepared.passes, options).write(prepared.model, folder)
+def write(
+    prepared: Prepared,
+    folder: Path,
+) -> None:
+    Writer("hlir", prepared.passes).write(prepared.model, folder)
 
 
 def count_nodes(model: Model) -> int:

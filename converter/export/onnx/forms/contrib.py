@@ -13,7 +13,7 @@ from converter.export.onnx.forms.heads import has_fixed_heads, merge_heads, spli
 from converter.export.onnx.forms.norms import mish_by_exponential
 from converter.fused.operands import cast_like, widened
 from converter.graph import FusedOp, Value, constant, op
-from converter.graph.ir import active_builder
+from converter.graph.builder import active_builder
 
 _LEAST_TILED_KEYS = 1024
 """From here on it pays that MultiHeadAttention never holds all the scores."""
