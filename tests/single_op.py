@@ -1,13 +1,17 @@
 """Compares one op, converted and run on XLA, with onnxruntime."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pytest
-from onnx import helper, numpy_helper
+from onnx import ModelProto, compose, helper, numpy_helper
 
 from converter.backend.adapter import compile_model
 from converter.graph.evaluate import open_session
+
+_ROWS_AT_ONCE = 16
+_ATOL = 2e-5
 
 
 @dataclass
@@ -55,19 +59,67 @@ def run_op(op_type, inputs, **how):
     return list(compile_model(model).run(feeds).values())
 
 
-def assert_model_matches(model, *feeds, atol=2e-5):
+def assert_model_matches(model, *feeds, atol=_ATOL):
     """Converts once, and compares on each set of feeds."""
-    executor, session = compile_model(model), open_session(model.SerializeToString(), threads=1)
+    executor = compile_model(model)
     for feed in feeds:
-        for got, wanted in zip(executor.run(feed).values(), session.run(None, feed), strict=True):
-            np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=atol, strict=True)
+        _assert_matches(executor.run(feed), model, feed, atol)
 
 
-def assert_op_matches(op_type, inputs, *, atol=2e-5, **how):
+def _assert_matches(outputs, model, feed, atol):
+    references = open_session(model.SerializeToString(), threads=1).run(None, feed)
+    for got, wanted in zip(outputs.values(), references, strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=atol, strict=True)
+
+
+def assert_op_matches(op_type, inputs, *, atol=_ATOL, **how):
     assert_model_matches(*one_node_model(op_type, inputs, **how), atol=atol)
 
 
+def side_by_side(rows, compile_=compile_model):
+    """Given (model, feeds) for each row of a table, a function from a row's index to its outputs.
+
+    Much of what a small compilation costs is fixed, so neighbours with the same opsets are joined into one model.
+    Static rows stay apart from dynamic ones, which take another path through the runtime.
+    """
+
+    def kind(model):
+        dims = (dim for info in model.graph.input for dim in info.type.tensor_type.shape.dim)
+        return str(model.opset_import), all(dim.HasField("dim_value") for dim in dims)
+
+    kinds = [kind(model) for model, _ in rows]
+
+    @cache
+    def run(indices):
+        first = rows[indices[0]][0]
+        joined, feeds = ModelProto(ir_version=first.ir_version, opset_import=first.opset_import), {}
+        for index in indices:
+            joined.graph.MergeFrom(compose.add_prefix_graph(rows[index][0].graph, f"row{index}/"))
+            feeds |= {f"row{index}/{name}": array for name, array in rows[index][1].items()}
+        return compile_(joined).run(feeds)
+
+    def outputs(index):
+        alike = [other for other in range(len(rows)) if kinds[other] == kinds[index]]
+        start = alike.index(index) // _ROWS_AT_ONCE * _ROWS_AT_ONCE
+        results = run(tuple(alike[start : start + _ROWS_AT_ONCE]))
+        return {info.name: results[f"row{index}/{info.name}"] for info in rows[index][0].graph.output}
+
+    return outputs
+
+
 def case(op_type, *inputs, **how):
-    """A row for `assert_op_matches`."""
+    """A row for `matches_onnxruntime` or `assert_op_matches`."""
     words = [op_type.rpartition(":")[2], *(f"{key}={value}".replace(" ", "") for key, value in how.items())]
     return pytest.param(op_type, inputs, how, id="-".join(words))
+
+
+def matches_onnxruntime(*cases):
+    """A test that compares each case with onnxruntime."""
+    rows = [one_node_model(op_type, inputs, **how) for op_type, inputs, how in (each.values for each in cases)]
+    outputs = side_by_side(rows)
+
+    @pytest.mark.parametrize("index", range(len(rows)), ids=[each.id for each in cases])
+    def test(index):
+        _assert_matches(outputs(index), *rows[index], _ATOL)
+
+    return test

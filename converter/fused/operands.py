@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from converter.dims import Shape, Size
+from converter.dims import Size
 from converter.errors import InvalidParameterError
 from converter.graph import Value, is_float, op
 
@@ -22,10 +22,6 @@ def cast_like(x: Value, like: Value) -> Value:
 
 def reshaped(x: Value, shape: Sequence[Size]) -> Value:
     return op.Reshape(x, list(shape), allowzero=1)
-
-
-def shape_of(x: Value) -> Shape:
-    return x.known_shape
 
 
 def checked_axes(x: Value, axes: Sequence[int]) -> list[int]:

@@ -18,7 +18,7 @@ from converter.errors import InvalidParameterError, UnsupportedDataTypeError
 
 STRING = np.dtype(object)
 
-_SPELLINGS: dict[np.dtype, str] = {
+SPELLINGS: dict[np.dtype, str] = {
     np.dtype(bool): "i1",
     **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (2, 4, 8, 16, 32, 64)},
     **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (2, 4, 8, 16, 32, 64)},
@@ -32,7 +32,7 @@ _SPELLINGS: dict[np.dtype, str] = {
 }
 _KINDS = {
     dtype: next((kind for kind in ("bool", "uint", "int", "float", "complex") if kind in dtype.name), "string")
-    for dtype in _SPELLINGS
+    for dtype in SPELLINGS
 }
 
 
@@ -44,7 +44,7 @@ def element_type(given: Any) -> np.dtype:
         raise InvalidParameterError(f"{given!r} is no element type; use a NumPy name such as 'float32'") from None
     if dtype.kind in "SU":
         return STRING
-    if dtype not in _SPELLINGS:
+    if dtype not in SPELLINGS:
         raise UnsupportedDataTypeError(f"HLIR has no element type {dtype}")
     return dtype
 
@@ -138,7 +138,7 @@ class Type:
         if self.members is not None:
             return f"tuple<{', '.join(member.text for member in self.members)}>"
         sizes = "".join(["?x" if isinstance(size, Dim) else f"{size}x" for size in self.shape])
-        return f"tensor<{sizes}{_SPELLINGS[self.dtype]}>"
+        return f"tensor<{sizes}{SPELLINGS[self.dtype]}>"
 
     def __repr__(self) -> str:
         if self.members is not None:

@@ -13,7 +13,7 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.errors import InvalidProgramError, UnsupportedDataTypeError
-from converter.hlir.types import _SPELLINGS as SPELLINGS
+from converter.hlir.types import SPELLINGS
 
 DeclaredShape = tuple[int | None, ...]
 

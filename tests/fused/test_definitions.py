@@ -9,7 +9,7 @@ import pytest
 from converter import fused
 from converter.dims import symbol
 from converter.errors import InvalidParameterError
-from converter.export.hlir import write_hlir
+from converter.export import HlirFormat
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Model
 from tests.fusion_patterns.patterns_support import normal
@@ -28,7 +28,7 @@ def traced(composite, operands, attrs):
 
 
 def run(folder, composite, operands, **attrs):
-    write_hlir(Model(traced(composite, operands, attrs), ["y"]), folder, {})
+    HlirFormat().write(Model(traced(composite, operands, attrs), ["y"]), folder)
     return run_hlir(folder, operands)["y"]
 
 

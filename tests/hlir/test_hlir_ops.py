@@ -1,5 +1,7 @@
 """Each op of the builder against NumPy, with static and with symbolic shapes."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -69,12 +71,22 @@ CASES = {
 NHWC = h.ConvDimensionNumbers.from_layouts("NHWC", "HWIO", "NHWC")
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.fixture(scope="module", params=[False, True], ids=["static", "dynamic"])
+def results(request):
+    """Of every case, from one compilation."""
+
+    def all_cases(*ops):
+        given = iter(ops)
+        return [function(*islice(given, len(arrays))) for function, _, *arrays in CASES.values()]
+
+    arrays = [array for _, _, *arrays in CASES.values() for array in arrays]
+    return dict(zip(CASES, run(all_cases, *arrays, dynamic=request.param), strict=True))
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_op_agrees_with_numpy(name, dynamic):
+def test_op_agrees_with_numpy(results, name):
     function, reference, *arrays = CASES[name]
-    wanted = (reference or function)(*arrays)
-    (got,) = run(function, *arrays, dynamic=dynamic)
+    got, wanted = results[name], (reference or function)(*arrays)
     np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-6, strict=True)
 
 

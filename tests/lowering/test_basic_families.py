@@ -1,9 +1,14 @@
 """A row for each op, compared with onnxruntime, with static and with symbolic shapes."""
 
+from functools import partial
+
 import numpy as np
+import onnx
 import pytest
 
-from tests.lowering.oracle import assert_agrees, executor_of, floats, model_of
+from tests.lowering.oracle import assert_agrees, assert_same, executor_of, floats, model_of
+from tests.single_op import side_by_side
+from tests.support import run_onnx
 
 X = {"x": floats(2, 3, 4)}
 IMAGE = {"x": floats(2, 8, 4, 6)}
@@ -91,10 +96,19 @@ ROWS = [
 ]
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize(("text", "arrays"), ROWS, ids=[f"{i}-{row[0].split()[2][:20]}" for i, row in enumerate(ROWS)])
-def test_op_agrees_with_onnxruntime(tmp_path, text, arrays, dynamic):
-    assert_agrees(tmp_path, text, arrays, dynamic=dynamic)
+@pytest.fixture(scope="module", params=[False, True], ids=["static", "dynamic"])
+def table(request, tmp_path_factory):
+    feeds = [{name: np.asarray(array) for name, array in arrays.items()} for _, arrays in ROWS]
+    rows = [(model_of(text, feed, dynamic=request.param), feed) for (text, _), feed in zip(ROWS, feeds, strict=True)]
+    return rows, side_by_side(rows, partial(executor_of, folder=tmp_path_factory.mktemp("rows")))
+
+
+@pytest.mark.parametrize("index", range(len(ROWS)), ids=[f"{i}-{row[0].split()[2][:20]}" for i, row in enumerate(ROWS)])
+def test_op_agrees_with_onnxruntime(tmp_path, table, index):
+    rows, outputs = table
+    model, feeds = rows[index]
+    onnx.save(model, tmp_path / "case.onnx")
+    assert_same(outputs(index), run_onnx(tmp_path / "case.onnx", feeds))
 
 
 def test_two_symbols_broadcast_either_way(tmp_path):
