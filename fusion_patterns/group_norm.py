@@ -1,30 +1,25 @@
 """Group and instance normalisation."""
 
-from collections.abc import Iterator
-from functools import partial
-
 from converter import fused
-from converter.graph import Node
-from converter.scope import ScopeGraph, register_scope_fusion_pass
-from fusion_patterns._framing import STANDARDISING, standardisations
-from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
-from fusion_patterns._walk import shape_of
-
-
-def find(anchor: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
-    if anchor.op_type != "GroupNormalization":
-        yield from standardisations("group_norm", anchor, graph)
-        return
-    attrs = {"groups": anchor.attrs["num_groups"], "channel_axis": 1, "epsilon": anchor.attrs["epsilon"]}
-    operands = map(Plan.of, anchor.operands)
-    yield Rewrite(
-        {anchor.output: Plan.call(partial(fused.group_norm, **attrs), *operands, shape=shape_of(anchor.output))}
-    )
+from converter.match import ROOTS, Casts, Formula, Reshaped, StandardOp
+from converter.scope import FusionScopesResult, ScopeBasePass, ScopePattern, ScopesResult, register_scope_fusion_pass
 
 
 @register_scope_fusion_pass()
-class GroupNorm(RewritePass):
+class GroupNorm(ScopeBasePass):
     """reshape(standardise(reshape(x, groups))) * scale + bias  ->  hlir.group_norm(x, scale, bias)"""
 
-    after = "layer_norm"
-    recovery = FromAnchors("group_norm", (*STANDARDISING, "GroupNormalization"), find)
+    before = "rms_norm"
+
+    def define_patterns(self) -> list[ScopePattern]:
+        # Inside its reshapes, a group norm is a layer norm.
+        spelled_out = Formula(fused.layer_norm, around=ROOTS, scaled=True)
+        per_channel = StandardOp("InstanceNormalization", "BatchNormalization")
+        return [
+            ScopePattern("group_norm", StandardOp("GroupNormalization")),
+            ScopePattern("group_norm", spelled_out, Reshaped(fused.group_norm), Casts()),
+            ScopePattern("group_norm", per_channel, Reshaped(fused.group_norm), Casts()),
+        ]
+
+    def generate_fusion_result(self, group: ScopesResult) -> FusionScopesResult:
+        return FusionScopesResult(fused.group_norm)

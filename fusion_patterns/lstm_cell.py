@@ -1,31 +1,68 @@
 """One step of an LSTM."""
 
 from collections.abc import Iterator
-from functools import partial
-from operator import itemgetter
 
 from converter import fused
-from converter.graph import Node, Value
-from converter.scope import Declined, ScopeGraph, register_scope_fusion_pass
-from fusion_patterns._gates import Columns, bias, gated, kernel, other_operands, read_gate, under_sigmoid, width_of
-from fusion_patterns._rewrite import FromAnchors, Plan, Rewrite, RewritePass
-from fusion_patterns._walk import is_one_of, only_reader, shape_of
+from converter.graph import Value
+from converter.match import Gate, joined_biases, joined_weights, only_reader, partners
+from converter.scope import (
+    BindingFeature,
+    Bound,
+    Declined,
+    FusionScopesResult,
+    ScopeBasePass,
+    ScopeGraph,
+    ScopePattern,
+    ScopesResult,
+    register_scope_fusion_pass,
+)
 
 
-def find(candidate: Node, graph: ScopeGraph) -> Iterator[Rewrite]:
-    for into, written in _times_gate(candidate.output, graph):
-        for kept, total in other_operands(written, "Add", graph):
-            state, clip = _clipped(total, graph)
-            for squash in (node for node in graph.readers(state) if is_one_of(node, ("Tanh",))):
-                for out, hidden in _times_gate(squash.output, graph):
-                    for forget, cell in gated(kept, graph):
-                        sums = [into, forget, Columns(candidate.operands[0]), out]
-                        yield _rewrite(sums, cell, [hidden, state], clip, graph)
+@register_scope_fusion_pass(general=False)
+class LstmCell(ScopeBasePass):
+    """c' = sigmoid(f) * c + sigmoid(i) * tanh(g);  h' = sigmoid(o) * tanh(c')  ->  hlir.lstm_cell(x, h, c, ...)"""
+
+    def define_patterns(self) -> ScopePattern:
+        return ScopePattern("lstm_cell", GatedState(), GatesOfInputAndState())
+
+    def generate_fusion_result(self, group: ScopesResult) -> FusionScopesResult:
+        return FusionScopesResult(fused.lstm_cell)
 
 
-def _times_gate(value: Value, graph: ScopeGraph) -> Iterator[tuple[Columns, Value]]:
-    for factor, product in other_operands(value, "Mul", graph):
-        if gate := under_sigmoid(factor, graph):
+class GatedState(BindingFeature):
+    """The elementwise part, from the candidate's tanh. It binds the four `gates`, the old `cell` and `cell_clip`."""
+
+    anchors = "Tanh"
+
+    def bind(self, bound: Bound, graph: ScopeGraph) -> Iterator[Bound]:
+        for into, written in _times_gate(bound.anchor.output, graph):
+            for kept, total in partners(written, "Add", graph):
+                state, clip = _clipped(total, graph)
+                for squash in (node for node in graph.readers(state) if node.op_type == "Tanh"):
+                    for out, hidden in _times_gate(squash.output, graph):
+                        for forget, cell in Gate.scaled(kept, graph):
+                            gates = [into, forget, Gate(bound.anchor.operands[0]), out]
+                            yield bound.at(hidden, state).updated(gates=gates, cell=cell, cell_clip=clip)
+
+
+class GatesOfInputAndState(BindingFeature):
+    """Each gate is a product of the input, one of the hidden state, and biases."""
+
+    def bind(self, bound: Bound, graph: ScopeGraph) -> Iterator[Bound]:
+        gates = [gate.read(bound.output, graph) for gate in bound["gates"]]
+        if others := [value.name for gate in gates for value in gate.others]:
+            raise Declined("gates without peepholes or other terms", others[0])
+        read = list(gates[0].products)
+        if len(read) != 2 or any(gate.products.keys() != set(read) for gate in gates):
+            raise Declined("four gates of one input and one state", f"products of {[value.name for value in read]}")
+        x, hidden = read if read[1].known_shape[1] == bound.output.known_shape[1] else read[::-1]
+        given, recurrent = (joined_weights([gate.products[value] for gate in gates]) for value in (x, hidden))
+        yield bound.updated(x=x, hidden=hidden, kernel=given, recurrent_kernel=recurrent, bias=joined_biases(gates))
+
+
+def _times_gate(value: Value, graph: ScopeGraph) -> Iterator[tuple[Gate, Value]]:
+    for factor, product in partners(value, "Mul", graph):
+        if gate := Gate.under_sigmoid(factor, graph):
             yield gate, product
 
 
@@ -38,25 +75,3 @@ def _clipped(state: Value, graph: ScopeGraph) -> tuple[Value, float]:
     if limits and (len(limits) != 2 or None in limits or sum(limits) or not limits[0]):
         raise Declined("a cell state that is clipped to a constant ±limit", f"the limits {limits}")
     return state, float(max(limits, default=0))
-
-
-def _rewrite(sums: list[Columns], cell: Value, results: list[Value], clip: float, graph: ScopeGraph) -> Rewrite:
-    units = width_of(results[0])
-    gates = [read_gate(columns, units, graph) for columns in sums]
-    if others := [value.name for gate in gates for value in gate.others]:
-        raise Declined("gates without peepholes or other terms", others[0])
-    sources = list(gates[0].products)
-    if len(sources) != 2 or any(gate.products.keys() != set(sources) for gate in gates):
-        raise Declined("four gates of one input and one state", f"products of {[source.name for source in sources]}")
-    x, hidden = sources if width_of(sources[1]) == units else sources[::-1]
-    kernels = (kernel([gate.products[source] for gate in gates]) for source in (x, hidden))
-    operands = *map(Plan.of, (x, hidden, cell)), *kernels, bias(gates, units, x.dtype)
-    both = Plan.call(partial(fused.lstm_cell, cell_clip=clip), *operands, shape=())
-    return Rewrite({value: both.then(itemgetter(port), shape_of(value)) for port, value in enumerate(results)})  # type: ignore[arg-type]
-
-
-@register_scope_fusion_pass(general=False)
-class LstmCell(RewritePass):
-    """c' = sigmoid(f) * c + sigmoid(i) * tanh(g);  h' = sigmoid(o) * tanh(c')  ->  hlir.lstm_cell(x, h, c, ...)"""
-
-    recovery = FromAnchors("lstm_cell", ("Tanh",), find)

@@ -1,14 +1,18 @@
 """Softmax, where it is no part of an attention."""
 
-from functools import partial
-
-from converter.scope import register_scope_fusion_pass
-from fusion_patterns._exponentials import softmax_rewrites
-from fusion_patterns._rewrite import FromAnchors, RewritePass
+from converter import fused
+from converter.match import Casts, Formula
+from converter.scope import FusionScopesResult, ScopeBasePass, ScopePattern, ScopesResult, register_scope_fusion_pass
 
 
 @register_scope_fusion_pass()
-class Softmax(RewritePass):
+class Softmax(ScopeBasePass):
     """exp(x - max(x)) / sum(exp(x - max(x)))  ->  hlir.softmax(x)"""
 
-    recovery = FromAnchors("softmax", ("Exp", "Softmax"), partial(softmax_rewrites, logarithm=False))
+    before = "log_softmax"
+
+    def define_patterns(self) -> ScopePattern:
+        return ScopePattern("softmax", Formula(fused.softmax, around=["Exp", "Softmax"]), Casts())
+
+    def generate_fusion_result(self, group: ScopesResult) -> FusionScopesResult:
+        return FusionScopesResult(fused.softmax)

@@ -28,7 +28,7 @@ def command(
     from converter.report.text import console
 
     settings = Settings.of(
-        input_shapes=options.joined(input_shape),
+        input_shapes=input_shape,
         in_nodes=in_nodes,
         out_nodes=out_nodes,
         signature=signature,

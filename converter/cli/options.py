@@ -51,7 +51,3 @@ Expect = Annotated[
 Atol = Annotated[float | None, Option("--atol", help="Absolute tolerance. Default: follows the model's types.")]
 Rtol = Annotated[float | None, Option("--rtol", help="Relative tolerance. Default: follows the model's types.")]
 Seed = Annotated[int, Option("--seed", help="Seed of the generated inputs.")]
-
-
-def joined(input_shape: list[str] | None) -> str:
-    return ";".join(input_shape or ())

@@ -13,7 +13,7 @@ def command(
     disable: options.Disable = None,
     json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """List the passes in the order in which they run, with their origin and state."""
+    """List the passes in the order in which they run, with their origin, state and patterns."""
     from converter.pipeline import Settings
     from converter.report import passes
     from converter.report.text import console

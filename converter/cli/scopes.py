@@ -44,7 +44,7 @@ def command(
             "--template prints Python for the fused graph, so it takes neither --unfused nor --json"
         )
     settings = Settings.of(
-        input_shapes=options.joined(input_shape),
+        input_shapes=input_shape,
         in_nodes=in_nodes,
         out_nodes=out_nodes,
         signature=signature,

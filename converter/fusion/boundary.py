@@ -22,10 +22,12 @@ class Boundary:
     """Outer values that symbolic sizes can be read from."""
 
 
-def validated(graph: ScopeGraph, nodes: Sequence[Node], result: FusionScopesResult) -> Boundary:
+def validated(
+    graph: ScopeGraph, nodes: Sequence[Node], result: FusionScopesResult, inputs_by_size: Mapping[dims.Size, Value]
+) -> Boundary:
     """Raises RefusedError unless the nodes can be cut out along the edges that the result names."""
     region = Region(graph, nodes)
-    ordered, members = region.find(), region._members()
+    ordered, members = region.find(), region.members
     _require(bool(ordered), "one or more nodes", ordered)
     read, used_outside = region.inputs, region.outputs
     arguments = read if result.inputs is None else result.inputs
@@ -45,10 +47,12 @@ def validated(graph: ScopeGraph, nodes: Sequence[Node], result: FusionScopesResu
         _require(known, "inputs that the group reads from outside", value)
 
     kept = set(used_outside) if result.keep is True else result.keep or set()
-    downstream = graph._early_readers([*outputs, *(v for v in used_outside if v not in kept)], ordered[-1])
+    leaving = [*outputs, *(value for value in used_outside if value not in kept)]
+    downstream = graph.dependents(leaving, ordered[-1])
     for value in read:
         if value.producer in downstream:
-            path = f"a path that leaves at {downstream[value.producer].name!r} and comes back as {value.name!r}"
+            left = next(other for other in leaving if value.producer in graph.dependents([other], ordered[-1]))
+            path = f"a path that leaves at {left.name!r} and comes back as {value.name!r}"
             raise RefusedError("validation", "a convex group", path)
 
     mapped = {*given, *result._left_out}
@@ -66,7 +70,7 @@ def validated(graph: ScopeGraph, nodes: Sequence[Node], result: FusionScopesResu
     carriers = [value for value in shapes if value.producer not in members and value.producer not in downstream]
     # A size such as 4*batch does not show the batch itself, which a replacement may need.
     symbols = {symbol: None for value in read for size in value.shape or () for symbol in dims.symbols(size)}
-    carriers += filter(None, map(graph._inputs_by_size.get, map(dims.from_atom, symbols)))
+    carriers += filter(None, map(inputs_by_size.get, map(dims.from_atom, symbols)))
     return Boundary(region, ordered, arguments, list(dict.fromkeys([*given, *read])), list(outputs), carriers)
 
 

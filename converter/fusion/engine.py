@@ -8,27 +8,28 @@ from converter.errors import InvalidParameterError, ScopeFuseError
 from converter.fusion.exclusion import Exclusions
 from converter.fusion.log import FusionLog, Refusal, RefusedError, Stage
 from converter.fusion.probe import Prober
-from converter.fusion.rewriter import Plan, Rewriter
+from converter.fusion.reading import completed
+from converter.fusion.rewriter import Confirmed, Rewriter
 from converter.graph import Node
 from converter.graph.ir import Graph, Model
+from converter.plugins import BUILT_IN, describe
 from converter.scope import (
     SCOPE_INVALID_TYPE,
+    Bound,
     Declined,
     FusionScopesResult,
-    Match,
     PassSet,
     Recovered,
     Scope,
     ScopeBasePass,
-    ScopeGraph,
     ScopePattern,
     ScopeRecovery,
     ScopesResult,
 )
-from converter.scope.patterns import match_patterns
-from converter.scope.plugins import describe
-from converter.scope.registry import BUILT_IN
-from converter.scope.tree import scope_name
+from converter.scope.drafts import Drafts
+from converter.scope.editing import GraphEditor
+from converter.scope.paths import scope_name
+from converter.scope.search import Grown, add_recovered, match_patterns, recovery_rules
 
 
 def fuse(model: Model, pass_set: PassSet, exclude_scopes: Iterable[str] = (), *, explain: str = "") -> FusionLog:
@@ -62,21 +63,30 @@ class _Run:
                     self.fuse_graph(subgraph)
                 node.captures = tuple(dict.fromkeys(value for inner in subgraphs for value in inner.free_values()))
         graph.remove_dead_nodes()
-        rewriter = Rewriter(ScopeGraph(graph, self.model.module_classes), self.prober, self.taken_names)
+        editor = GraphEditor(graph, self.model.module_classes)
+        rewriter = Rewriter(editor, graph.inputs, self.prober, self.taken_names)
         for scope_pass in self.pass_set.passes:
-            _PassRun(self, scope_pass, rewriter).run()
-        rewriter.graph._write_back()
+            with Drafts():
+                _PassRun(self, scope_pass, rewriter).run()
+        editor.write_back()
 
     def drop_settled_refusals(self) -> None:
         """That an anchor led nowhere, or a built-in pass declined, is of no interest once the nodes are fused."""
         fused = {node.name for fusion in self.log.fusions if fusion.kind != "grouped" for node in fusion.before}
-        self.log.misses = [miss for miss in self.log.misses if not fused.issuperset(miss.nodes or [""])]
+        # Why attention left a block to the softmax pass is of interest, so only its own fusions settle a miss.
+        own = {node.name for fusion in self.log.fusions if fusion.pass_name == self.explain for node in fusion.before}
+        self.log.misses = [miss for miss in self.log.misses if not own.issuperset(miss.nodes or [""])]
         quiet = {name for name, known in self.pass_set.known.items() if known.origin == BUILT_IN} - {self.explain}
-        self.log.refusals = [
-            refusal
-            for refusal in self.log.refusals
-            if refusal.pass_name not in quiet or refusal.stage == "error" or not fused.issuperset(refusal.nodes or [""])
-        ]
+        kept: list[Refusal] = []
+        said: set[tuple[object, ...]] = set()
+        for refusal in self.log.refusals:
+            # Two passes that share a feature, as layer norm and group norm do, would give its objection twice.
+            objection = refusal.feature, refusal.nodes, refusal.reason
+            is_settled = fused.issuperset(refusal.nodes or [""]) or (refusal.feature and objection in said)
+            if refusal.pass_name not in quiet or refusal.stage == "error" or not is_settled:
+                kept.append(refusal)
+                said.add(objection)
+        self.log.refusals = kept
 
 
 class _PassRun:
@@ -90,70 +100,79 @@ class _PassRun:
     def run(self) -> None:
         groups: list[ScopesResult] = []
         with self._recording(self._run.log.refusals, "/", ()):
-            self._recover()
-            on_miss = self._note_miss if self._explains else None
-            self._pass.matches = match_patterns(self._tree, self._pass.define_patterns(), on_miss)
+            patterns = self._pass.define_patterns()
+            rules = recovery_rules(self._pass.recovery, patterns)
+            anchors = dict.fromkeys(op_type for rule in rules for op_type in rule.anchors)
+            if self._explains and anchors and not self._graph.find(*anchors):
+                self._note((2, 0), "/", "recovery", f"an anchor: {' or '.join(anchors)}", "none")
+            add_recovered(self._tree, [region for rule in rules for region in self._grown(rule)])
+            self._pass.matches = match_patterns(self._tree, patterns, self._note_miss if self._explains else None)
             if self._pass.matches:
                 groups = list(map(self._adopted, self._pass.last_match_scopes_and_ops(self._graph)))
         for group in groups:
             self._fuse(group)
         self._pass.matches = ()
-        self._tree._end_pass()
+        self._tree.end_pass()
 
-    def _recover(self) -> None:
-        rules = [self._pass.recovery] if isinstance(self._pass.recovery, ScopeRecovery) else self._pass.recovery
-        found = []
-        for rule in rules:
-            anchors = self._graph.find(*rule.anchors)
-            if self._explains and not anchors:
-                self._note("/", "recovery", f"an anchor: {' or '.join(rule.anchors)}", "none", (2, 0))
-            for anchor in anchors:
-                with self._recording(self._run.log.refusals, scope_name(anchor.scope), [anchor]):
-                    grown = rule.grow(anchor, self._graph)
-                    nodes, details = grown if isinstance(grown, Recovered) else (grown or (), None)
-                    if members := [node for node in dict.fromkeys(self._rewriter.current(nodes)) if not node.is_sizes]:
-                        found.append((members, rule.name, anchor, details))
-                    elif self._explains:
-                        expected = f"a {rule.name} around {anchor.name!r}"
-                        self._note(scope_name(anchor.scope), "recovery", expected, "none", (1, 0), anchor.name)
-        for members, name, anchor, details in sorted(found, key=lambda region: -len(region[0])):
-            scope = self._tree._recover(name, members)
-            if scope.anchor is None:
-                scope.anchor, scope.details = anchor, details
+    def _grown(self, rule: ScopeRecovery) -> Iterator[Grown]:
+        for anchor in self._graph.find(*rule.anchors):
+            with self._recording(self._run.log.refusals, place := scope_name(anchor.scope), [anchor]):
+                grown = rule.grow(anchor, self._graph)
+                nodes, details = grown if isinstance(grown, Recovered) else (grown or (), None)
+                if members := [node for node in dict.fromkeys(self._rewriter.current(nodes)) if not node.is_sizes]:
+                    yield Grown(rule, anchor, members, details)
+                else:
+                    self._note((1, 0), place, "recovery", f"a {rule.name} around {anchor.name!r}", "none", [anchor])
 
     def _adopted(self, group: ScopesResult) -> ScopesResult:
-        if not isinstance(group, ScopesResult) or not group._members():
+        if not isinstance(group, ScopesResult) or not group.members:
             raise InvalidParameterError(f"each group must be a ScopesResult with one or more nodes, not {group!r}")
         group.graph = self._graph
         return group
 
     def _fuse(self, group: ScopesResult) -> None:
-        if self._rewriter.is_done(group._members(), self._pass.name):
+        if self._rewriter.is_done(group.members, self._pass.name):
             return
         refusals: list[Refusal] = []
-        plan, name = None, group.scope.name
-        with self._recording(refusals, name, group._members()):
-            group._nodes = dict.fromkeys(self._rewriter.current(group._members()))
-            self._require_included(group, [group.anchor] if group.anchor else group._members())
-            plan = self._first_plan(group, refusals)
-        if plan is None:
+        confirmed, name = None, group.scope.name
+        untried = list(group.readings)
+        with self._recording(refusals, name, group.members):
+            group.hold(self._rewriter.current(group.members))
+            self._require_included(group, [group.anchor] if group.anchor else group.members)
+            confirmed = None if untried else self._first_confirmed(group, refusals)
+            while untried and not confirmed:
+                group.bound = untried.pop(0)
+                with self._recording(refusals, name, group.members):
+                    confirmed = self._first_confirmed(group, refusals)
+        if confirmed is None:
             self._run.log.refusals += dict.fromkeys(refusals)
-            if self._explains and not refusals:
-                self._note(name, "declined", "a result from generate_fusion_result", "none", (0, 0))
-        else:
-            self._run.log.fusions.append(self._rewriter.apply(plan, self._pass.name))
+            if not refusals:
+                self._note((0, 0), name, "declined", "a result from generate_fusion_result", "none")
+            return
+        others = [(bound, bound.nodes(self._graph)) for bound in untried if bound.outputs != group.bound.outputs]
+        self._run.log.fusions.append(self._rewriter.apply(confirmed, self._pass.name))
+        self._fuse_further([bound for bound, nodes in others if nodes and all(node in self._graph for node in nodes)])
 
-    def _first_plan(self, group: ScopesResult, refusals: list[Refusal]) -> Plan | None:
+    def _fuse_further(self, readings: list[Bound]) -> None:
+        """Readings that a fusion left whole are another block on its anchor, as when two norms share a variance."""
+        if readings:
+            group = self._adopted(ScopesResult(nodes=filter(None, (value.producer for value in readings[0].outputs))))
+            group.readings = readings
+            self._fuse(group)
+
+    def _first_confirmed(self, group: ScopesResult, refusals: list[Refusal]) -> Confirmed | None:
         offered = self._pass.generate_fusion_result(group)
         for result in [offered] if isinstance(offered, FusionScopesResult) else offered or ():
-            with self._recording(refusals, group.scope.name, group._members()):
+            with self._recording(refusals, group.scope.name, group.members):
                 if not isinstance(result, FusionScopesResult):
                     raise RefusedError("validation", "a FusionScopesResult", repr(result))
                 if result.type == SCOPE_INVALID_TYPE:
                     raise Declined("a group that the pass accepts", result.description or "one that it declines")
-                nodes = self._rewriter.current(group._members() if result.nodes is None else result.nodes)
+                if group.readings:
+                    result = completed(result, group.bound, self._graph)
+                nodes = self._rewriter.current(group.members if result.nodes is None else result.nodes)
                 self._require_included(group, nodes)
-                return self._rewriter.plan(group, nodes, result)
+                return self._rewriter.confirm(group, nodes, result)
         return None
 
     def _require_included(self, group: ScopesResult, nodes: Iterable[Node]) -> None:
@@ -163,11 +182,16 @@ class _PassRun:
     @contextmanager
     def _recording(self, refusals: list[Refusal], scope: str, nodes: Iterable[Node]) -> Iterator[None]:
         reason: tuple[Stage, str, str]
+        feature = ""
         try:
             yield
         except RefusedError as error:
             reason = error.stage, error.expected, error.found
         except Declined as error:
+            feature = repr(error.feature) if error.feature and (self._explains or not error.quiet) else ""
+            if error.quiet:
+                self._note((1, 0), scope, "feature", error.expected, error.found, nodes, feature)
+                return
             reason = "declined", error.expected, error.found
         except ScopeFuseError as error:
             reason = "validation", "a valid pass and result", str(error)
@@ -175,17 +199,29 @@ class _PassRun:
             reason = "error", "no exception", describe(error)
         else:
             return
-        refusals.append(Refusal(self._pass.name, scope, *reason, tuple(node.name for node in nodes)))
+        refusals.append(Refusal(self._pass.name, scope, *reason, tuple(node.name for node in nodes), feature))
 
-    def _note_miss(self, scope: Scope, pattern: ScopePattern, misses: list[Match]) -> None:
+    def _note_miss(self, scope: Scope, pattern: ScopePattern) -> None:
+        misses = pattern.misses(scope)
         expected, found = ("; ".join(texts) for texts in zip(*((m.expected, m.found) for m in misses), strict=True))
-        distance = sum(miss.distance for miss in misses)
-        self._note(scope.name, "feature", expected, found, (len(misses) / len(pattern.features), distance))
+        features = "; ".join(repr(feature) for feature in pattern.features if not feature.match(scope))
+        distance = len(misses) / len(pattern.features), sum(miss.distance for miss in misses)
+        self._note(distance, scope.name, "feature", expected, found, (), features)
 
     def _note(
-        self, scope: str, stage: Stage, expected: str, found: str, distance: tuple[float, float], *nodes: str
+        self,
+        distance: tuple[float, float],
+        scope: str,
+        stage: Stage,
+        expected: str,
+        found: str,
+        nodes: Iterable[Node] = (),
+        feature: str = "",
     ) -> None:
-        self._run.misses.append((distance, Refusal(self._pass.name, scope, stage, expected, found, nodes)))
+        """Keeps, for `explain`, what never became a group."""
+        if self._explains:
+            names = tuple(node.name for node in nodes)
+            self._run.misses.append((distance, Refusal(self._pass.name, scope, stage, expected, found, names, feature)))
 
 
 def _paths(group: ScopesResult, nodes: Iterable[Node]) -> Iterator[tuple[str, ...]]:

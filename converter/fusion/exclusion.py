@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from converter.errors import InvalidOptionError, suggestion
 from converter.graph.ir import ScopePath
-from converter.scope.tree import scope_name
+from converter.scope.paths import scope_name
 
 
 def matches_glob(name: str, glob: str) -> bool:

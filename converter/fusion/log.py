@@ -57,6 +57,8 @@ class Refusal:
     found: str
     nodes: tuple[str, ...] = ()
     """The names of the nodes that were left as they were."""
+    feature: str = ""
+    """The feature of a pattern that failed, as the call that made it, if one did."""
 
     @property
     def reason(self) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from converter.fusion.log import FusionLog
 from converter.graph.ir import Model, ScopePath
-from converter.scope.tree import scope_name
+from converter.scope.paths import scope_name
 
 
 @dataclass(slots=True)

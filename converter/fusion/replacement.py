@@ -11,8 +11,8 @@ from converter.dims import Dim
 from converter.fusion.boundary import Boundary
 from converter.fusion.log import RefusedError
 from converter.graph import FusedOp, Node, Value, op
-from converter.graph.builder import GraphBuilder
-from converter.graph.ir import FUSED_DOMAIN, Graph, active_builder
+from converter.graph.builder import GraphBuilder, active_builder
+from converter.graph.ir import FUSED_DOMAIN, Graph
 from converter.graph.replay import Replay
 from converter.scope import SCOPE_TO_MULTI_NODES, FusionScopesResult
 from converter.scope.inner_nodes import built_in_op, wire
@@ -43,16 +43,12 @@ def traced(function: Callable[..., Any], result: FusionScopesResult, boundary: B
         stand_ins: dict[Value | None, Value] = {value: _stand_in(builder, value) for value in varied}
         for value in boundary.carriers:
             builder.know(value)
-        attrs = _attributes(result.attrs) if isinstance(function, FusedOp) else result.attrs
+        attrs = attributes_for(function, result.attrs)
         if isinstance(boundary.arguments, Mapping):
             made = function(**{name: stand_ins.get(v, v) for name, v in boundary.arguments.items()}, **attrs)
         else:
             made = function(*(stand_ins.get(value, value) for value in boundary.arguments), **attrs)
-        results = [made] if isinstance(made, Value) else made
-        if not isinstance(results, list | tuple) or not all(isinstance(value, Value) for value in results):
-            raise RefusedError("validation", "a function that returns values", repr(made))
-        if len(results) != len(boundary.outputs):
-            raise RefusedError("validation", f"{len(boundary.outputs)} results", str(len(results)))
+        results = as_results(made, len(boundary.outputs))
         graph = builder.finish([_conformed(builder, *pair) for pair in zip(results, boundary.outputs, strict=True)])
 
     own = {*graph.inputs, *(value for node in graph.nodes for value in node.outputs)}
@@ -63,6 +59,21 @@ def traced(function: Callable[..., Any], result: FusionScopesResult, boundary: B
         if node.definition and built_in_op(node.op_type) not in (None, node.definition):
             raise RefusedError("validation", "a name of its own for a new fused op", f"the built-in {node.op_type!r}")
     return varied, graph
+
+
+def attributes_for(function: Callable[..., Any], attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Those of a fused op are written into the output, so they must be plain."""
+    return _attributes(attrs) if isinstance(function, FusedOp) else attrs
+
+
+def as_results(made: Any, count: int) -> Sequence[Value]:
+    """What a pass's function returned, if it is so many values."""
+    results = [made] if isinstance(made, Value) else made
+    if not isinstance(results, list | tuple) or not all(isinstance(value, Value) for value in results):
+        raise RefusedError("validation", "a function that returns values", repr(made))
+    if len(results) != count:
+        raise RefusedError("validation", f"{count} results", str(len(results)))
+    return results
 
 
 def instantiate(builder: GraphBuilder, graph: Graph, inputs: Sequence[Value], boundary: Boundary) -> list[Value]:

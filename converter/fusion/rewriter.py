@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import networkx as nx
+
 from converter.fusion import replacement
 from converter.fusion.boundary import Boundary, validated
 from converter.fusion.log import Fusion, Kind, NodeRecord, RefusedError, plain
@@ -12,11 +14,12 @@ from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Graph, ScopePath
 from converter.graph.names import unique_name
 from converter.scope import SCOPE_TO_MULTI_NODES, FusionScopesResult, ScopeGraph, ScopesResult
-from converter.scope.tree import scope_name
+from converter.scope.editing import GraphEditor
+from converter.scope.paths import scope_name
 
 
-class Plan(NamedTuple):
-    """A confirmed replacement that is not in the graph yet."""
+class Confirmed(NamedTuple):
+    """A replacement that has passed every test, and is not in the graph yet."""
 
     boundary: Boundary
     result: FusionScopesResult
@@ -33,12 +36,14 @@ class _Applied(NamedTuple):
 
 
 class Rewriter:
-    def __init__(self, graph: ScopeGraph, prober: Prober, taken_names: dict[str, int]) -> None:
-        self.graph = graph
+    def __init__(self, editor: GraphEditor, inputs: list[Value], prober: Prober, taken_names: dict[str, int]) -> None:
+        self.graph = editor.graph
+        self._editor = editor
+        self._inputs_by_size = {size: value for value in reversed(inputs) for size in value.shape or ()}
         self._prober = prober
         self._taken_names = taken_names
         self._removed_by: dict[Node, _Applied] = {}
-        self._tested_for_overflow = _tested_for_overflow(graph)
+        self._tested_for_overflow = _tested_for_overflow(self.graph)
 
     def is_done(self, nodes: Iterable[Node], pass_name: str) -> bool:
         """Whether this pass has replaced all these nodes already, as when two anchors lead to one block."""
@@ -63,9 +68,9 @@ class Rewriter:
                 members.update(dict.fromkeys(applied.added))
         return list(members)
 
-    def plan(self, group: ScopesResult, nodes: list[Node], result: FusionScopesResult) -> Plan:
+    def confirm(self, group: ScopesResult, nodes: list[Node], result: FusionScopesResult) -> Confirmed:
         """Validates and probes. Raises RefusedError, or whatever the pass's own functions raise."""
-        boundary = validated(self.graph, nodes, result)
+        boundary = validated(self.graph, nodes, result, self._inputs_by_size)
         scope = self._home(group, boundary.nodes)
         builder = GraphBuilder()
         builder.scope, builder.taken_names = scope, self._taken_names
@@ -81,22 +86,25 @@ class Rewriter:
         new = builder.finish(results).nodes
         if result.name and (node := results[0].producer):
             node.name = unique_name("/".join((*scope, result.name)), builder.taken_names, "#")
-        return Plan(boundary, result, scope, new, results, error)
+        return Confirmed(boundary, result, scope, new, results, error)
 
-    def apply(self, plan: Plan, pass_name: str) -> Fusion:
-        old = plan.boundary.nodes
+    def apply(self, confirmed: Confirmed, pass_name: str) -> Fusion:
+        old = confirmed.boundary.nodes
         before = tuple(map(NodeRecord.of, old))
-        removed = self.graph._replace(old, plan.nodes, dict(zip(plan.results, plan.boundary.outputs, strict=True)))
-        new = [node for node in plan.nodes if not node.is_sizes]
+        takeovers = dict(zip(confirmed.results, confirmed.boundary.outputs, strict=True))
+        removed = self._editor.replace(old, confirmed.nodes, takeovers)
+        new = [node for node in confirmed.nodes if not node.is_sizes]
         whole = [node for node in new if node.is_fused]
         kind: Kind = "rewritten"
         op, attributes = "+".join(dict.fromkeys(node.op_type for node in new)), {}
-        if len(whole) == 1 and (len(new) == 1 or plan.result.type != SCOPE_TO_MULTI_NODES):
+        if len(whole) == 1 and (len(new) == 1 or confirmed.result.type != SCOPE_TO_MULTI_NODES):
             kind = "fused" if whole[0].definition else "grouped"
             op, attributes = whole[0].op_type, {name: plain(value) for name, value in whole[0].attrs.items()}
         after = tuple(map(NodeRecord.of, new))
-        name = scope_name(plan.scope)
-        fusion = Fusion(pass_name, name, op, kind, attributes, before, after, plan.probe_error, plan.result.description)
+        name = scope_name(confirmed.scope)
+        fusion = Fusion(
+            pass_name, name, op, kind, attributes, before, after, confirmed.probe_error, confirmed.result.description
+        )
         self._removed_by.update(dict.fromkeys(removed, _Applied(fusion, set(removed).intersection(old), new)))
         return fusion
 
@@ -110,17 +118,13 @@ class Rewriter:
             return around.path
         if not scope.is_named and scope.path[: len(around.path)] == around.path:
             return scope.path
-        return tree._free_path(around.path, min(scope.recovered_by))
+        return tree.free_path(around.path, min(scope.recovered_by))
 
 
 def _tested_for_overflow(graph: ScopeGraph) -> set[Value]:
     """The values that lead to a test for NaN or infinity. There the model may count on a block to overflow."""
     tests = [*graph.find("IsNaN", "IsInf"), *(node for node in graph.find("Equal") if len(set(node.operands)) == 1)]
     # The guard of a whole Softmax is there for fully masked rows.
-    pending = [node for node in tests if not (source := node.operands[0].producer) or source.op_type != "Softmax"]
-    found: set[Value] = set()
-    while pending:
-        fresh = set(pending.pop().operands) - found
-        found |= fresh
-        pending += filter(None, map(graph.producer, fresh))
-    return found
+    tests = [node for node in tests if not (source := node.operands[0].producer) or source.op_type != "Softmax"]
+    earlier = nx.bfs_layers(graph.dataflow.reverse(copy=False), tests)
+    return {value for layer in earlier for node in layer if not node.is_sizes for value in node.operands}

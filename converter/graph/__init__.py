@@ -10,7 +10,7 @@ __members__ = {
     "FusedOp": "function name",
     "Graph": "inputs nodes outputs walk",
     "Model": "graph name output_names",
-    "Node": "attrs domain inputs is_fused name op_type output outputs scope source",
+    "Node": "attrs domain input inputs is_fused name op_type operands output outputs scope source",
     "SourceOp": "attrs name op_type",
     "Value": "constant consumers dtype elements is_constant known_shape name producer rank scalar shape",
 }

@@ -55,7 +55,8 @@ def _outcome(fusion: Fusion) -> tuple[str, ...]:
 
 
 def _reason(refusal: Refusal) -> tuple[str, ...]:
-    return f"stage:    {refusal.stage}", f"expected: {refusal.expected}", f"found:    {refusal.found}"
+    said = {"stage": refusal.stage, "expected": refusal.expected, "found": refusal.found, "feature": refusal.feature}
+    return tuple(f"{label + ':':10}{text}" for label, text in said.items() if text)
 
 
 def _lines(entries: Sequence[tuple[str, tuple[str, ...]]], limit: int) -> Iterator[str]:

@@ -5,15 +5,18 @@ import json
 from rich.console import Console
 from rich.table import Table
 
+from converter.plugins import describe
 from converter.report.text import printable
-from converter.scope import PassSet
+from converter.scope import PassSet, ScopeBasePass, ScopeRecovery
+from converter.scope.patterns import alternatives
 
 JSON_VERSION = 1
 
 
 def as_json(pass_set: PassSet) -> str:
     lowerings = [{"domain": domain, "op_type": op_type} for domain, op_type in pass_set.lowerings]
-    return json.dumps({"version": JSON_VERSION, "passes": _rows(pass_set), "lowerings": lowerings}, indent=1)
+    passes = [{**row, "patterns": _patterns(pass_set.known[row["name"]].instance)} for row in _rows(pass_set)]
+    return json.dumps({"version": JSON_VERSION, "passes": passes, "lowerings": lowerings}, indent=1)
 
 
 def print_passes(pass_set: PassSet, console: Console) -> None:
@@ -23,6 +26,22 @@ def print_passes(pass_set: PassSet, console: Console) -> None:
     console.print(table)
     for domain, op_type in pass_set.lowerings:
         console.print(printable(f"A plugin lowers {domain}.{op_type}"))
+    for name, known in pass_set.known.items():
+        console.print(printable(f"Patterns of {name}:"), style="bold")
+        for line in _patterns(known.instance):
+            console.print(printable(f"  {line}"), soft_wrap=True)
+
+
+def _patterns(scope_pass: ScopeBasePass) -> list[str]:
+    """One line for each recovery rule, and one for each alternative."""
+    try:
+        rules = [scope_pass.recovery] if isinstance(scope_pass.recovery, ScopeRecovery) else scope_pass.recovery
+        lines = [f"recovers {rule.name} around {', '.join(rule.anchors)}" for rule in rules]
+        for batches in alternatives(scope_pass.define_patterns()):
+            lines.append("; then ".join(" or ".join(map(repr, batch)) for batch in batches))
+    except Exception as error:
+        return [f"cannot be made: {describe(error)}"]
+    return lines
 
 
 def _rows(pass_set: PassSet) -> list[dict[str, str]]:

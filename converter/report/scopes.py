@@ -13,7 +13,7 @@ from converter.errors import InvalidOptionError, suggestion
 from converter.fusion import ScopeOutline
 from converter.fusion.exclusion import matches_glob
 from converter.report.text import printable
-from converter.scope.tree import without_index
+from converter.scope.paths import without_index
 
 JSON_VERSION = 1
 _MOST_OP_TYPES = 10

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import networkx as nx
+
 from converter.errors import InvalidOptionError, suggestion
 from converter.fusion import fuse
 from converter.graph.ir import Graph, Model
 from converter.scope import Scope, ScopeFusionPassRegistry, ScopeGraph, ScopePathFeature
 from converter.scope.inner_nodes import built_in_op
-from converter.scope.tree import common_path, without_index
+from converter.scope.paths import common_path, without_index
 
 _INCIDENTAL = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 """Ops whose number depends on the exporter, or on whether the shapes are pinned."""
@@ -102,7 +104,8 @@ def _find(model: Model, names: list[str]) -> list[Scope]:
 
 def _general_path(scope: Scope, depth: int) -> str:
     """The path from its first repeated part on, with any index allowed in the repeated parts up to `depth`."""
-    lineage = list(scope._lineage())[-2::-1]
+    tree = scope.graph.scope_tree
+    lineage = nx.shortest_path(tree.hierarchy, tree.root, scope)[1:]
     repeated = {index: part for index, step in enumerate(lineage[:depth]) if (part := _general_part(step))}
     if len(repeated) > 1:
         # Inside a repeated layer, `ln_1` and `ln_2` are different parts.

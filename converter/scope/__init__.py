@@ -1,6 +1,10 @@
 """The plugin API: scopes, the features and patterns that select them, and the passes that say what they become."""
 
+from converter.scope.bound import Bound
+from converter.scope.drafts import sources
 from converter.scope.features import (
+    BindingFeature,
+    Declined,
     Match,
     NodeAttrFeature,
     NodeOpTypeFeature,
@@ -10,16 +14,16 @@ from converter.scope.features import (
     ScopeFeature,
     ScopePathFeature,
 )
-from converter.scope.graph import ScopeGraph
+from converter.scope.group import ScopesResult
 from converter.scope.inner_nodes import INPUT_FROM_FUSION_SCOPE, OUTPUT_TO_FUSION_SCOPE, InnerNodeInfo
-from converter.scope.passes import Declined, ScopeBasePass
+from converter.scope.passes import ScopeBasePass
 from converter.scope.patterns import ScopePattern
 from converter.scope.plugins import Plugin, register_lowering, register_scope_fusion_pass
 from converter.scope.recovery import Recovered, ScopeRecovery
-from converter.scope.region import Region, ScopesResult
+from converter.scope.region import Region
 from converter.scope.registry import PassSet, ScopeFusionPassRegistry, load_passes
 from converter.scope.results import FUSION_DISABLE_INDEX, SCOPE_INVALID_TYPE, SCOPE_TO_MULTI_NODES, FusionScopesResult
-from converter.scope.tree import Scope, ScopeTree
+from converter.scope.tree import Scope, ScopeGraph, ScopeTree
 
 __all__ = [
     "FUSION_DISABLE_INDEX",
@@ -27,6 +31,8 @@ __all__ = [
     "OUTPUT_TO_FUSION_SCOPE",
     "SCOPE_INVALID_TYPE",
     "SCOPE_TO_MULTI_NODES",
+    "BindingFeature",
+    "Bound",
     "Declined",
     "FusionScopesResult",
     "InnerNodeInfo",
@@ -53,8 +59,11 @@ __all__ = [
     "load_passes",
     "register_lowering",
     "register_scope_fusion_pass",
+    "sources",
 ]
 __members__ = {
+    "BindingFeature": "anchors bind",
+    "Bound": "anchor at followed_by get named output outputs probed_with updated",
     "Declined": "__init__ expected found",
     "FusionScopesResult": """__init__ add_inner_node attrs check_inner_nodes description inner_nodes inputs
         insert_inputs insert_outputs keep name nodes outputs probe_with type""",
@@ -64,9 +73,9 @@ __members__ = {
     "NodeOpTypeFeature": "__init__ num source step",
     "Recovered": "__init__ details nodes",
     "RecoveredFeature": "__init__ rule",
-    "Region": "find graph inputs nodes outputs weights",
+    "Region": "find graph inputs members nodes outputs weights",
     "Scope": """all_sub_scopes anchor details direct_nodes is_named last_name module_class name op_counts parent
-        path recovered_by sub_scope sub_scopes sub_type""",
+        path readings recovered_by sub_scope sub_scopes sub_type""",
     "ScopeBaseFeature": "match",
     "ScopeBasePass": """after before define_patterns generate_fusion_result last_match_scopes_and_ops matches name
         recovery""",
@@ -77,5 +86,5 @@ __members__ = {
     "ScopePattern": "__init__ features sub_type",
     "ScopeRecovery": "__init__ anchors ends grow limit name starts through",
     "ScopeTree": "all_scopes common_ancestor hierarchy root",
-    "ScopesResult": "__init__ anchor details loose_nodes scope scopes",
+    "ScopesResult": "__init__ anchor bound details loose_nodes scope scopes",
 }

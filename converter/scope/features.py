@@ -1,14 +1,15 @@
-"""Cheap tests of a scope that do not depend on the order of its nodes."""
+"""Tests of a scope: its op counts and names, and the base of those that read its mathematics."""
 
 import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 from converter.errors import InvalidParameterError
-from converter.scope.tree import Scope
+from converter.scope.bound import Bound
+from converter.scope.tree import Scope, ScopeGraph
 
 ScopeAttrValue: TypeAlias = int | float | str | bool
 
@@ -27,12 +28,62 @@ class Match:
         return self.matched
 
 
+class Declined(Exception):
+    """Raised by a pass or a feature to leave an anchor or a group as it is.
+
+    The report shows what was expected and found. One that is `quiet` is no near miss, and only `explain` shows it.
+    """
+
+    def __init__(self, expected: str, found: object, *, quiet: bool = False) -> None:
+        super().__init__(expected, found)
+        self.expected, self.found, self.quiet = expected, str(found), quiet
+        self.feature: ScopeBaseFeature | None = None
+        """Set by the pattern, if one of its features raised it."""
+
+    def __str__(self) -> str:
+        return f"expected {self.expected}, found {self.found}"
+
+
 class ScopeBaseFeature(ABC):
-    """Subclass it for a test of your own."""
+    """Subclass it for a test of your own. `passes` and `explain` show a feature as the call that made it."""
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        feature = super().__new__(cls)
+        vars(feature)["_call"] = arguments, keywords
+        return feature
+
+    def __repr__(self) -> str:
+        arguments, keywords = vars(self)["_call"]
+        written = [*map(_written, arguments), *(f"{name}={_written(given)}" for name, given in keywords.items())]
+        return f"{type(self).__name__}({', '.join(written)})"
 
     @abstractmethod
     def match(self, scope: Scope) -> Match | bool:
         """A `Match` lets `convert-model explain` say what was expected and found."""
+
+
+def _written(argument: Any) -> str:
+    if isinstance(argument, list | tuple):
+        return f"[{', '.join(map(_written, argument))}]"
+    return getattr(argument, "__name__", None) or repr(argument)
+
+
+class BindingFeature(ScopeBaseFeature):
+    """A feature that finds its scope in the dataflow, and hands the pass what it works out on the way.
+
+    The first one in a pattern starts from each node of the op types `anchors`. Each further one goes on from what the
+    one before has bound.
+    """
+
+    anchors: Iterable[str] = ()
+
+    @abstractmethod
+    def bind(self, bound: Bound, graph: ScopeGraph) -> Iterable[Bound]:
+        """The readings that follow from this one, best first. Raise `Declined` to say why there is none."""
+
+    def match(self, scope: Scope) -> Match:
+        found = any(self in getattr(pattern, "features", ()) for pattern in scope._readings_by)
+        return Match(found, "a scope that this feature found", "another scope")
 
 
 class NodeOpTypeFeature(ScopeBaseFeature):
@@ -61,7 +112,7 @@ class NodeOpTypeFeature(ScopeBaseFeature):
 
     def match(self, scope: Scope) -> Match:
         if self.source:
-            origins = {id(origin): origin for node in scope._members() for origin in [node.source or node]}
+            origins = {id(origin): origin for node in scope.members for origin in [node.source or node]}
             count = sum(origin.op_type in self.op_types for origin in origins.values())
         else:
             count = sum(scope.op_counts[op_type] for op_type in self.op_types)

@@ -7,23 +7,11 @@ from typing import Any, ClassVar
 
 from converter.errors import InvalidParameterError
 from converter.scope.features import RecoveredFeature
-from converter.scope.graph import ScopeGraph
+from converter.scope.group import ScopesResult
 from converter.scope.patterns import Patterns, ScopePattern
 from converter.scope.recovery import ScopeRecovery
-from converter.scope.region import ScopesResult
 from converter.scope.results import FusionScopesResult
-from converter.scope.tree import Scope
-
-
-class Declined(Exception):
-    """Raised by a pass to leave an anchor or a group as it is. The report shows what was expected and found."""
-
-    def __init__(self, expected: str, found: object) -> None:
-        super().__init__(expected, found)
-        self.expected, self.found = expected, str(found)
-
-    def __str__(self) -> str:
-        return f"expected {self.expected}, found {self.found}"
+from converter.scope.tree import Scope, ScopeGraph
 
 
 class ScopeBasePass(ABC):
@@ -60,5 +48,6 @@ class ScopeBasePass(ABC):
     def generate_fusion_result(self, group: ScopesResult) -> FusionScopesResult | Iterable[FusionScopesResult] | None:
         """What the group becomes, or several candidates, which are tried in order until one is confirmed.
 
-        Return None to skip the group silently, or raise `Declined` to say why.
+        With binding features it is called for each reading in turn, as `group.bound`. Return None to skip the
+        group silently, or raise `Declined` to say why.
         """

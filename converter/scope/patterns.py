@@ -1,17 +1,21 @@
-"""Patterns of features, and the search for the scopes that match them."""
+"""Patterns of features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from converter.errors import InvalidParameterError
-from converter.scope.features import Match, RecoveredFeature, ScopeBaseFeature
-from converter.scope.tree import Scope, ScopeTree
+from converter.graph import Node
+from converter.scope.bound import Bound
+from converter.scope.features import BindingFeature, Declined, Match, ScopeBaseFeature
+from converter.scope.recovery import Recovered, ScopeRecovery
+from converter.scope.tree import Scope, ScopeGraph
 
 
 class ScopePattern:
     """Features that must all match. The outermost scope that has them takes the sub-type; the root never does.
 
-    With a `RecoveredFeature`, a scope that lies inside another match is taken too.
+    With binding features, the scopes are those that they find. These, and with a `RecoveredFeature` all recovered
+    scopes, are taken even where one lies inside another match.
     """
 
     def __init__(self, sub_type: str, *features: ScopeBaseFeature) -> None:
@@ -21,6 +25,11 @@ class ScopePattern:
             raise InvalidParameterError(f"pattern {sub_type!r} needs one or more features, as separate arguments")
         self.sub_type = sub_type
         self.features = features
+        binding = [feature for feature in features if isinstance(feature, BindingFeature)]
+        self.recovery = PatternRecovery(self, binding) if binding else None
+
+    def __repr__(self) -> str:
+        return f"{self.sub_type}: {', '.join(map(repr, self.features))}"
 
     def misses(self, scope: Scope) -> list[Match]:
         """Why each feature that the scope lacks does not match."""
@@ -31,11 +40,58 @@ class ScopePattern:
         ]
 
 
+class PatternRecovery(ScopeRecovery):
+    """Runs the binding features of a pattern. The best reading gives the scope, and all of them are its details."""
+
+    def __init__(self, pattern: ScopePattern, features: list[BindingFeature]) -> None:
+        super().__init__(pattern.sub_type, features[0].anchors)
+        if not self.anchors:
+            raise InvalidParameterError(f"{features[0]!r} has no anchors, so another binding feature must go before it")
+        self.pattern, self._features = pattern, features
+
+    def grow(self, anchor: Node, graph: ScopeGraph) -> Recovered | None:
+        if anchor.domain or any(value.shape is None or value.dtype is None for value in anchor.operands):
+            return None
+        readings = [Bound(anchor)]
+        for feature in self._features:
+            readings = _continued(readings, feature, graph)
+        readings = [bound for bound in readings if any(graph.is_output(v) or v.consumers for v in bound.outputs)]
+        for index, bound in enumerate(readings):
+            if nodes := bound.nodes(graph):
+                return Recovered(_own_nodes(nodes, bound, graph), readings[index:])
+        if readings:
+            raise Declined("a block that depends on its operands alone", "a further tensor that it reads")
+        return None
+
+
+def _continued(readings: list[Bound], feature: BindingFeature, graph: ScopeGraph) -> list[Bound]:
+    """Raises the feature's first objection if no reading gets past it."""
+    found: list[Bound] = []
+    objection = None
+    for bound in readings:
+        try:
+            found.extend(feature.bind(bound, graph))
+        except Declined as declined:
+            objection = objection or declined
+    if not found:
+        objection = objection or Declined(f"such a block around the {readings[0].anchor.op_type}", "none", quiet=True)
+        objection.feature = feature
+        raise objection
+    return found
+
+
+def _own_nodes(nodes: list[Node], bound: Bound, graph: ScopeGraph) -> list[Node]:
+    """Less those that others need too, such as the mask of all layers, which would drag the scope to the root."""
+    own = {bound.anchor, *(output.producer for output in bound.outputs)}
+    for node in reversed(nodes):
+        if all(reader in own or reader.is_sizes for reader in graph.dataflow.successors(node)):
+            own.add(node)
+    return [node for node in nodes if node in own]
+
+
 Batch: TypeAlias = ScopePattern | Sequence[ScopePattern]
 Patterns: TypeAlias = ScopePattern | Sequence[ScopePattern | Sequence[Batch]]
 """Alternatives, each a sequence of batches of patterns. A lone pattern may stand at any level."""
-
-OnMiss: TypeAlias = Callable[[Scope, ScopePattern, list[Match]], None]
 
 
 def alternatives(patterns: Patterns) -> list[list[list[ScopePattern]]]:
@@ -50,49 +106,3 @@ def alternatives(patterns: Patterns) -> list[list[list[ScopePattern]]]:
     if not all(isinstance(item, ScopePattern) for sequence in nested for batch in sequence for item in batch):
         raise InvalidParameterError("define_patterns() may nest three lists deep: alternatives, batches, patterns")
     return nested
-
-
-def match_patterns(tree: ScopeTree, patterns: Patterns, on_miss: OnMiss | None = None) -> list[Scope]:
-    """The matches of the last batch of each alternative that gets that far. Assigns sub-types on the way."""
-    matches: dict[Scope, str] = {}
-    assigned: dict[Scope, str] = {}
-    for batches in alternatives(patterns):
-        # What one alternative assigned must not be counted by the next.
-        tree._clear_sub_types()
-        own: dict[Scope, str] = {}
-        for batch in batches:
-            found: dict[Scope, str] = {}
-            for pattern in batch:
-                for scope in _search(tree, pattern, on_miss):
-                    found.setdefault(scope, pattern.sub_type)
-            for scope, sub_type in found.items():
-                tree._assign(scope, sub_type)
-            own |= found
-            if not found:
-                break
-        else:
-            matches, assigned = found | matches, own | assigned
-    tree._clear_sub_types()
-    for scope, sub_type in (assigned | matches).items():
-        tree._assign(scope, sub_type)
-    positions = tree.root.graph._positions
-    return sorted(
-        matches, key=lambda scope: (max(map(positions.__getitem__, scope._members())), scope.op_counts.total())
-    )
-
-
-def _search(tree: ScopeTree, pattern: ScopePattern, on_miss: OnMiss | None) -> list[Scope]:
-    rules = [feature for feature in pattern.features if isinstance(feature, RecoveredFeature)]
-    pending = [s for s in dict.fromkeys(tree._marked) if rules[0].match(s)] if rules else tree.root.sub_scopes
-    pending.reverse()
-    found = []
-    while pending:
-        scope = pending.pop()
-        if all(feature.match(scope) for feature in pattern.features):
-            found.append(scope)
-            continue
-        if on_miss:
-            on_miss(scope, pattern, pattern.misses(scope))
-        if not rules:
-            pending.extend(reversed(scope.sub_scopes))
-    return found

@@ -1,31 +1,26 @@
-"""Corrects the scopes of nodes that an exporter misplaced. Both steps need `Value.consumers`."""
+"""Corrects the scopes of nodes that an exporter misplaced."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from converter.graph.ir import Node, ScopePath, Value
-from converter.scope.tree import common_path, without_index
+import networkx as nx
+
+from converter.graph.ir import Node, ScopePath
+from converter.scope.dataflow import Dataflow
+from converter.scope.paths import common_path, without_index
 
 
-def adopt_strays(nodes: Sequence[Node], outputs: Collection[Value]) -> None:
+def adopt_strays(nodes: Sequence[Node], graph: Dataflow) -> None:
     """Moves unnamed nodes into the scope that holds all their neighbours.
 
     Scripted functions and an exporter's own optimiser leave such nodes in the middle of a module.
     """
-    strays = {node for node in nodes if not node.scope and not node.is_sizes and "/" not in node.name}
     if not any(node.scope for node in nodes):
         return
-    for first in (node for node in nodes if node in strays):
-        strays.remove(first)
-        cluster = [first]
-        for node in cluster:
-            for neighbour in (*_producers(node), *_readers(node)):
-                if neighbour in strays:
-                    strays.remove(neighbour)
-                    cluster.append(neighbour)
-        members = set(cluster)
-        before = [other.scope for node in cluster for other in _producers(node) if other not in members]
-        after = [other.scope for node in cluster for other in _readers(node) if other not in members]
-        if before and after and not any(value in outputs for node in cluster for value in node.outputs):
+    strays = [node for node in nodes if not node.scope and not node.is_sizes and "/" not in node.name]
+    for cluster in nx.weakly_connected_components(graph.dataflow.subgraph(strays)):
+        before = [other.scope for node in cluster for other in _producers(node) if other not in cluster]
+        after = [other.scope for node in cluster for other in _readers(node) if other not in cluster]
+        if before and after and not any(graph.is_output(value) for node in cluster for value in node.outputs):
             scope = common_path([*before, *after])
             for node in cluster:
                 node.scope = scope

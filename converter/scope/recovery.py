@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from converter.errors import InvalidParameterError
 from converter.graph import Node
 from converter.scope.features import op_types
-from converter.scope.graph import ScopeGraph
+from converter.scope.tree import ScopeGraph
 
 
 class Recovered(NamedTuple):

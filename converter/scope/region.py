@@ -1,15 +1,9 @@
 """Sets of nodes, and the values that cross their boundary."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Any
 
 from converter.graph import Node, Value, is_float
-
-if TYPE_CHECKING:
-    from converter.scope.graph import ScopeGraph
-    from converter.scope.tree import Scope
+from converter.scope.dataflow import Dataflow
 
 _MOST_INDICES = 64
 """An integer constant up to this size is taken for axes, a shape or the like, not for a weight."""
@@ -23,11 +17,17 @@ def is_weight(value: Value) -> bool:
 class Region:
     """Some nodes of one graph. Shape arithmetic is never a member, and never counts as an input or a reader."""
 
-    def __init__(self, graph: ScopeGraph, nodes: Iterable[Node]) -> None:
+    def __init__(self, graph: Dataflow, nodes: Iterable[Node]) -> None:
         self.graph = graph
+        self.hold(nodes)
+
+    def hold(self, nodes: Iterable[Node]) -> None:
+        """Makes these its members."""
         self._nodes = dict.fromkeys(node for node in nodes if not node.is_sizes)
 
-    def _members(self) -> Collection[Node]:
+    @property
+    def members(self) -> Collection[Node]:
+        """Its nodes, in no order."""
         return self._nodes
 
     @property
@@ -37,7 +37,7 @@ class Region:
 
     def find(self, *op_types: str) -> list[Node]:
         """The members of these op types (all, if none is given), in topological order."""
-        return self.graph.ordered(node for node in self._members() if not op_types or node.op_type in op_types)
+        return self.graph.ordered(node for node in self.members if not op_types or node.op_type in op_types)
 
     @property
     def inputs(self) -> list[Value]:
@@ -53,7 +53,7 @@ class Region:
     @property
     def outputs(self) -> list[Value]:
         """Its values that are read outside: by another node, by the body of an If or a Loop, or as a graph output."""
-        members, graph = self._members(), self.graph
+        members, graph = self.members, self.graph
         return [
             value
             for node in graph.ordered(members)
@@ -62,31 +62,6 @@ class Region:
         ]
 
     def _read_from_outside(self) -> Iterable[Value]:
-        members = self._members()
+        members = self.members
         read = (value for node in self.graph.ordered(members) for value in node.operands)
         return dict.fromkeys(value for value in read if value.producer not in members)
-
-
-class ScopesResult(Region):
-    """The scopes and loose nodes that become one fusion.
-
-    `details` carries anything from the pass's matching to its `generate_fusion_result`. For a recovered scope it
-    defaults to what the recovery returned.
-    """
-
-    def __init__(self, scopes: Iterable[Scope] = (), nodes: Iterable[Node] = (), *, details: Any = None) -> None:
-        self.scopes = list(scopes)
-        self.loose_nodes = list(nodes)
-        self._nodes = dict.fromkeys(node for scope in self.scopes for node in scope._members())
-        self._nodes.update(dict.fromkeys(node for node in self.loose_nodes if not node.is_sizes))
-        first = self.scopes[0] if self.scopes else None
-        self.anchor = first.anchor if first else None
-        self.details = first.details if first and details is None else details
-        if first:
-            # A group of loose nodes alone is given its graph by the engine.
-            self.graph = first.graph
-
-    @property
-    def scope(self) -> Scope:
-        """The first scope, or for loose nodes alone, the one that holds them all."""
-        return self.scopes[0] if self.scopes else self.graph.scope_tree.common_ancestor(self._nodes)

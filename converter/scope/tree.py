@@ -1,41 +1,42 @@
-"""The tree of scopes over the nodes of one graph."""
+"""A graph with the tree of scopes over its nodes."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections import ChainMap, Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import networkx as nx
 
 from converter.errors import InvalidParameterError, suggestion
-from converter.graph.ir import Node, ScopePath
+from converter.graph.ir import Graph, Node, ScopePath
+from converter.scope.bound import Bound
+from converter.scope.dataflow import Dataflow
+from converter.scope.paths import scope_name, without_index
+from converter.scope.placement import adopt_strays, hoist_shared_work
 from converter.scope.region import Region
 
-if TYPE_CHECKING:
-    import networkx as nx
 
-    from converter.scope.graph import ScopeGraph
+class ScopeGraph(Dataflow):
+    """The main graph of a model, or the body of an If, Loop or Scan, with its scopes. Passes only read it."""
 
-_INDEX = re.compile(r"(?<=.)[._][0-9]+\Z", re.DOTALL)
+    def __init__(self, graph: Graph, module_classes: Mapping[ScopePath, str] | None = None) -> None:
+        super().__init__(graph)
+        adopt_strays(graph.nodes, self)
+        hoist_shared_work(graph.nodes)
+        self.scope_tree = ScopeTree(self, module_classes or {})
+        self.scope_tree._add(graph.nodes)
 
-
-def scope_name(path: ScopePath) -> str:
-    return "/" + "/".join(path)
-
-
-def without_index(part: str) -> str:
-    return _INDEX.sub("", part)
-
-
-def common_path(paths: Iterable[ScopePath]) -> ScopePath:
-    distinct = set(paths)
-    first, last = min(distinct), max(distinct)
-    depth = next((i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))
-    return first[:depth]
+    @property
+    def nodes(self) -> dict[str, Node]:
+        """All nodes but shape arithmetic, by name, in topological order."""
+        return self.scope_tree.root.nodes
 
 
 class Scope(Region):
     """A module of the source model, or a region that a pass recovered from the dataflow."""
+
+    graph: ScopeGraph
 
     def __init__(self, graph: ScopeGraph, path: ScopePath, parent: Scope | None, module_class: str = "") -> None:
         super().__init__(graph, ())
@@ -51,7 +52,9 @@ class Scope(Region):
         """The names of the running pass's recovery rules that found exactly these nodes."""
         self.anchor: Node | None = None
         self.details: Any = None
-        self._children: dict[str, Scope] = {}
+        self.readings: Sequence[Bound] = ()
+        """What the pattern that matched it has bound, the best reading first."""
+        self._readings_by: dict[object, Sequence[Bound]] = {}
         self._covered: list[Scope] = []
         """For a recovered scope: the scopes that lie wholly inside it but have another parent."""
 
@@ -71,33 +74,26 @@ class Scope(Region):
     @property
     def direct_nodes(self) -> list[Node]:
         """The nodes that lie in none of its named sub-scopes, in topological order."""
-        covered = {node for scope in self._covered if scope.is_named for node in scope._members()}
+        covered = {node for scope in self._covered if scope.is_named for node in scope.members}
         return self.graph.ordered(node for node in self._nodes if node not in covered)
 
     @property
     def sub_scopes(self) -> list[Scope]:
         """Its children."""
-        return list(self._children.values())
+        hierarchy = self.graph.scope_tree.hierarchy
+        return list(hierarchy.successors(self)) if self in hierarchy else []
 
     @property
     def all_sub_scopes(self) -> list[Scope]:
         """All descendants, each before its own."""
-        found: dict[Scope, None] = {}
-        pending = [self]
-        while pending:
-            if (scope := pending.pop()) not in found:
-                found[scope] = None
-                pending.extend(reversed([*scope._children.values(), *scope._covered]))
-        return list(found)[1:]
+        own = list(nx.dfs_preorder_nodes(self.graph.scope_tree.hierarchy, self))[1:] if self.sub_scopes else []
+        covered = [scope for outer in (self, *own) for scope in outer._covered]
+        return list(dict.fromkeys([*own, *(inner for scope in covered for inner in (scope, *scope.all_sub_scopes))]))
 
     def sub_scope(self, name: str) -> Scope | None:
         """The child with this unstripped last part, or the descendant at a relative path such as `output/dense`."""
-        if name in self._children:
-            return self._children[name]
-        scope: Scope | None = self
-        for part in name.strip("/").split("/"):
-            scope = scope and scope._children.get(part)
-        return scope
+        scopes = self.graph.scope_tree._by_path
+        return scopes.get((*self.path, name)) or scopes.get((*self.path, *name.strip("/").split("/")))
 
     def __getitem__(self, name: str) -> Scope:
         """Like `sub_scope`, but a missing one is an error."""
@@ -106,8 +102,9 @@ class Scope(Region):
             raise InvalidParameterError(f"{self.name!r} has no sub-scope {name!r}. {suggestion(name, known)}")
         return scope
 
-    def _members(self) -> Collection[Node]:
-        if not self.is_named or not self._children:
+    @property
+    def members(self) -> Collection[Node]:
+        if not self.is_named or len(self._nodes) == self.op_counts.total():
             return self._nodes
         return {node: None for scope in (self, *self.all_sub_scopes) if scope.is_named for node in scope._nodes}
 
@@ -123,8 +120,14 @@ class ScopeTree:
 
     def __init__(self, graph: ScopeGraph, module_classes: Mapping[ScopePath, str]) -> None:
         self.root = Scope(graph, (), None, module_classes.get((), ""))
+        self._tree: nx.DiGraph[Scope] = nx.DiGraph()
+        self._tree.add_node(self.root)
+        self.hierarchy: nx.DiGraph[Scope] = self._tree.copy(as_view=True)
+        """An edge from each Scope to its children. It is read-only, and follows every rewrite."""
         self._module_classes = module_classes
         self._named = {self.root.path: self.root}
+        self._recovered: dict[ScopePath, Scope] = {}
+        self._by_path = ChainMap(self._named, self._recovered)
         self._marked: list[Scope] = []
         self._recovered_over: dict[Node, list[Scope]] = {}
         self._next_index: Counter[ScopePath] = Counter()
@@ -134,28 +137,32 @@ class ScopeTree:
         """The root, then every other scope, each before its descendants."""
         return [self.root, *self.root.all_sub_scopes]
 
-    @property
-    def hierarchy(self) -> nx.DiGraph:
-        """The tree as it is now, with an edge from each Scope to its children."""
-        import networkx as nx
-
-        tree: nx.DiGraph = nx.DiGraph()
-        tree.add_node(self.root)
-        tree.add_edges_from((scope.parent, scope) for scope in self.root.all_sub_scopes)
-        return tree
-
     def common_ancestor(self, nodes: Iterable[Node]) -> Scope:
         """The innermost named scope that holds all these nodes."""
-        path = common_path(node.scope for node in nodes)
-        while path not in self._named:
-            path = path[:-1]
-        return self._named[path]
+        homes = set(map(self._innermost, {node.scope for node in nodes}))
+        if len(homes) == 1:
+            return homes.pop()
+        shared = set.intersection(*({home, *nx.ancestors(self._tree, home)} for home in homes))
+        return max(shared, key=lambda scope: len(scope.path))
 
-    def _add(self, node: Node) -> None:
-        home = self._named.get(node.scope) or self._create(node.scope)
-        home._nodes[node] = None
-        for scope in home._lineage():
-            scope.op_counts[node.op_type] += 1
+    def free_path(self, parent: ScopePath, name: str) -> ScopePath:
+        """The path for a new scope: `name`, or `name_1` and so on. Each is handed out once."""
+        while True:
+            index = self._next_index[(*parent, name)]
+            self._next_index[(*parent, name)] += 1
+            if (path := (*parent, f"{name}_{index}" if index else name)) not in self._named:
+                return path
+
+    def _innermost(self, path: ScopePath) -> Scope:
+        """A scope goes with its last node, but a pass may still hold such a node."""
+        return self._named.get(path) or self._innermost(path[:-1])
+
+    def _add(self, nodes: Iterable[Node]) -> None:
+        for node in (node for node in nodes if not node.is_sizes):
+            home = self._named.get(node.scope) or self._create(node.scope)
+            home._nodes[node] = None
+            for scope in home._lineage():
+                scope.op_counts[node.op_type] += 1
 
     def _remove(self, node: Node) -> None:
         home = self._named[node.scope]
@@ -165,23 +172,16 @@ class ScopeTree:
             if not scope.op_counts[node.op_type]:
                 del scope.op_counts[node.op_type]
             if not scope.op_counts and scope.parent is not None:
-                del self._named[scope.path], scope.parent._children[scope.path[-1]]
+                self._tree.remove_node(self._named.pop(scope.path))
 
     def _create(self, path: ScopePath) -> Scope:
         scope = self.root
-        for depth, part in enumerate(path, 1):
+        for depth in range(1, len(path) + 1):
             if (prefix := path[:depth]) not in self._named:
-                child = Scope(scope.graph, prefix, scope, self._module_classes.get(prefix, ""))
-                self._named[prefix] = scope._children[part] = child
+                self._named[prefix] = Scope(scope.graph, prefix, scope, self._module_classes.get(prefix, ""))
+                self._tree.add_edge(scope, self._named[prefix])
             scope = self._named[prefix]
         return scope
-
-    def _free_path(self, parent: ScopePath, name: str) -> ScopePath:
-        while True:
-            index = self._next_index[(*parent, name)]
-            self._next_index[(*parent, name)] += 1
-            if (path := (*parent, f"{name}_{index}" if index else name)) not in self._named:
-                return path
 
     def _recover(self, name: str, nodes: Collection[Node]) -> Scope:
         """The scope of exactly these nodes, made if there is none. A region must come after those that contain it."""
@@ -194,10 +194,11 @@ class ScopeTree:
             scope = around[-1]
         else:
             parent = next((s for s in reversed(around) if self.common_ancestor(s._nodes) is home), home)
-            scope = Scope(home.graph, self._free_path(parent.path, name), parent)
+            scope = Scope(home.graph, self.free_path(parent.path, name), parent)
             scope.is_named, scope._nodes = False, dict.fromkeys(nodes)
             scope.op_counts.update(node.op_type for node in nodes)
-            parent._children[scope.path[-1]] = scope
+            self._recovered[scope.path] = scope
+            self._tree.add_edge(parent, scope)
             held = Counter(s for node in nodes for s in self._named[node.scope]._lineage())
             scope._covered = [s for s, n in held.items() if n == s.op_counts.total() and s is not self.root]
             for outer in around:
@@ -216,11 +217,11 @@ class ScopeTree:
         for scope in self._marked:
             scope.sub_type = ""
 
-    def _end_pass(self) -> None:
-        """Drops the sub-types, and the recovered scopes that did not become the scope of a fusion."""
+    def end_pass(self) -> None:
+        """Drops the sub-types and the recovered scopes. A fusion has made a named one in its place."""
         for scope in self._marked:
             scope.sub_type, scope.recovered_by, scope.anchor, scope.details = "", set(), None, None
-            if not scope.is_named and scope.parent and scope.parent._children.get(scope.path[-1]) is scope:
-                del scope.parent._children[scope.path[-1]]
-        self._marked.clear()
-        self._recovered_over.clear()
+            scope.readings, scope._readings_by = (), {}
+        self._tree.remove_nodes_from(self._recovered.values())
+        for collection in (self._recovered, self._marked, self._recovered_over):
+            collection.clear()

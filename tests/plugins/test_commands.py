@@ -131,9 +131,34 @@ def test_explain_shows_the_nearest_feature_or_the_probe(tmp_path):
     text = cli("explain", model, "--pass", "mine", "--plugin", plugin).text
     lines = [" ".join(line.split()) for line in text.partition("Nearest misses:\n")[2].splitlines()]
     assert lines[:4] == ["/net/layer.0/up and 2 more", "stage: feature", "expected: 2 silu", "found: 1 silu"]
+    assert lines[4] == "feature: NodeOpTypeFeature('silu', 2)"
     plugin.write_text(PLUGIN.replace("COUNT", "1"))
     said = json.loads(cli("explain", model, "--pass", "mine", "--plugin", plugin, "--scope", "*.1", "--json").text)
     assert [(refusal["scope"], refusal["stage"]) for refusal in said["refusals"]] == [("/net/layer.1/up", "probe")]
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "feature"),
+    [
+        ("p = Softmax(x)  y = MatMul(p, x)", "attention", "BetweenProducts()"),
+        ("s = MatMul(x, x)  t = Mul(s, x)  p = Softmax(t)  y = MatMul(p, x)", "attention", "ScoreSteps()"),
+        ("e = Erf(x)  y = Mul(x, e)", "gelu", "Computes(gelu, around='Erf', approximate='none')"),
+        ("y = Sqrt(x)", "layer_norm", "Formula(layer_norm, around=['Sqrt', 'Pow', 'ReduceL2'], scaled=True)"),
+    ],
+)
+def test_explain_names_the_feature_of_a_built_in_pass_that_failed(tmp_path, body, name, feature):
+    model = save_model(tmp_path, f"g (float[2, 4, 4] x) => (float[2, 4, 4] y) {{ {body} }}")
+    assert f"feature:  {feature}" in cli("explain", model, "--pass", name).text
+
+
+def test_passes_shows_the_patterns(tmp_path):
+    (plugin := tmp_path / "mine.py").write_text(PLUGIN.replace("COUNT", "range(1, 3)"))
+    listed = {
+        row["name"]: row["patterns"] for row in json.loads(cli("passes", "--plugin", plugin, "--json").text)["passes"]
+    }
+    assert listed["mine"] == ["s: NodeOpTypeFeature('MatMul', 1), NodeOpTypeFeature('silu', range(1, 3))"]
+    assert listed["softmax"] == ["softmax: Formula(softmax, around=['Exp', 'Softmax']), Casts()"]
+    assert all(listed.values()) and listed["softmax"][0] in cli("passes").text
 
 
 def test_passes_lists_origin_and_state(tmp_path):

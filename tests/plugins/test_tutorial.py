@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 
 import converter
-from converter import scope
+from converter import frontend, match, scope
+from converter.fusion import fuse
+from converter.graph.evaluate import evaluate
 from converter.testing import assert_fuses, assert_refuses
+from tests.support import EXAMPLE as TRANSFORMER
 from tests.support import ROOT, cli, run_hlir, save_model
 
 EXAMPLE = ROOT / "examples" / "snake-plugin"
@@ -24,6 +27,10 @@ def tutorial(tmp_path, monkeypatch):
         (tmp_path / name).write_text(code, "utf-8")
     monkeypatch.syspath_prepend(tmp_path)
     return tmp_path
+
+
+def load_model(path):
+    return frontend.load(path, frontend.ImportOptions())
 
 
 def run_tests_in(path):
@@ -58,6 +65,46 @@ def test_soft_cap(tutorial):
     run_tests_in(tutorial / "test_soft_cap.py")
 
 
+SCALED = ["u = Div(x, cap)", "u = Mul(x, inverse)", "u = Mul(inverse, x)"]
+TANH = [
+    "t = Tanh(u)",
+    "d = Mul(u, two)  e = Exp(d)  a = Sub(e, one)  b = Add(one, e)  t = Div(a, b)",
+    "n = Neg(u)  e = Exp(u)  f = Exp(n)  a = Sub(e, f)  b = Add(e, f)  t = Div(a, b)",
+    "d = Add(u, u)  e = Exp(d)  b = Add(e, one)  q = Div(two, b)  t = Sub(one, q)",
+    "d = Mul(two, u)  s = Sigmoid(d)  w = Mul(s, two)  t = Sub(w, one)",
+]
+SPELLINGS = [
+    *(f"{scaled}  {tanh}  y = Mul(t, cap)" for scaled in SCALED for tanh in TANH),
+    "u = Div(x, cap)  t = Tanh(u)  y = Mul(cap, t)",
+    "u = Mul(x, inverse)  t = Tanh(u)  y = Div(t, inverse)",
+    "u = Div(x, half)  s = Sigmoid(u)  c = Sub(s, centre)  y = Mul(c, twice)",
+]
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("cap", [30, 0.3])
+def test_the_soft_cap_fuses_in_any_spelling(tutorial, cap, named):
+    assert len((tutorial / "soft_cap.py").read_text().splitlines()) <= 20
+    numbers = {"cap": cap, "inverse": 1 / cap, "half": cap / 2, "twice": cap * 2, "one": 1, "two": 2, "centre": 0.5}
+    weights, x = {name: np.float32(number) for name, number in numbers.items()}, np.float32([[-4, -0.1, 0, 2]]) * cap
+    passes = scope.load_passes([tutorial / "soft_cap.py"])
+    for spelling in SPELLINGS:
+        body = re.sub(r"(\w+) = ", r'["/head/\1"] \1 = ' if named else r"\1 = ", spelling)
+        model = load_model(save_model(tutorial, f"g (float[n, 4] x) => (float[n, 4] y) {{ {body} }}", weights=weights))
+        log = fuse(model, passes)
+        assert len(log.fusions) == 1, (spelling, log.refusals)
+        fusion = log.fusions[0]
+        assert (fusion.scope, fusion.op) == ("/head" if named else "/soft_cap", "soft_cap"), spelling
+        assert len(model.graph.nodes) == 1 and fusion.attributes["cap"] == pytest.approx(cap, rel=1e-6), spelling
+        np.testing.assert_allclose(evaluate(model.graph, [x])[0], cap * np.tanh(x / cap), rtol=1e-5)
+
+
+def test_residual_branches(tutorial):
+    conversion = converter.convert(TRANSFORMER, tutorial / "out", emit="onnx", plugins=tutorial / "residual.py")
+    branches = [{node.op_type for node in fusion.before} for fusion in conversion.fusions if fusion.op == "residual"]
+    assert sum("gelu" in branch for branch in branches) == 2 and conversion.check.verdict.name == "PASSED"
+
+
 def test_soft_cap_kernel(tutorial):
     run_tests_in(tutorial / "test_soft_cap_kernel.py")
 
@@ -65,7 +112,7 @@ def test_soft_cap_kernel(tutorial):
 def test_the_assertions_fail_with_the_reason(tutorial):
     given = runpy.run_path(str(tutorial / "test_soft_cap.py"))
     good, bad, soft_cap = given["MODEL"].replace("OUTER", "30"), given["MODEL"].replace("OUTER", "31"), given["SoftCap"]
-    with pytest.raises(AssertionError, match=r"0 fusions, not at least 1\n.*probe.*relative error"):
+    with pytest.raises(AssertionError, match=r"0 fusions, not at least 1\n.*declined.*curve of soft_cap.*off by 0.03"):
         assert_fuses(bad, soft_cap)
     with pytest.raises(AssertionError, match="an anchor: Tanh"):
         assert_fuses(good.replace("Tanh", "Sin"), soft_cap, check=False)
@@ -99,6 +146,7 @@ def test_the_example_package_is_installed_and_discovered(tmp_path, monkeypatch):
     run_tests_in(EXAMPLE / "tests" / "test_snake.py")
 
 
-def test_the_reference_names_the_whole_api():
-    reference = (ROOT / "docs/scope-api.md").read_text("utf-8")
-    assert [name for name in scope.__all__ if not re.search(rf"\b{name}\b", reference)] == []
+@pytest.mark.parametrize("package", [scope, match])
+def test_the_reference_names_the_whole_api(package):
+    reference = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("scope-api.md", "matching.md"))
+    assert [name for name in package.__all__ if not re.search(rf"\b{name}\b", reference)] == []

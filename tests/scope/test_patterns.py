@@ -11,7 +11,7 @@ from converter.scope import (
     ScopePathFeature,
     ScopePattern,
 )
-from converter.scope.patterns import match_patterns
+from converter.scope.search import match_patterns
 from tests.fusion.harness import scope_graph
 
 MODEL = """

@@ -20,7 +20,7 @@ from converter.fusion.probe.flattening import flattened
 from converter.graph.evaluate import evaluate
 from converter.graph.ir import Node
 from converter.graph.schemas import is_float
-from converter.scope.tree import scope_name
+from converter.scope.paths import scope_name
 
 
 @dataclass

@@ -7,6 +7,7 @@ are ignored: whether the broadcasts line up is for the probe to say.
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from functools import reduce
 from operator import add, mul
 from typing import Any
@@ -14,53 +15,52 @@ from typing import Any
 from converter import dims
 from converter.dims import Dim
 from converter.graph import Node, Value, is_float
+from converter.match.axes import reduced_axes, running_products, varying_axes
+from converter.match.formula.polynomial import Call, Polynomial, Unknown, lone_call, sums_in
+from converter.match.walks import RESHAPES, data_operands, made_by
 from converter.scope import ScopeGraph
-from fusion_patterns._polynomial import Call, Polynomial
-from fusion_patterns._walk import (
-    ARITHMETIC,
-    RESHAPES,
-    data_operands,
-    made_by,
-    reduced_axes,
-    running_products,
-    shape_of,
-    varying_axes,
-)
 
+X = "x"
+"""The atom of the tensor that formulas are in. It is the same for a definition and for every region."""
+
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sqrt", "Reciprocal", "Cast", "Sum", "Mean", "Abs"}
+POINTWISE = RESHAPES | _ARITHMETIC | {"Expand", "Tile", "Max", "Clip", "Relu"}
 SUMS = frozenset({"ReduceMean", "ReduceSum", "ReduceSumSquare", "ReduceL2", "GlobalAveragePool", "Einsum"})
-POINTWISE = ARITHMETIC | RESHAPES | {"Expand", "Tile", "Max", "Clip", "Relu"}
 EXPONENTIAL = frozenset({"Exp", "Log", "ReduceLogSumExp", "ReduceLogSum", "ReduceMax"})
+REDUCTIONS = SUMS | EXPONENTIAL - {"Exp", "Log"}
 
-_READABLE = POINTWISE | SUMS | EXPONENTIAL
+_READABLE = POINTWISE | SUMS | EXPONENTIAL | {"Softmax", "LogSoftmax"}
 _DEEPEST = 20
 _LARGEST_FLOAT32 = 3.4e38
+_ZERO = Polynomial.constant(0)
 
 
 class Algebra:
     """`algebra[value]` is the value as a polynomial in `x`. With `regroups`, reshapes may merge and split axes."""
 
-    def __init__(self, x: Value, graph: ScopeGraph, *, regroups: bool = False) -> None:
+    def __init__(self, x: Value, graph: ScopeGraph, *, regroups: bool = False, unknowns: Iterable[Value] = ()) -> None:
         self.x = x
         self._regroups = regroups
-        self.variable = Polynomial.of(x)
+        self.variable = Polynomial.of(X)
         self._graph = graph
-        self._known = {x: self.variable}
+        self._known = {x: self.variable} | {value: Polynomial.of(Unknown(value.name)) for value in unknowns}
         self._from_x = {x}
 
     def __getitem__(self, value: Value) -> Polynomial:
         return self._read(value, _DEEPEST)
 
     def is_free_of_x(self, formula: Polynomial) -> bool:
-        return self._from_x.isdisjoint(formula.leaves())
+        return not any(leaf == X or leaf in self._from_x for leaf in formula.leaves())
 
     def foreign(self, formula: Polynomial) -> list[Value]:
         """The tensors other than x that a formula holds."""
-        return list(dict.fromkeys(v for v in formula.leaves() if isinstance(v, Value) and v is not self.x))
+        return list(dict.fromkeys(v for v in formula.leaves() if isinstance(v, Value)))
 
     def count(self, axes: tuple[int, ...]) -> Polynomial:
-        return _size(dims.product(shape_of(self.x)[axis] for axis in axes))
+        return _size(dims.product(self.x.known_shape[axis] for axis in axes))
 
     def sum(self, formula: Polynomial, axes: tuple[int, ...]) -> Polynomial:
+        """What is constant along the axes moves out: the sum of x * mean(x) is mean(x) times the sum of x."""
         result = Polynomial({})
         for monomial, factor in formula.terms.items():
             outside = frozenset(item for item in monomial if self._is_constant_along(item[0], axes))
@@ -70,9 +70,6 @@ class Algebra:
 
     def mean(self, formula: Polynomial, axes: tuple[int, ...]) -> Polynomial:
         return self.sum(formula, axes) / self.count(axes)
-
-    def variance(self, axes: tuple[int, ...]) -> Polynomial:
-        return self.mean(self.variable**2, axes) - self.mean(self.variable, axes) ** 2
 
     def exp(self, formula: Polynomial) -> Polynomial:
         result = Polynomial.constant(1)
@@ -119,7 +116,7 @@ class Algebra:
         elif node.op_type not in POINTWISE or any(map(self.foreign, formulas)):
             return None
         if node.op_type in RESHAPES:
-            before, after = ([size for size in shape_of(v) if size != 1] for v in (operands[0], value))
+            before, after = ([size for size in v.known_shape if size != 1] for v in (operands[0], value))
             return formulas[0] if before == after or self._regroups else None
         if node.op_type in POINTWISE:
             return self._pointwise(node, *formulas)
@@ -141,14 +138,14 @@ class Algebra:
             case "Pow":
                 return None if second.number is None else first**second.number
             case "Max":
-                low, high = (first, second) if second.number is None else (second, first)
-                return self._at_least(high, low.number) if len(others) == 1 else None
+                low, high = (second, first) if _is_number(second) else (first, second)
+                return self._at_least(high, low) if len(others) == 1 else None
             case "Clip":
                 floor, ceiling = node.input(1), node.input(2)
                 is_open = ceiling is None or (ceiling.scalar or 0) >= _LARGEST_FLOAT32
-                return self._at_least(first, floor.scalar) if floor and is_open else None
+                return self._at_least(first, self[floor]) if floor and is_open else None
             case "Relu":
-                return self._at_least(first, 0)
+                return self._at_least(first, _ZERO)
             case "Neg":
                 return first * -1
             case "Sqrt":
@@ -156,13 +153,13 @@ class Algebra:
             case "Reciprocal":
                 return first**-1
             case "Abs":
-                return self._at_least(first, 0) or Polynomial.of(Call("Abs", first))
+                return self._at_least(first, _ZERO) or Polynomial.of(Call("Abs", first))
         return first
 
     def _statistic(self, node: Node, formula: Polynomial) -> Polynomial | None:
         if node.op_type in ("Exp", "Log"):
             return self.exp(formula) if node.op_type == "Exp" else self.log(formula)
-        if not (axes := self._in_x(reduced_axes(node) or (), shape_of(node.operands[0]))):
+        if not (axes := self._in_x(reduced_axes(node) or (), node.operands[0].known_shape)):
             return None
         match node.op_type:
             case "ReduceSum" | "Einsum":
@@ -175,13 +172,20 @@ class Algebra:
                 return self.log(self.sum(formula, axes))
             case "ReduceLogSumExp":
                 return self.log(self.sum(self.exp(formula), axes))
+            case "Softmax":
+                return self.exp(formula) / self.sum(self.exp(formula), axes)
+            case "LogSoftmax":
+                return formula - self.log(self.sum(self.exp(formula), axes))
             case "ReduceMax":
                 return Polynomial.of(Call("Peak", formula, axes))
         return self.mean(formula, axes)
 
     def _in_x(self, axes: tuple[int, ...], shape: dims.Shape) -> tuple[int, ...]:
-        """The axes of x that these axes of a tensor run over. There are none if they cut through one."""
-        own = shape_of(self.x)
+        """The axes of x that these axes of a tensor run over. There are none if they cut through one.
+
+        For x of [2, 3, 4] seen as [2, 12], axis 1 runs over the axes 1 and 2. Seen as [4, 6], it cuts through axis 1.
+        """
+        own = self.x.known_shape
         if len(shape) == len(own) and all(shape[axis] == own[axis] for axis in axes):
             return axes
         starts, ends = running_products(own), running_products(shape)
@@ -197,45 +201,39 @@ class Algebra:
             term, axes = inner.argument, tuple(sorted((*axes, *inner.parameter)))
         return Polynomial.of(Call("Sum", term, axes))
 
-    def _at_least(self, formula: Polynomial, floor: float | None) -> Polynomial | None:
-        if floor is None or floor < 0:
+    def _at_least(self, formula: Polynomial, floor: Polynomial) -> Polynomial | None:
+        if not _is_number(floor) or (floor.number or 0) < 0:
             return None
         term = formula.single
         is_root = term and term[1] > 0 and term[0] and all(power == 0.5 for _, power in term[0])
-        if floor == 0 and is_root:
-            return formula
-        if floor == 0:
-            # A variance is negative only by rounding.
-            for axes in summed_axes(formula):
-                share = formula.coefficient(self.sum(self.variable**2, axes)) * self.count(axes)
-                if (share.number or 0) > 0 and not formula.minus(self.variance(axes) * share, 1e-6).terms:
-                    return formula
-            return None
+        if floor.number == 0:
+            return formula if is_root or self._is_variance(formula) else None
+        # max(√s, e) is written as √max(s, e²), which is how TensorFlow spells it.
         if is_root:
             return Polynomial.of(Call("Floor", formula**2, floor**2)) ** 0.5
         return Polynomial.of(Call("Floor", formula, floor))
 
+    def _is_variance(self, formula: Polynomial) -> bool:
+        """Whether it is a positive multiple of one, and so is negative only by rounding."""
+        for axes in {call.parameter for call in sums_in(formula)}:
+            squares = self.variable**2
+            share = formula.coefficient(self.sum(squares, axes)) * self.count(axes)
+            variance = self.mean(squares, axes) - self.mean(self.variable, axes) ** 2
+            if (share.number or 0) > 0 and not formula.minus(variance * share, 1e-6).terms:
+                return True
+        return False
+
     def _is_constant_along(self, atom: Any, axes: tuple[int, ...]) -> bool:
         if isinstance(atom, Value):
-            return atom is not self.x and varying_axes(shape_of(atom), self.x.rank or 0).isdisjoint(axes)
+            return varying_axes(atom.known_shape, self.x.rank or 0).isdisjoint(axes)
         if not isinstance(atom, Call):
-            return True
+            return atom != X
         rest = tuple(set(axes) - set(atom.parameter)) if atom.function in ("Sum", "Peak") else axes
         return not rest or all(self._is_constant_along(inner, rest) for inner in atom.argument.atoms())
 
 
-def calls(formula: Polynomial, function: str) -> list[Call]:
-    """The calls of a function among the atoms of a formula."""
-    return list(dict.fromkeys(a for a in formula.atoms() if isinstance(a, Call) and a.function == function))
-
-
-def lone_call(formula: Polynomial, function: str) -> Call | None:
-    """The call that a formula consists of, if it is no more than that."""
-    return next((call for call in calls(formula, function) if formula == Polynomial.of(call)), None)
-
-
-def summed_axes(formula: Polynomial) -> list[tuple[int, ...]]:
-    return sorted({call.parameter for call in calls(formula, "Sum")})
+def _is_number(formula: Polynomial) -> bool:
+    return all(isinstance(atom, Unknown) for atom in formula.atoms())
 
 
 def _size(size: dims.Size) -> Polynomial:

@@ -10,7 +10,7 @@ from operator import mul
 from typing import Any, NamedTuple, TypeAlias
 
 Monomial: TypeAlias = frozenset[tuple[Any, float]]
-"""Atoms with their exponents. An atom is a tensor, a symbolic size or a `Call`."""
+"""Atoms with their exponents. An atom is a tensor, a symbolic size, an `Unknown` or a `Call`."""
 
 _CANCELS = 1e-12
 _MOST_TERMS = 64
@@ -18,11 +18,21 @@ _HIGHEST_POWER = 4
 
 
 class Call(NamedTuple):
-    """What a polynomial cannot express. The function "Group" is the identity: a sum in brackets, under a power."""
+    """What a polynomial cannot express.
+
+    "Group" is a sum in brackets, under a power. "Floor" is the maximum of the argument and the parameter. "Sum" and
+    "Peak" are the sum and the maximum along the axes in the parameter. "Exp", "Log" and "Abs" are what they say.
+    """
 
     function: str
     argument: Polynomial
     parameter: Any = None
+
+
+class Unknown(NamedTuple):
+    """A number of a definition, such as an epsilon, that is not negative."""
+
+    name: str
 
 
 class Polynomial:
@@ -87,7 +97,7 @@ class Polynomial:
         return Polynomial({m - monomial: f / factor for m, f in self.terms.items() if monomial <= m})
 
     def opened(self) -> Polynomial:
-        """Without the brackets that a product of roots has left under a whole power."""
+        """Without the brackets that a product of roots has left under a whole power: √(a + b) · √(a + b) is a + b."""
         if (term := self.single) is None:
             return self
         return reduce(mul, starmap(_atom_power, term[0]), Polynomial.constant(term[1]))
@@ -121,6 +131,23 @@ class Polynomial:
         if whole and 0 < exponent <= _HIGHEST_POWER:
             return self if exponent == 1 else self * self ** (exponent - 1)
         return Polynomial.of(Call("Group", self), exponent)
+
+
+def calls(formula: Polynomial, *functions: str) -> list[Call]:
+    """The calls of these functions among the atoms of a formula."""
+    return list(dict.fromkeys(a for a in formula.atoms() if isinstance(a, Call) and a.function in functions))
+
+
+def lone_call(formula: Polynomial, function: str) -> Call | None:
+    """The call that a formula consists of, if it is no more than that."""
+    return next((call for call in calls(formula, function) if formula == Polynomial.of(call)), None)
+
+
+def sums_in(formula: Polynomial) -> Iterator[Call]:
+    """Its sums over axes, those inside other calls included. They may repeat."""
+    for atom in formula.atoms():
+        if isinstance(atom, Call):
+            yield from [atom] if atom.function == "Sum" else sums_in(atom.argument)
 
 
 def _times(left: Monomial, right: Monomial) -> Monomial:

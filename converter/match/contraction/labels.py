@@ -1,19 +1,17 @@
-"""The two products of an attention. MatMul, Gemm and Einsum are one thing here: tensors with a label on each axis."""
+"""Two products in a row. MatMul, Gemm and Einsum are one thing here: tensors with a label on each axis."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from converter.dims import Shape
 from converter.graph import Node, Value
+from converter.match.axes import alike
+from converter.match.contraction.heads import Role
 from converter.scope import Declined
-from fusion_patterns._heads import Role
-from fusion_patterns._walk import alike, shape_of
 
 CONTRACTIONS = ("MatMul", "Gemm", "Einsum")
 
 Labels = tuple[Hashable, ...]
-
-
 Order = tuple[int, ...]
 """The axes of a tensor of scores or weights: the leading ones, then that of the queries, then that of the keys."""
 
@@ -26,7 +24,11 @@ class Contraction(NamedTuple):
 
 
 def first_product(node: Node, key_axis: int) -> tuple[Order, tuple[Value, Role], tuple[Value, Role]]:
-    """The order of the scores, then the query and the key."""
+    """The order of the scores, then the query and the key.
+
+    In "bqhd,bkhd->bhqk" with the last axis as that of the keys, the operand with k is the key. Of the result's labels
+    that it lacks, the last one, q, is that of the queries, and b and h lead.
+    """
     product = _contraction(node)
     keys = product.result[key_axis] if -key_axis <= len(product.result) else None
     sides = [side for side in (0, 1) if keys in product.labels[side]]
@@ -65,7 +67,7 @@ def _role(labels: Labels, wanted: Labels, lead: Shape) -> Role:
 
 
 def lead_of(value: Value, order: Order) -> Shape:
-    return tuple(shape_of(value)[axis] for axis in order[:-2])
+    return tuple(value.known_shape[axis] for axis in order[:-2])
 
 
 def _contraction(node: Node) -> Contraction:
@@ -90,4 +92,4 @@ def _contraction(node: Node) -> Contraction:
 def _labels(term: str, value: Value) -> Labels:
     """The axes under an ellipsis are numbered from the right, as they broadcast."""
     before, _, after = term.partition("...")
-    return (*before, *range(len(before) + len(after) - len(shape_of(value)), 0), *after)
+    return (*before, *range(len(before) + len(after) - len(value.known_shape), 0), *after)

@@ -3,51 +3,88 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
-from operator import mul
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from converter import dims, fused
-from converter.graph import Node, Value, op
-from converter.scope import Declined, ScopeGraph
-from fusion_patterns._rewrite import Plan
-from fusion_patterns._walk import LARGEST_FLOAT32, RESHAPES, made_by, number_factor, uniform
+from converter.dims import Size
+from converter.graph import Value, constant, op
+from converter.match.contraction.products import Step
+from converter.match.drafting import cast, expanded, plus, reshaped, times, transposed
+from converter.match.numbers import number_factor, uniform
+from converter.match.walks import RESHAPES, made_by
+from converter.scope import BindingFeature, Bound, Declined, ScopeGraph, sources
 
 _ABSORBING = -1e30
 """No score changes a sum with a number below this."""
 
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _LARGEST_READ_MASK = 1 << 20
+_BOUND = "scale softcap bias mask mask_value bias_after_mask causal zero_masked_rows".split()
 
-Arrange = Callable[[Plan], Plan]
+
+class ScoreSteps(BindingFeature):
+    """What `BetweenProducts` found on the scores and the weights is what `hlir.attention` can do.
+
+    It binds that op's `bias`, `mask` and attributes. A constant triangle is read as `causal` first.
+    """
+
+    def bind(self, bound: Bound, graph: ScopeGraph) -> Iterator[Bound]:
+        scores = _Scores(bound["query"].dtype, bound["scale"])
+        for step in bound["score_steps"]:
+            scores = replace(scores, dtype=step.source.dtype).after(step, graph)
+        for step in bound["weight_steps"]:
+            scores = scores.after_softmax(step, graph)
+        query, key = _with_factors(bound["query"], bound["key"], scores.factors)
+        # The gains go first, while the result still is [batch, heads, queries, width].
+        gains = reduce(lambda before, gain: before.followed_by(times, gain), scores.row_gains, Bound(bound.anchor))
+        gains = gains.followed_by(lambda result: times(result, scores.gain))
+        bound = replace(bound, steps=(*gains.steps, *bound.steps))
+        bound = bound.updated(query=query, key=key).probed_with(scores.probe_with)
+        for reading in filter(None, (scores.as_causal(query.known_shape[2], key.known_shape[2]), scores)):
+            yield bound.updated(**{name: getattr(reading, name) for name in _BOUND})
+
+
+def _with_factors(query: Value, key: Value, factors: tuple[Value, ...]) -> tuple[Value, Value]:
+    """A factor of the scores that is the same for all keys goes to the query, and any other to the key."""
+    for factor in factors:
+        (batch, groups, *matrix), (_, heads, _, keys) = key.known_shape, factor.known_shape
+        if keys == 1:
+            query = times(query, factor)
+            continue
+        if 1 not in (groups, heads) and groups != heads:
+            repeated = expanded(op.Unsqueeze(key, [2]), [batch, groups, heads // groups, *matrix])
+            key = reshaped(repeated, [batch, heads, *matrix])
+        key = times(key, transposed(factor, [0, 1, 3, 2]))
+    return query, key
 
 
 @dataclass(frozen=True)
-class Scores:
+class _Scores:
     """The steps so far, in the terms of `hlir.attention`. Each method returns the scores after one more."""
 
     dtype: Any
     scale: float = 1.0
     softcap: float = 0.0
-    bias: Plan | None = None
-    mask: Plan | None = None
+    bias: Value | None = None
+    mask: Value | None = None
     mask_value: float = -math.inf
     bias_after_mask: bool = False
     causal: bool = False
     zero_masked_rows: bool = False
     gain: float = 1.0
     """A number that multiplies the weights, and goes to the result."""
-    row_gains: tuple[Plan, ...] = ()
+    row_gains: tuple[Value, ...] = ()
     """Tensors that multiply whole rows of the weights, such as a mask of heads or queries, and go to the result."""
-    factors: tuple[Plan, ...] = ()
+    factors: tuple[Value, ...] = ()
     """Tensors that multiply the product, and go to the query or the key."""
     probe_with: Mapping[Value, Any] = field(default_factory=dict)
 
-    def after(self, node: Node, scores: Value, arrange: Arrange, graph: ScopeGraph) -> Scores:
-        """`node` reads `scores`, and `arrange` brings its other operands into four dimensions."""
+    def after(self, step: Step, graph: ScopeGraph) -> _Scores:
+        node, scores, arrange = step
         others = [value for value in node.operands if value is not scores]
         if scaled := number_factor(node):
             return self._times(scaled[1])
@@ -58,29 +95,29 @@ class Scores:
                 return replace(self, softcap=1.0)
             case "Where", 2:
                 kept = _kept(others[0], node.operands[1] is scores, graph)
-                return self._masked(arrange(kept), arrange(Plan.of(other)), uniform(other, graph))
+                return self._masked(arrange(kept), arrange(other), uniform(other, graph))
             case "Add" | "Sum", count if count == len(node.operands) - 1:
                 return reduce(lambda result, addend: result._plus(addend, arrange, graph), others, self)
             case "Sub", 1 if node.operands[0] is scores:
-                return self._biased(arrange(Plan.of(other)) * -1.0)
+                return self._biased(times(arrange(other), -1.0))
             case "Sub", 1:
-                return self._times(-1.0)._biased(arrange(Plan.of(other)))
+                return self._times(-1.0)._biased(arrange(other))
             case "Max" | "Clip", 1 if self.bias and not self.mask and (other.scalar or 0) <= _ABSORBING:
-                return replace(self, bias=self.bias.then(lambda bias: op.Max(bias, other.scalar)))
+                return replace(self, bias=op.Max(self.bias, other.scalar))
             case "Mul", 1 if ones := _indicator(other, graph):
-                masked = self._masked(arrange(ones), Plan.literal(0, self.dtype), 0.0)
+                masked = self._masked(arrange(ones), constant(0, self.dtype), 0.0)
                 return replace(masked, probe_with={**self.probe_with, other: _zero_or_one})
-            case "Mul" | "Div", 1 if is_bare and 1 in (factor := arrange(Plan.of(other))).shape[2:]:
-                factor = factor.then(op.Reciprocal) if node.op_type == "Div" else factor
+            case "Mul" | "Div", 1 if is_bare and 1 in (factor := arrange(other)).known_shape[2:]:
+                factor = op.Reciprocal(factor) if node.op_type == "Div" else factor
                 return replace(self, factors=(*self.factors, factor))
         raise Declined("scores that are scaled, capped, biased and masked, in this order", f"a further {node.op_type}")
 
-    def after_softmax(self, node: Node, weights: Value, arrange: Arrange, graph: ScopeGraph) -> Scores:
-        """`node` reads the weights on their way to the values."""
+    def after_softmax(self, step: Step, graph: ScopeGraph) -> _Scores:
+        node, weights, arrange = step
         if scaled := number_factor(node):
             return replace(self, gain=self.gain * scaled[1])
         others = [value for value in node.operands if value is not weights]
-        if node.op_type == "Mul" and others and (gain := arrange(Plan.of(others[0]))).shape[3] == 1:
+        if node.op_type == "Mul" and others and (gain := arrange(others[0])).known_shape[3] == 1:
             return replace(self, row_gains=(*self.row_gains, gain))
         if self.row_gains or node.op_type != "Where" or [uniform(v, graph) for v in others[1:]] != [0]:
             raise Declined("weights that go to the values as they are, or with NaN set to 0", f"a {node.op_type}")
@@ -88,12 +125,12 @@ class Scores:
         is_masked_again = self.mask_value <= _ABSORBING and not made_by(node.operands[0], ("IsNaN",), graph)
         return replace(self, zero_masked_rows=True, mask_value=-math.inf if is_masked_again else self.mask_value)
 
-    def as_causal(self, queries: dims.Size, keys: dims.Size) -> Scores | None:
+    def as_causal(self, queries: Size, keys: Size) -> _Scores | None:
         """The same, with `causal` for a constant triangle, if the mask or the bias is one."""
-        plan = self.mask or self.bias
-        if not (plan and isinstance(queries, int) and isinstance(keys, int) and plan.shape == (1, 1, queries, keys)):
+        given = self.mask or self.bias
+        if not (given and isinstance(queries, int) and isinstance(keys, int) and given.shape == (1, 1, queries, keys)):
             return None
-        data = plan.leaves[0].data if len(plan.leaves) == 1 else None
+        data = tables[0].data if len(tables := sources(given)) == 1 else None
         if data is None or not 1 < data.size == queries * keys <= _LARGEST_READ_MASK:
             return None
         elements, earlier = data.array().reshape(queries, keys), np.tri(queries, keys) == 1
@@ -104,84 +141,66 @@ class Scores:
             return replace(self, bias=None, causal=True)
         return None
 
-    def attention(self, query: Plan, key: Plan, value: Plan, scale: float) -> Plan:
-        for factor in self.factors:
-            if factor.shape[3] == 1:
-                query *= factor
-            else:
-                key *= factor.transposed([0, 1, 3, 2])
-        composite = partial(
-            fused.attention,
-            scale=self.scale * scale,
-            causal=self.causal,
-            softcap=self.softcap,
-            mask_value=self.mask_value,
-            zero_masked_rows=self.zero_masked_rows,
-            bias_after_mask=self.bias_after_mask,
-        )
-        result = Plan.call(composite, query, key, value, self.bias, self.mask, shape=())
-        return reduce(mul, self.row_gains, result) * self.gain
-
-    def _times(self, number: float) -> Scores:
+    def _times(self, number: float) -> _Scores:
         # cap * tanh(s / cap) is odd in s, so a negative number can go to the scale.
         return replace(
             self,
             scale=self.scale * number,
             softcap=self.softcap * abs(number),
-            bias=self.bias and self.bias * number,
+            bias=self.bias and times(self.bias, number),
             mask_value=self._rounded(self.mask_value * number) if self.mask else self.mask_value,
         )
 
     def _rounded(self, number: float) -> float:
-        return math.copysign(math.inf, number) if self.dtype != np.float64 and abs(number) > LARGEST_FLOAT32 else number
+        return (
+            math.copysign(math.inf, number) if self.dtype != np.float64 and abs(number) > _LARGEST_FLOAT32 else number
+        )
 
-    def _plus(self, addend: Value, arrange: Arrange, graph: ScopeGraph) -> Scores:
+    def _plus(self, addend: Value, arrange: Callable[[Value], Value], graph: ScopeGraph) -> _Scores:
         if self.mask is None and (choice := made_by(addend, ("Where",), graph)):
             condition, if_true, if_false = choice.operands
             if {if_true.scalar, if_false.scalar} == {0, -math.inf}:
                 return replace(self, mask=arrange(_kept(condition, if_true.scalar == 0, graph)))
-        return replace(self._biased(arrange(Plan.of(addend))), probe_with={**self.probe_with, addend: "mask"})
+        return replace(self._biased(arrange(addend)), probe_with={**self.probe_with, addend: "mask"})
 
-    def _biased(self, addend: Plan) -> Scores:
+    def _biased(self, addend: Value) -> _Scores:
         if self.mask is None or self.mask_value == -math.inf or self.bias_after_mask:
-            return replace(self, bias=self.bias + addend if self.bias else addend)
-        earlier = self.bias and Plan.call(lambda mask, bias: op.Where(mask, bias, 0), self.mask, self.bias)
-        return replace(self, bias=earlier + addend if earlier else addend, bias_after_mask=True)
+            return replace(self, bias=plus(self.bias, addend) if self.bias else addend)
+        # A finite mask value gets this addend too, but not the biases that came before the mask.
+        earlier = self.bias and op.Where(self.mask, self.bias, 0)
+        return replace(self, bias=plus(earlier, addend) if earlier else addend, bias_after_mask=True)
 
-    def _masked(self, kept: Plan, fill: Plan, number: float | None) -> Scores:
-        mask = Plan.call(op.And, self.mask, kept) if self.mask else kept
+    def _masked(self, kept: Value, fill: Value, number: float | None) -> _Scores:
+        mask = self.mask & kept if self.mask else kept
         if number is not None and (self.mask is None or (number == self.mask_value and not self.bias_after_mask)):
             return replace(self, mask=mask, mask_value=float(number))
 
         # Several fill values do not fit one attribute: the scores are set to 0, and the bias brings the values.
-        def offsets(kept: Value, fill: Value, earlier: Value | None, bias: Value | None) -> Value:
-            zero = op.CastLike(np.float32(0), fill)
-            total = zero if bias is None else op.CastLike(bias, fill)
-            if earlier is not None and self.bias_after_mask:
-                total = op.Where(earlier, zero, self.mask_value) + total
-            elif earlier is not None:
-                total = op.Where(earlier, total, self.mask_value)
-            return op.Where(kept, total, fill)
-
-        bias = Plan.call(offsets, kept, fill, self.mask, self.bias)
+        zero = constant(0, fill.dtype)
+        offsets = cast(self.bias, fill.dtype) if self.bias else zero
+        if self.mask and self.bias_after_mask:
+            offsets = op.Where(self.mask, zero, self.mask_value) + offsets
+        elif self.mask:
+            offsets = op.Where(self.mask, offsets, self.mask_value)
+        bias = op.Where(kept, offsets, fill)
         return replace(self, mask=mask, mask_value=0.0, bias=bias, bias_after_mask=True)
 
 
-def _kept(condition: Value, polarity: bool, graph: ScopeGraph) -> Plan:
+def _kept(condition: Value, polarity: bool, graph: ScopeGraph) -> Value:
     """Where `condition` has this truth value."""
     while negation := made_by(condition, ("Not",), graph):
         condition, polarity = negation.operands[0], not polarity
-    return Plan.of(condition) if polarity else Plan.of(condition).then(op.Not)
+    return condition if polarity else ~condition
 
 
 def _zero_or_one(sample: np.ndarray) -> np.ndarray:
     return sample > 0
 
 
-def _indicator(factor: Value, graph: ScopeGraph) -> Plan | None:
+def _indicator(factor: Value, graph: ScopeGraph) -> Value | None:
     """Where a factor is 1, if it is 0 everywhere else."""
     if (cast := made_by(factor, ("Cast",), graph)) and cast.operands[0].dtype == bool:
-        return Plan.of(cast.operands[0])
+        return cast.operands[0]
     table = factor
     while node := made_by(table, RESHAPES | {"Slice"}, graph):
         table = node.operands[0]
@@ -189,4 +208,4 @@ def _indicator(factor: Value, graph: ScopeGraph) -> Plan | None:
     elements = table.constant if is_small else None
     if elements is None or not np.isin(elements, (0, 1)).all():
         return None
-    return Plan.of(factor).then(lambda ones: op.Cast(ones, to=bool))
+    return op.Cast(factor, to=bool)

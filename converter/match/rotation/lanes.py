@@ -8,18 +8,11 @@ import numpy as np
 
 from converter import dims
 from converter.graph import Node, Value
+from converter.match.axes import alike, fixed_sizes, padded
+from converter.match.casts import is_float_cast
+from converter.match.numbers import number_factor
+from converter.match.walks import RESHAPES, data_operands, made_by
 from converter.scope import ScopeGraph
-from fusion_patterns._walk import (
-    RESHAPES,
-    alike,
-    data_operands,
-    fixed_sizes,
-    is_float_cast,
-    made_by,
-    number_factor,
-    padded,
-    shape_of,
-)
 
 SELECTIONS = frozenset({"Slice", "Split", "Gather"})
 LANE_OPS = RESHAPES | SELECTIONS | {"Concat", "Transpose", "Neg", "Mul", "Div", "Add", "Sub", "Cast"}
@@ -43,11 +36,12 @@ class Term(NamedTuple):
 class Lanes:
     """`lanes[value]` is an array over the axes that stand for the last one of `x`. Each element is a sum of terms.
 
+    For x of [2, 7, 8] reshaped to [2, 7, 4, 2], it has the shape [4, 2], and its element [1, 0] is the term of lane 2.
     It is None if the value is no such function of x.
     """
 
     def __init__(self, x: Value, graph: ScopeGraph) -> None:
-        *self._outer, width = shape_of(x)
+        *self._outer, width = x.known_shape
         self._graph = graph
         own = np.frompyfunc(lambda lane: (Term(lane),), 1, 1)
         self._known: dict[Value, np.ndarray | None] = {
@@ -59,7 +53,7 @@ class Lanes:
 
     def _read(self, value: Value, depth: int) -> np.ndarray | None:
         if value not in self._known:
-            rank, shape = len(self._outer), shape_of(value)
+            rank, shape = len(self._outer), value.known_shape
             tail = fixed_sizes(shape[rank:])
             fits = alike((*self._outer, *tail), shape) and 0 < math.prod(tail) <= _MOST_LANES
             node = made_by(value, _FOLLOWED, self._graph) if depth and fits else None
@@ -107,7 +101,7 @@ class Lanes:
 
     def _axis(self, axis: int, x: Value) -> int:
         """Negative for one of the outer axes."""
-        return axis % len(shape_of(x)) - len(self._outer)
+        return axis % len(x.known_shape) - len(self._outer)
 
     def _select(self, node: Node, lanes: np.ndarray, result: Value) -> np.ndarray | None:
         x, *others = node.inputs
@@ -127,14 +121,14 @@ class Lanes:
             return None
         if node.op_type == "Gather":
             taken = lanes.take(np.array(node.operands[1].elements, int), axis)
-            return taken.reshape(fixed_sizes(shape_of(result)[len(self._outer) :]))
-        sizes = fixed_sizes(tuple(shape_of(part)[axis + len(self._outer)] for part in node.outputs))
+            return taken.reshape(fixed_sizes(result.known_shape[len(self._outer) :]))
+        sizes = fixed_sizes(tuple(part.known_shape[axis + len(self._outer)] for part in node.outputs))
         return np.split(lanes, np.cumsum(sizes), axis)[node.outputs.index(result)]
 
 
 def signed_permutation(weight: Value) -> np.ndarray | None:
     """The elements of a small square constant that has one 1 or -1 in each column, and zeros elsewhere."""
-    shape = fixed_sizes(shape_of(weight))
+    shape = fixed_sizes(weight.known_shape)
     if not weight.is_constant or len(shape) != 2 or not 0 < shape[0] == shape[1] <= _WIDEST_PERMUTATION:
         return None
     matrix = np.asarray(weight.constant)
@@ -152,8 +146,9 @@ def _scaled(lanes: np.ndarray, number: float) -> np.ndarray:
 
 
 def _times(lanes: np.ndarray, table: Value, tail: tuple[int, ...]) -> np.ndarray | None:
+    """Each term times its entry of a table. A constant table of 1 and -1 changes only the signs."""
     depth = len(tail)
-    own = padded(shape_of(table), depth)[-depth:] if depth else ()
+    own = padded(table.known_shape, depth)[-depth:] if depth else ()
     if lanes.ndim != depth or not dims.is_static(own):
         return None
     entries = np.arange(math.prod(fixed_sizes(own))).reshape(fixed_sizes(own))

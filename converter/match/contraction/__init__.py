@@ -1,0 +1,1 @@
+"""A region is these matrix products, up to transposes and reshapes."""

@@ -1,0 +1,1 @@
+"""A region is this function of one value."""

@@ -1,0 +1,110 @@
+"""Recognises a function of one tensor by its curve, however it is spelled.
+
+Sampling is cheap enough to try every start and end of a block, so that only a good claim reaches the probe.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+
+from converter.errors import InvalidParameterError
+from converter.graph import Node, Value, is_float, op
+from converter.match.casts import outside_casts, slack
+from converter.match.curve.sampling import POINTS, SAMPLED, Curve, Sampler
+from converter.match.definitions import Definition, name_of, parameters, traced
+from converter.match.drafting import times
+from converter.match.walks import downstream, upstream
+from converter.scope import BindingFeature, Bound, Declined, ScopeGraph
+
+_MOST_INPUTS = 10
+_MOST_OUTPUTS = 16
+_MOST_GUESSES = 400
+_NEAR_MISS = 0.05
+"""A curve that is farther off is some other function, and no refusal is reported. SiLU and GELU differ by over 0.1."""
+
+
+class Computes(BindingFeature):
+    """The nodes around an op of the types `around` have the curve of this elementwise definition.
+
+    It binds the operand and the attributes. One without `choices` is a number that the nodes hold: as it is, inverted,
+    halved or doubled. Tensors that multiply the block on the way, as in `x * up * sigmoid(x)`, multiply its result.
+    """
+
+    def __init__(self, definition: Definition, *, around: str | Iterable[str], **choices: Any) -> None:
+        self.anchors = around
+        self._definition = definition
+        self._operands, self._variants, self._unknowns = parameters(definition, choices)
+
+    def bind(self, bound: Bound, graph: ScopeGraph) -> Iterator[Bound]:
+        matches, nearest = [], (np.inf, 0.0)
+        with np.errstate(all="ignore"):
+            for x, output, curve in _curves_around(bound.anchor, graph):
+                allowed = slack(*outside_casts(x, output, graph), x)
+                errors = [(self._error(curve, attrs), attrs) for attrs in self._guesses(curve)]
+                if not errors:
+                    continue
+                # Among numbers that all fit, the first is the one that the model holds.
+                error, attrs = min(errors, key=lambda pair: max(pair[0][0], allowed * bool(self._unknowns)))
+                if error[0] <= allowed:
+                    matches.append(_with_factors(bound.at(output).updated(**{self._operands[0]: x}, **attrs), x, curve))
+                    # With a number to choose, a longer block may fit too: tanh(y) is a cap of 1 inside one of 30.
+                    if not self._unknowns:
+                        break
+                nearest = min(nearest, error)
+        if not matches:
+            found = f"one that is off by {nearest[0]:.2g} of its size at x = {nearest[1]:.3g}"
+            is_far = nearest[0] >= _NEAR_MISS
+            raise Declined(f"the curve of {name_of(self._definition)}", "another" if is_far else found, quiet=is_far)
+        yield from sorted(matches, key=lambda match: (len(match.steps), -len(match.nodes(graph) or ())))
+
+    def _guesses(self, curve: Curve) -> Iterator[dict[str, Any]]:
+        held = [number for number in dict.fromkeys(map(abs, curve.numbers)) if 0 < number < np.inf]
+        numbers = [form * scale for scale in (1, 2, 0.5, -1) for form in (*held, *(1 / number for number in held))]
+        guesses = product(dict.fromkeys(numbers), repeat=len(self._unknowns))
+        for guess in islice(guesses, _MOST_GUESSES):
+            yield from ({**variant, **dict(zip(self._unknowns, guess, strict=True))} for variant in self._variants)
+
+    def _error(self, curve: Curve, attrs: dict[str, Any]) -> tuple[float, float]:
+        """The largest relative one, and the point at which it lies."""
+        wanted, sizes = _curve_of(self._definition, tuple(attrs.items()))
+        errors = np.nan_to_num(np.abs(curve.samples - wanted) / sizes, nan=np.inf)
+        # Where exp overflows, a spelling may give NaN or infinity.
+        is_forgiven = ~np.isfinite(curve.samples) & (curve.overflows | ~np.isfinite(wanted))
+        errors[is_forgiven | (curve.samples == wanted)] = 0
+        return float(errors.max()), float(POINTS[errors.argmax()])
+
+
+def _curves_around(anchor: Node, graph: ScopeGraph) -> Iterator[tuple[Value, Value, Curve]]:
+    """Each start and end of a block with the curve between them, the shortest first."""
+    for x in list(upstream(anchor.output, SAMPLED, graph, _MOST_INPUTS))[1:]:
+        sample = Sampler(x, graph)
+        if is_float(x.dtype) and (at_anchor := sample(anchor.output)) and not at_anchor.factors:
+            for output in downstream(anchor.output, SAMPLED, graph, _MOST_OUTPUTS):
+                if (curve := sample(output)) and is_float(output.dtype):
+                    yield x, output, curve
+
+
+@lru_cache(maxsize=4096)
+def _curve_of(definition: Definition, attrs: tuple[tuple[str, Any], ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The samples of a definition, and the sizes that errors are relative to."""
+    graph, x, _, result = traced(definition, (1,), dict(attrs))
+    if (curve := Sampler(x, graph)(result)) is None or curve.factors:
+        others = sorted({node.op_type for node in graph.nodes.values()} - SAMPLED.keys())
+        raise InvalidParameterError(
+            f"Computes cannot sample {', '.join(others) or 'the tensors'} of {name_of(definition)}"
+        )
+    # A tail that vanishes, such as GELU's left one, is measured against the other side. Near 0, where
+    # 2 * sigmoid(x) - 1 cancels to nothing, the size at 0.001 counts.
+    sizes = np.fmax(np.abs(curve.samples), np.abs(curve.samples[::-1]))
+    return curve.samples, np.fmax(sizes, sizes[POINTS == 1e-3])
+
+
+def _with_factors(bound: Bound, x: Value, curve: Curve) -> Bound:
+    for factor in curve.factors:
+        bound = bound.followed_by(times, factor)
+    # A constant of shape [1, 1, 1] adds axes to a vector.
+    added = len(bound.output.known_shape) - max(len(value.known_shape) for value in (x, *curve.factors))
+    return bound.followed_by(lambda result: op.Unsqueeze(result, list(range(added)))) if added else bound

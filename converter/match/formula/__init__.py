@@ -1,0 +1,1 @@
+"""A region is this formula, up to algebra."""

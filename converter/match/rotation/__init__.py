@@ -1,0 +1,1 @@
+"""A region mixes the elements of the last axis in pairs."""

@@ -1,0 +1,64 @@
+"""Drafts: tensors that a pass computes from values of the graph, and that exist only once a result is confirmed.
+
+While a pass runs, `op.X(...)` and the operators of Value make drafts. They have a type and a shape like any value, so
+a feature can bind "this weight plus 1" or "that tensor, transposed" as an operand.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from converter import dims
+from converter.graph.builder import GraphBuilder, active_builder
+from converter.graph.ir import Graph, Node, Value
+
+
+class Drafts(GraphBuilder):
+    """Nothing is folded, since the probe wants to put random numbers in the place of each weight."""
+
+    def __init__(self) -> None:
+        super().__init__(simplify=False)
+        self._order: dict[Node | None, int] = {}
+        self._literals: set[Value] = set()
+
+    def append(self, node: Node) -> Node:
+        self._order[node] = len(self._order)
+        for value in node.outputs:
+            value.producer = node
+        return node
+
+    def literal(self, given: Any, dtype: np.dtype | None = None) -> Value:
+        self._literals.add(value := super().literal(given, dtype))
+        return value
+
+    def sizes(self, elements: Any, dtype: Any = np.int64) -> Value:
+        """Which value a symbolic size is read from is decided when the draft is added to a graph."""
+        array = np.array(elements, dtype=object)
+        if dims.is_static(array.flat):
+            return self.literal(array.astype(dtype))
+        return Value(dtype=np.dtype(dtype), shape=array.shape, sizes=array)
+
+    def graph_of(self, results: list[Value]) -> Graph:
+        """The drafted nodes that these values need. Its inputs are the values of the model that they read."""
+        seen: dict[Value, None] = {}
+        pending = results[::-1]
+        while pending:
+            if (value := pending.pop()) not in seen:
+                seen[value] = None
+                if value.producer and value.producer in self._order:
+                    pending += value.producer.operands[::-1]
+        nodes = {value.producer for value in seen if value.producer and value.producer in self._order}
+        inputs = [v for v in seen if v.producer not in nodes and v not in self._literals and v.sizes is None]
+        return Graph(inputs, sorted(nodes, key=self._order.__getitem__), results)
+
+
+def drafted(*values: Value) -> Graph:
+    """`Drafts.graph_of` for the running pass."""
+    drafts = active_builder.get()
+    assert isinstance(drafts, Drafts)
+    return drafts.graph_of(list(values))
+
+
+def sources(*values: Value) -> list[Value]:
+    """The values of the model that these are made of: each itself, unless it is a draft."""
+    return drafted(*values).inputs
