@@ -37,7 +37,7 @@ def compare(
             excess, relative = gaps - tolerances.FUSION[precision] * scale, gaps / scale
             if np.any(excess > 0):
                 for side, results in ((before, expected), (after, found)):
-                    excess = excess - _rounding_effect(side, operands, port, results[port], types)
+                    excess = excess - _rounding_effect(side, operands, port, results[port], types, recipe)
             if np.any(excess > 0):
                 worst = np.argmax(np.where(excess > 0, relative, 0))
                 error = f"{b.flat[worst]:.7g} (relative error {relative.flat[worst]:.1e})"
@@ -62,13 +62,16 @@ def _require_reached(thresholds: list[Threshold], others: list[Threshold], owner
 
 
 def _rounding_effect(
-    side: Runnable, operands: Sequence[np.ndarray], port: int, result: np.ndarray, types: set[np.dtype]
+    side: Runnable, operands: Sequence[np.ndarray], port: int, result: np.ndarray, types: set[np.dtype], recipe: Recipe
 ) -> np.ndarray:
     """How far a result moves when each constant is off by as much as rounding can have put it off."""
     effect = np.zeros(result.shape)
+    # For x = 1e-14, exp(x) - 1 is mostly the rounding of exp(x), in float64 too.
+    last_bits = tolerances.NOISE_MARGIN * np.finfo(np.float64).eps if 0 < recipe.scale < 1e-6 else 0
     for index, constant in enumerate(side.constants if is_float(result.dtype) else ()):
         moved = list(side.constants)
-        moved[index] = np.asarray(constant * (1 + tolerances.of_constant(constant, types)), constant.dtype)
+        shift = last_bits if constant == 1 else tolerances.of_constant(constant, types)
+        moved[index] = np.asarray(constant * (1 + shift), constant.dtype)
         effect += np.nan_to_num(np.abs(side(operands, moved)[port] - result), nan=0, posinf=0)
     return effect
 

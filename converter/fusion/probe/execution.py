@@ -34,7 +34,10 @@ class Runnable:
 
     graph: Graph
     constants: list[np.ndarray]
-    """Single numbers that may have been rounded. They are inputs, so that the effect of that can be measured."""
+    """Single numbers that may have been rounded. They are inputs, so that the effect of that can be measured.
+
+    A 1 among them multiplies one operand of each sum, and stands for the rounding of that operand.
+    """
     thresholds: list[Threshold]
     results: int
     falls_back: Callable[[EvaluationError], bool]
@@ -83,6 +86,7 @@ class _Shrink(Replay):
         self.constants: list[np.ndarray] = []
         self._small, self._top_level = small, top_level
         self._inputs: dict[Value, Value] = {}
+        self._one = Value.of(np.float64(1))
 
     def shape(self, value: Value) -> tuple[int, ...]:
         return tuple(self._small.get(size, size) for size in fixed_shape(value))
@@ -97,6 +101,8 @@ class _Shrink(Replay):
             inputs[TARGET_PORT[node.op_type]] = Value.of(np.array(self.shape(node.output), np.int64))
         if node.op_type in _ARITHMETIC and node in self._top_level:
             inputs = [self._as_input(v) if v and is_float(v.dtype) and _is_inexact(v.scalar) else v for v in inputs]
+        if node.op_type in ("Add", "Sub") and node in self._top_level and node.output.dtype == np.float64:
+            inputs[0] = op.Mul(inputs[0], self._as_input(self._one))
         if is_depthwise(node):
             node = replace(node, attrs=node.attrs | {"group": self.shape(node.operands[1])[0]})
         if node.op_type not in _SINGLE_PRECISION or node.output.dtype != np.float64:
