@@ -39,6 +39,8 @@ __members__ = {
     "Executor": "__init__ device inputs output_shapes outputs program run run_async",
     "Program": "__init__ compile from_folder text weights",
     "Stream": "__init__ submit synchronize",
+    "Target": """__init__ compile devices download finish load name native_kernels options prepare processor stand_in
+        toolchain upload""",
     "Tensor": "__init__ allocate copy_from device dtype numpy shape strides to",
     "TensorInfo": "bounds dims dtype name shape",
 }

@@ -148,10 +148,10 @@ def dtype_of(tensor: ir.Type) -> np.dtype:
     return _DTYPES[str(tensor.element_type)]
 
 
-def constant(values: np.ndarray, tensor: ir.Type) -> ir.Value:
-    """A constant of integers or booleans at the current insertion point."""
+def constant(values: np.ndarray | int, tensor: ir.Type) -> ir.Value:
+    """A constant of integers or booleans at the current insertion point. A single number fills it."""
     element = ir.RankedTensorType(tensor).element_type
-    numbers = np.broadcast_to(values, ir.RankedTensorType(tensor).shape).ravel().tolist()
+    numbers = np.ravel(values).tolist()
     items = [ir.Attribute.parse(f"{int(number)} : {element}") for number in numbers]
     return stablehlo.constant(ir.DenseElementsAttr.get(items, tensor))
 

@@ -30,11 +30,6 @@ class Executable(Protocol):
 class Target(ABC):
     """One is made for each compiled program. Unless a subclass says otherwise, its buffers are NumPy arrays."""
 
-    __public__ = (
-        "__init__ name options processor native_kernels stand_in toolchain devices prepare compile load "
-        "upload download finish"
-    )
-
     name: str
     processor: str | None = None
     """The default of what follows a colon in `arch`, or None if nothing may."""

@@ -56,12 +56,17 @@ def assert_right(model, given, outputs):
     np.testing.assert_allclose(outputs["y"], run_onnx(model, given)["y"], 0, 4e-6)
 
 
-def test_attention_runs_on_its_kernel_for_the_shapes_that_it_takes(converted):
+@pytest.fixture(scope="module")
+def compiled(converted):
+    return Program.from_folder(converted[1]).compile(resource=2)
+
+
+def test_attention_runs_on_its_kernel_for_the_shapes_that_it_takes(converted, compiled):
     model, folder = converted
-    compiled = Program.from_folder(folder).compile(resource=2)
-    for n, kernels in [(3, []), (130, ["hlir.attention"])]:
-        assert_right(model, given := feeds(n), Executor(compiled).run(given))
-        assert compiled.native_kernels == kernels
+    declined = Program.from_folder(folder).compile()
+    for program, n, kernels in [(declined, 3, []), (compiled, 130, ["hlir.attention"])]:
+        assert_right(model, given := feeds(n), Executor(program).run(given))
+        assert program.native_kernels == kernels
     assert compiled.hlir == (folder / "model.mlir").read_text()
 
 
@@ -78,10 +83,11 @@ def test_no_kernels(converted, tmp_path):
 
 
 @pytest.mark.parametrize("llvmlite", [True, False])
-def test_a_binary_loads_in_a_new_process(converted, tmp_path, llvmlite):
-    model, folder = converted
+def test_a_binary_loads_in_a_new_process(converted, compiled, tmp_path, llvmlite):
+    model, _ = converted
     write_tensors(tmp_path / "in.npz", given := feeds(130))
-    assert cli("compile", folder, "-o", tmp_path / "bin", "--inputs", tmp_path / "in.npz").status == 0
+    compiled.specialise({name: x.shape for name, x in given.items()})
+    compiled.save(tmp_path / "bin")
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys({["onnxruntime"] if llvmlite else ["onnxruntime", "llvmlite"]}))
@@ -213,7 +219,7 @@ def grown(x):
     return op.Exp(x) if x.dtype.kind == "f" else x + x
 
 
-@pytest.mark.parametrize("element", [k.i32])
+@pytest.mark.parametrize("element", [k.f32, k.i32])
 @pytest.mark.parametrize(("limit", "kernels"), [(2**30, ["hlir.grown"]), (60, [])])
 def test_a_limit_is_found_just_before_an_overflow_and_among_integers(element, limit, kernels):
     @k.register_kernel(grown, types=[element])

@@ -103,8 +103,13 @@ BLOCK = """block (float[n, 531] x) => (float[n, 531] y) {
 BLOCK_WEIGHTS = normal(w=(403, 531), b=(403,), v=(403, 531))
 
 
-def test_one_kernel_serves_every_size_and_takes_the_ops_after_it(tmp_path, left_to_xla):
-    model, program = converted(tmp_path, BLOCK, BLOCK_WEIGHTS)
+@pytest.fixture(scope="module")
+def block(tmp_path_factory):
+    return converted(tmp_path_factory.mktemp("block"), BLOCK, BLOCK_WEIGHTS)
+
+
+def test_one_kernel_serves_every_size_and_takes_the_ops_after_it(block, left_to_xla):
+    model, program = block
     compiled = program.compile()
     for rows in (1, 2, 97, 200):
         assert_agrees(model, compiled, normal(x=(rows, 531)))
@@ -113,8 +118,8 @@ def test_one_kernel_serves_every_size_and_takes_the_ops_after_it(tmp_path, left_
     assert Executor(compiled).run(normal(x=(0, 531)))["y"].shape == (0, 531)
 
 
-def test_nan_passes_a_relu_and_stays_in_its_row(tmp_path):
-    _, program = converted(tmp_path, BLOCK, BLOCK_WEIGHTS)
+def test_nan_passes_a_relu_and_stays_in_its_row(block):
+    _, program = block
     feeds = normal(x=(9, 531))
     feeds["x"][4, 0] = np.nan
     found = Executor(program.compile()).run(feeds)["y"]
@@ -214,8 +219,8 @@ def test_only_a_large_depthwise_convolution_gets_its_kernel(tmp_path, monkeypatc
         assert compiled.native_kernels == kernels
 
 
-def test_a_binary_holds_the_kernels(tmp_path):
-    model, program = converted(tmp_path, BLOCK, BLOCK_WEIGHTS)
+def test_a_binary_holds_the_kernels(block, tmp_path):
+    model, program = block
     program.compile(shapes=[{"x": (5, 531)}]).save(tmp_path / "block.bin")
     loaded = CompiledProgram.load(tmp_path / "block.bin")
     assert_agrees(model, loaded, normal(x=(5, 531)))

@@ -13,6 +13,7 @@ from converter import errors, hlir
 from converter.hlir import Builder, Type
 from converter.runtime import CompiledProgram, Executor, Program, RecompiledWarning
 from converter.runtime.storage import binary
+from tests.support import ROOT
 
 RANDOM = np.random.default_rng(0)
 FIRST = RANDOM.normal(size=(8, 6)).astype(np.float32)
@@ -32,9 +33,14 @@ def network():
     return Program(builder)
 
 
+@pytest.fixture(scope="module")
+def compiled(network):
+    return network.compile(shapes=[{"x": (1, 6)}, [X.shape]])
+
+
 @pytest.fixture
-def saved(network, tmp_path):
-    network.compile(shapes=[[X.shape]]).save(tmp_path / "network.bin")
+def saved(compiled, tmp_path):
+    compiled.save(tmp_path / "network.bin")
     return tmp_path / "network.bin"
 
 
@@ -42,37 +48,46 @@ def assert_runs(program, **how):
     np.testing.assert_allclose(Executor(program, **how).run([X])["y"], Y, atol=1e-5)
 
 
-def in_another_process(script, *arguments, **environment):
-    prelude = "import sys, numpy as np; from converter.runtime import *\n"
-    command = [sys.executable, "-W", "error::UserWarning", "-c", prelude + script, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+ELSEWHERE = """
+import numpy as np
+from converter.runtime import *
+x = np.load("x.npy")
+for arch in ("xla-cpu", "iree-cpu"):
+    program = CompiledProgram.load(f"{arch}.bin")
+    y = np.concatenate([Executor(program).run([part])["y"] for part in (x, x[:1])])
+    np.savez(arch, y=y, compilations=program.compilations)
+
+program = CompiledProgram.load("xla-cpu.bin")
+for rows in (4, 2):
+    a, b = (Executor(program, d).run([np.ones((rows, 6), "f")], on_device=True)["y"] for d in ("cpu:1", 0))
+    print(a.device, b.device, np.array_equal(a, b))
+"""
+
+
+@pytest.fixture(scope="module")
+def elsewhere(network, compiled, tmp_path_factory):
+    """The folder in which a process with two devices ran the binaries, and what it printed."""
+    folder = tmp_path_factory.mktemp("elsewhere")
+    for each in (compiled, network.compile("-arch=iree-cpu", shapes=[{"x": (1, 6)}, {"x": (4, 6)}])):
+        each.save(path := folder / f"{each.options.arch}.bin")
+        assert path.stat().st_size == each.size
+    np.save(folder / "x.npy", X)
+    command = [sys.executable, "-W", "error::UserWarning", "-c", ELSEWHERE]
+    environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=folder)
     assert done.returncode == 0, done.stderr
-    return done.stdout.split()
+    return folder, done.stdout.split()
 
 
 @pytest.mark.parametrize("arch", ["xla-cpu", "iree-cpu"])
-def test_a_binary_runs_in_another_process_without_compiling(network, arch, tmp_path):
-    compiled = network.compile(f"-arch={arch}", shapes=[{"x": (1, 6)}, {"x": (4, 6)}])
-    compiled.save(tmp_path / "network.bin")
-    assert (tmp_path / "network.bin").stat().st_size == compiled.size
-    np.save(tmp_path / "x.npy", X)
-    script = """
-program = CompiledProgram.load(sys.argv[1] + "/network.bin")
-x = np.load(sys.argv[1] + "/x.npy")
-np.save(sys.argv[1] + "/y.npy", np.concatenate([Executor(program).run([part])["y"] for part in (x, x[:1])]))
-print(program.compilations)"""
-    assert in_another_process(script, tmp_path) == ["0"]
-    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), np.concatenate([Y, Y[:1]]), atol=1e-5)
+def test_a_binary_runs_in_another_process_without_compiling(elsewhere, arch):
+    results = np.load(elsewhere[0] / f"{arch}.npz")
+    assert results["compilations"] == 0
+    np.testing.assert_allclose(results["y"], np.concatenate([Y, Y[:1]]), atol=1e-5)
 
 
-def test_a_binary_runs_on_the_chosen_device(saved):
-    script = """
-program = CompiledProgram.load(sys.argv[1])
-for rows in (4, 2):
-    a, b = (Executor(program, d).run([np.ones((rows, 6), "f")], on_device=True)["y"] for d in ("cpu:1", 0))
-    print(a.device, b.device, np.array_equal(a, b))"""
-    printed = in_another_process(script, saved, XLA_FLAGS="--xla_force_host_platform_device_count=2")
-    assert printed == ["cpu:1", "cpu:0", "True"] * 2
+def test_a_binary_runs_on_the_chosen_device(elsewhere):
+    assert elsewhere[1] == ["cpu:1", "cpu:0", "True"] * 2
 
 
 def test_a_binary_compiles_the_shapes_that_it_lacks(saved):

@@ -1,6 +1,7 @@
 """`convert-model run` and `convert-model compile`, on converted models."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -22,13 +23,19 @@ def feeds(batch):
     return {"x": np.ones((batch, 32), np.float32), "shift": np.arange(batch, dtype=np.float32)[:, None]}
 
 
-@pytest.fixture
-def out(tmp_path):
-    np.savez(tmp_path / "in.npz", **feeds(4))
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("commands")
+    np.savez(folder / "in.npz", **feeds(4))
     text = (
         "g (float[batch, 32] x, float[batch, 1] shift) => (float[batch, 40] y) { p = MatMul(x, w)  y = Add(p, shift) }"
     )
-    return converted(tmp_path, text, w=WEIGHT)
+    return converted(folder, text, w=WEIGHT).parent
+
+
+@pytest.fixture
+def out(prepared, tmp_path):
+    return shutil.copytree(prepared, tmp_path, dirs_exist_ok=True) / "out"
 
 
 def assert_saved(path):
@@ -44,15 +51,17 @@ def test_a_folder_runs(out, tmp_path):
     assert_saved(tmp_path / "got.npz")
 
 
-def test_a_binary_runs_in_a_process_without_reference_runtimes(out, tmp_path):
+def test_a_binary_runs_in_a_process_without_reference_runtimes_or_iree(out, tmp_path):
     assert cli("compile", out, "-o", tmp_path / "m.bin", "--dim", "batch=1,4,8").status == 0
     script = (
-        "import sys; sys.modules.update(onnxruntime=None, tensorflow=None, onnx=None);"
-        "from converter.cli import main; sys.exit(main())"
+        "import sys; sys.modules.update(onnxruntime=None, tensorflow=None, onnx=None, iree=None);"
+        "from converter.cli import main; main(['run', 'out', '--arch', 'iree']);"
+        "sys.exit(main())"
     )
     arguments = ["run", "m.bin", "--inputs", "in.npz", "--save", "got.npz", "--repeat", "3"]
     done = subprocess.run([sys.executable, "-c", script, *arguments], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    (refusal,) = done.stderr.splitlines()
+    assert (done.returncode, "pip install 'scopefuse[iree]'" in refusal) == (0, True)
     assert re.search(r"^median latency: [\d.]+ ms$", done.stdout, re.MULTILINE)
     assert_saved(tmp_path / "got.npz")
 

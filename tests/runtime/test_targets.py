@@ -1,8 +1,6 @@
 """Targets from plugins. The one here runs modules on StableHLO's reference interpreter."""
 
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -68,16 +66,3 @@ def test_mistakes_in_a_target(tmp_path):
     (tmp_path / "twin.py").write_text(SOURCE.replace('"ref"', '"cpu"'))
     with pytest.raises(InvalidOptionError, match="two targets are named 'cpu'"):
         CompileOptions(plugins=tmp_path / "twin.py")
-
-
-def test_iree_is_needed_only_for_its_targets():
-    script = """
-import sys
-sys.modules["iree"] = None
-from converter.runtime import Program
-program = Program("func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }")
-print(program.compile().options.arch)
-program.compile(arch="iree")
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (done.stdout, "pip install 'scopefuse[iree]'" in done.stderr) == ("xla-cpu\n", True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -90,7 +91,7 @@ class Emitter(ir.IRBuilder):
         """A vector that repeats a scalar, or one lane of a vector."""
         if not isinstance(value.type, ir.VectorType):
             value = self.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, I32(0))
-        return self.shuffle_vector(value, value, ir.VectorType(I32, width)([lane] * width))
+        return self.shuffle_vector(value, value, _repeated_lane(lane, width))
 
     def widths(self, columns: int) -> list[int]:
         """The lanes of the vectors that hold one row of a tile."""
@@ -140,6 +141,11 @@ def like(model: Any, type_: Any) -> Any:
 def filled(model: Any, number: float) -> Any:
     """A constant of the type of `model`."""
     return model.type([number] * model.type.count if isinstance(model.type, ir.VectorType) else number)
+
+
+@cache
+def _repeated_lane(lane: int, width: int) -> Any:
+    return ir.VectorType(I32, width)([lane] * width)
 
 
 def _mangled(type_: Any) -> str:

@@ -40,7 +40,11 @@ def to_memory(e: Emitter, value: Any, element: ScalarType) -> Any:
 def address(e: Emitter, memref: Parts, indices: Sequence[Any], element: ScalarType) -> Any:
     pointer = memref[0]
     for position, stride in zip(indices, memref[1 + len(indices) :], strict=False):
-        pointer = e.at(pointer, e.mul(position, stride), stored_type(element))
+        # LLVM would fold these too, but writing them out takes it and llvmlite much longer.
+        if not isinstance(position, ir.Constant) or not isinstance(stride, ir.Constant):
+            pointer = e.at(pointer, e.mul(position, stride), stored_type(element))
+        elif offset := position.constant * stride.constant:
+            pointer = e.at(pointer, offset, stored_type(element))
     return pointer
 
 

@@ -75,17 +75,12 @@ def guard_divisions(function: ir.Operation) -> None:
             continue
         with ir.InsertionPoint(operation), operation.location:
             all_ones = np.array(-1).astype(mlir.dtype_of(kind))
-            by_zero = stablehlo.compare(divisor, _filled(0, kind), stablehlo.ComparisonDirectionAttr.get("EQ"))
-            operation.operands[1] = stablehlo.select(by_zero, _filled(1, kind), divisor)
+            by_zero = stablehlo.compare(divisor, mlir.constant(0, kind), stablehlo.ComparisonDirectionAttr.get("EQ"))
+            operation.operands[1] = stablehlo.select(by_zero, mlir.constant(1, kind), divisor)
             guarded = operation.clone()
-            instead = _filled(int(all_ones), kind) if operation.name == "stablehlo.divide" else dividend
+            instead = mlir.constant(all_ones, kind) if operation.name == "stablehlo.divide" else dividend
             result.replace_all_uses_with(stablehlo.select(by_zero, instead, guarded.result))
         operation.erase()
-
-
-def _filled(number: int, tensor: ir.RankedTensorType) -> ir.Value:
-    element = ir.Attribute.parse(f"{number} : {tensor.element_type}")
-    return stablehlo.constant(ir.DenseElementsAttr.get_splat(tensor, element))
 
 
 def _bind(function: ir.Operation, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]) -> None:

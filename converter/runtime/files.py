@@ -1,1 +1,0 @@
-from converter.runtime.storage.files import reading, replacing  # noqa: F401

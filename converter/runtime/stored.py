@@ -1,1 +1,0 @@
-from converter.runtime.storage.tensors import StoredTensors  # noqa: F401
