@@ -22,6 +22,8 @@ class Recipe(NamedTuple):
     """Whether the reference may fail on it by rounding alone, where the other side is more careful."""
     masks_all: bool = False
     """Whether every truth value is false."""
+    strewn: tuple[float, ...] = ()
+    """Each takes the place of one element, in every float operand that is not small, positive or a weight."""
 
 
 ORDINARY = Recipe("ordinary inputs")
@@ -39,6 +41,11 @@ RECIPES = (
     Recipe("inputs around 1e4", 1e4, may_overflow=True),
     Recipe("huge inputs", 1e12, may_overflow=True),
 )
+NOT_FINITE = (
+    Recipe("inputs with a NaN", strewn=(math.nan, math.nan)),
+    Recipe("inputs with infinities", strewn=(math.inf, -math.inf)),
+)
+"""They show what leaks out of a masked element, or into a neighbour."""
 
 
 class Operand(NamedTuple):
@@ -96,6 +103,8 @@ def _draw(random: np.random.Generator, recipe: Recipe, operand: Operand) -> np.n
         return np.where(_mask(random, recipe, shape), normal, lowest)
     if kind == "positive":
         return (np.abs(normal) + 0.05) * (scale or 1)
+    if recipe.strewn and kind != "weight" and normal.size >= 8 * len(recipe.strewn):
+        normal.flat[random.choice(normal.size, len(recipe.strewn), replace=False)] = recipe.strewn
     if kind in ("mask", "weight"):
         return normal
     return (np.abs(normal) * recipe.sign if recipe.sign else normal) * scale

@@ -1,6 +1,7 @@
 """Tensors in a safetensors file, each read when it is asked for."""
 
 import copy
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -9,6 +10,22 @@ from safetensors import SafetensorError, safe_open
 
 from converter.errors import InvalidProgramError
 from converter.runtime.storage.files import reading
+
+_CHUNK = 1 << 22
+
+
+def verify_checksum(path: Path) -> bool:
+    """Refuses a weights file whose tensors have changed since it was written. False if it has no checksum."""
+    if (recorded := StoredTensors(path, "a weights file").metadata.get("crc32")) is None:
+        return False
+    checksum = 0
+    with reading(path), path.open("rb") as file:
+        file.seek(8 + int.from_bytes(file.read(8), "little"))
+        while chunk := file.read(_CHUNK):
+            checksum = zlib.crc32(chunk, checksum)
+    if f"{checksum:08x}" != recorded:
+        raise InvalidProgramError(f"{path} is damaged: its checksum does not match. Copy or convert it again.")
+    return True
 
 
 class StoredTensors(Mapping[str, np.ndarray]):
