@@ -142,6 +142,9 @@ class GraphBuilder:
             read.update((part, self._carriers[part]) for part in map(dims.from_atom, dims.symbols(size)))
         elif size in self._carriers:
             read[size] = self._carriers[size]
+        elif isinstance(call := size.atom, dims.Call):
+            self._find_carriers(call.left, read)
+            self._find_carriers(call.right, read)
         else:
             raise InternalError(f"no value in reach has the dimension {size}")
 

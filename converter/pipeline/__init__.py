@@ -2,7 +2,7 @@
 
 from converter.pipeline.conversion import Conversion, convert
 from converter.pipeline.settings import Settings
-from converter.pipeline.stages import Prepared, prepare, write
+from converter.pipeline.stages import Prepared, prepare
 from converter.pipeline.writing import Writer
 
-__all__ = ["Conversion", "Prepared", "Settings", "Writer", "convert", "prepare", "write"]
+__all__ = ["Conversion", "Prepared", "Settings", "Writer", "convert", "prepare"]

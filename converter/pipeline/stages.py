@@ -3,14 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from converter import frontend
 from converter.fusion import FusionLog, fuse
 from converter.graph.ir import Model
 from converter.pipeline.settings import Settings
-from converter.pipeline.writing import Writer
 from converter.scope import PassSet, load_passes
 
 
@@ -41,13 +39,6 @@ def prepare(
     normalised = count_nodes(model)
     log = fuse(model, passes, settings.exclude_scopes, explain=explain)
     return Prepared(model, settings, passes, log, options, normalised)
-
-
-def write(
-    prepared: Prepared,
-    folder: Path,
-) -> None:
-    Writer("hlir", prepared.passes).write(prepared.model, folder)
 
 
 def count_nodes(model: Model) -> int:

@@ -7,7 +7,7 @@ from converter import frontend
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.graph import budget
 from converter.graph.evaluate import evaluate
-from converter.pipeline import prepare, write
+from converter.pipeline import convert
 from tests.support import run_onnx, save_model
 
 X = np.arange(100, dtype=np.float32)
@@ -103,4 +103,4 @@ def test_an_unnamed_output_of_split_takes_its_share(tmp_path):
 def test_a_map_over_an_unknown_sequence_is_refused_for_hlir(tmp_path):
     text = "g (seq(float[N]) x) => (seq(float[N]) y) { y = SequenceMap<body=b(float[N] a) => (float[N] a) {}>(x) }"
     with pytest.raises(UnsupportedOpError, match="--emit onnx"):
-        write(prepare(save_model(tmp_path, text)), tmp_path)
+        convert(save_model(tmp_path, text), tmp_path / "out", check=False)
