@@ -6,6 +6,7 @@ from operator import mul
 
 from converter.dims import Shape, Size, is_static
 from converter.graph import Node
+from converter.graph.einsum import einsum_labels
 
 
 def alike(left: Shape | None, right: Shape | None) -> bool:
@@ -42,18 +43,11 @@ def reduced_axes(node: Node) -> tuple[int, ...] | None:
     if node.op_type == "GlobalAveragePool":
         return tuple(range(2, rank))
     if node.op_type == "Einsum":
-        return _summed_in_place(node.attrs["equation"], rank)
+        # It counts as a reduction if it moves no axis and its operands have the same labels: "bsh,bsh->bs".
+        (first, *others), kept = einsum_labels(node.attrs["equation"], [len(v.known_shape) for v in node.operands])
+        is_in_place = set(others) <= {first} and [label for label in first if label in kept] == list(kept)
+        return tuple(axis for axis, label in enumerate(first) if is_in_place and label not in kept) or None
     if not rank or (given is not None and not given.is_constant):
         return None
     axes = (given and given.elements) or ([] if node.attrs.get("noop_with_empty_axes") else range(rank))
     return tuple(sorted({axis % rank for axis in axes})) or None
-
-
-def _summed_in_place(equation: str, rank: int) -> tuple[int, ...] | None:
-    """The axes that an Einsum sums over, if it moves none and all its operands have the same labels: "bsh,bsh->bs"."""
-    given, arrow, kept = equation.replace(" ", "").partition("->")
-    first, *others = given.split(",")
-    summed = [label for label in first if label not in kept and label != "."]
-    if not arrow or any(term != first for term in others) or [c for c in first if c not in summed] != list(kept):
-        return None
-    return tuple(map(first.replace("...", "." * (rank - len(first) + 3)).index, summed)) or None

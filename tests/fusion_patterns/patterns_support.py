@@ -11,6 +11,8 @@ from converter.graph.ir import Model
 from converter.scope import load_passes
 from tests.support import run_onnx, save_model
 
+BUILT_IN = load_passes()
+
 
 def normal(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
@@ -63,7 +65,7 @@ def assert_same(found, expected, tolerance=2e-5):
 def fused_and_checked(folder, body, feeds, *, tolerance=2e-5, **options):
     path = write_graph(folder, body, feeds, **options)
     model = frontend.load(path, frontend.ImportOptions())
-    log = fuse(model, load_passes())
+    log = fuse(model, BUILT_IN)
     assert not [refusal for refusal in log.refusals if refusal.stage in ("error", "validation")]
     found = evaluate(model.graph, [feeds[value.name] for value in model.graph.inputs])
     for array, expected in zip(found, run_onnx(path, feeds).values(), strict=True):

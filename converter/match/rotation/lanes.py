@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from converter import dims
+from converter.errors import InvalidProgramError
 from converter.graph import Node, Value
+from converter.graph.builder import GraphBuilder
 from converter.match.axes import alike, fixed_sizes, padded
 from converter.match.casts import is_float_cast
 from converter.match.numbers import number_factor
@@ -85,45 +88,27 @@ class Lanes:
                 return np.add(first, second, out=np.empty_like(first))
             case "Cast":
                 return first if is_float_cast(node) else None
-            case "Transpose":
-                rank, perm = len(self._outer), node.attrs["perm"]
-                return (
-                    first.transpose([axis - rank for axis in perm[rank:]])
-                    if list(perm[:rank]) == [*range(rank)]
-                    else None
-                )
-            case "Concat":
-                axis = self._axis(node.attrs["axis"], operands[0])
-                return None if axis < 0 else np.concatenate(known, axis)
-            case "Slice" | "Split" | "Gather":
-                return self._select(node, first, result)
-        return first.reshape(tail) if node.op_type in RESHAPES else None
+        if node.op_type in RESHAPES:
+            return first.reshape(tail)
+        moved = _moved(node, node.outputs.index(result), known, len(self._outer))
+        return moved.reshape(tail) if moved is not None and moved.size == math.prod(tail) else None
 
-    def _axis(self, axis: int, x: Value) -> int:
-        """Negative for one of the outer axes."""
-        return axis % len(x.known_shape) - len(self._outer)
 
-    def _select(self, node: Node, lanes: np.ndarray, result: Value) -> np.ndarray | None:
-        x, *others = node.inputs
-        assert x is not None
-        if not all(value is None or value.is_constant for value in others):
-            return None
-        if node.op_type == "Slice":
-            starts, ends, axes, steps = (value and value.elements for value in map(node.input, range(1, 5)))
-            index = [slice(None)] * lanes.ndim
-            for i, (start, end) in enumerate(zip(starts or (), ends or (), strict=True)):
-                if (axis := self._axis(axes[i] if axes else i, x)) >= 0:
-                    index[axis] = slice(start, end, steps[i] if steps else 1)
-                elif steps and steps[i] < 0:
-                    return None
-            return lanes[tuple(index)] if index else lanes
-        if (axis := self._axis(node.attrs["axis"], x)) < 0:
-            return None
-        if node.op_type == "Gather":
-            taken = lanes.take(np.array(node.operands[1].elements, int), axis)
-            return taken.reshape(fixed_sizes(result.known_shape[len(self._outer) :]))
-        sizes = fixed_sizes(tuple(part.known_shape[axis + len(self._outer)] for part in node.outputs))
-        return np.split(lanes, np.cumsum(sizes), axis)[node.outputs.index(result)]
+def _moved(node: Node, port: int, parts: list[np.ndarray], outer: int) -> np.ndarray | None:
+    """What a Slice, Split, Gather, Concat or Transpose makes of lanes: it is folded on their numbers, 0, 1, 2..."""
+    selectors = node.inputs[len(parts) :]
+    if any(value and not value.is_constant for value in selectors):
+        return None
+    if list(node.attrs.get("perm", range(outer))[:outer]) != list(range(outer)):
+        return None
+    lanes = np.concatenate([part.ravel() for part in parts])
+    pieces = np.split(np.arange(lanes.size), np.cumsum([part.size for part in parts[:-1]], dtype=int))
+    numbers = [piece.reshape((1,) * outer + part.shape) for piece, part in zip(pieces, parts, strict=True)]
+    # An op that works on one of the outer axes does not fit their size of 1.
+    with GraphBuilder() as builder, suppress(InvalidProgramError):
+        taken = builder.emit(node.op_type, [*numbers, *selectors], node.attrs, outputs=len(node.outputs))[port].constant
+        return None if taken is None else lanes[taken.ravel()]
+    return None
 
 
 def signed_permutation(weight: Value) -> np.ndarray | None:
