@@ -6,7 +6,7 @@ from collections import Counter
 from fnmatch import fnmatch
 from pathlib import Path
 
-from converter.backend.conformance import node_tests, run_test, write_failures
+from tests.backend.conformance import node_tests, run_test, write_failures
 
 EXPECTED_FAILURES = Path(__file__).parents[1] / "tests/backend/expected_failures.tsv"
 

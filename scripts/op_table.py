@@ -5,10 +5,10 @@ from pathlib import Path
 
 import onnx
 
-from converter.backend.conformance import node_tests, read_failures
 from converter.frontend.onnx.contrib import CONTRIB
 from converter.graph import sequences
 from converter.lowering.registry import built_in
+from tests.backend.conformance import node_tests, read_failures
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/ops.md"

@@ -7,8 +7,8 @@ import numpy as np
 
 from converter.accuracy.options import CheckOptions, Tensors
 from converter.accuracy.references import open_reference
-from converter.accuracy.samples import as_saved_from, candidates, given_inputs, why_not_generated
-from converter.errors import InvalidOptionError, InvalidParameterError, ScopeFuseError, suggestion
+from converter.accuracy.samples import as_saved_from, candidates, given_inputs, refuse_typos, why_not_generated
+from converter.errors import InvalidOptionError, InvalidParameterError, ScopeFuseError
 from converter.export import Runner
 from converter.graph.ir import Model, Value
 from converter.graph.schemas import is_float
@@ -91,15 +91,8 @@ def _recorded(model: Model, inputs: Tensors, outputs: Tensors) -> Case:
             f"--expect needs the inputs that gave those outputs, but --inputs lacks {missing[0]!r}"
         )
     values = dict(zip(model.output_names, model.graph.outputs, strict=True))
-    strangers, absent = (
-        [name for name in outputs if name not in values],
-        [name for name in values if name not in outputs],
-    )
-    if strangers and absent:
-        raise InvalidParameterError(
-            f"--expect: the model has no output {strangers[0]!r}. {suggestion(strangers[0], absent)}"
-        )
-    if len(absent) == len(values):
+    refuse_typos("--expect: the model has no output", outputs, values)
+    if not outputs:
         raise InvalidParameterError("--expect: the file holds no arrays")
     return Case(inputs, {name: _in_type_of(values[name], outputs[name]) for name in values if name in outputs})
 

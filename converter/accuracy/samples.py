@@ -1,6 +1,6 @@
 """Makes complete, valid sets of inputs from what the user gave."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,16 +15,9 @@ from converter.graph.schemas import is_float
 
 
 def given_inputs(model: Model, tensors: Tensors) -> dict[str, Any]:
-    """The tensors that the model takes, each in the input's own type. Raises InvalidParameterError if one cannot fit.
-
-    Other names are passed over, as a file may serve several models, unless an input is missing, which a typo explains.
-    """
+    """The tensors that the model takes, each in the input's type. Raises InvalidParameterError if one cannot fit."""
     inputs = {value.name: value for value in model.graph.inputs}
-    strangers = [name for name in tensors if name not in inputs and name not in model.frozen]
-    if strangers and (missing := [name for name in inputs if name not in tensors]):
-        raise InvalidParameterError(
-            f"--inputs: the model has no input {strangers[0]!r}. {suggestion(strangers[0], missing)}"
-        )
+    refuse_typos("--inputs: the model has no input", [name for name in tensors if name not in model.frozen], inputs)
     given = {name: _fitted(value, tensors[name]) for name, value in inputs.items() if name in tensors}
     seen: dict[str, tuple[int, str]] = {}
     for name, tensor in given.items():
@@ -34,6 +27,13 @@ def given_inputs(model: Model, tensors: Tensors) -> dict[str, Any]:
                     f"--inputs: {symbol!r} is {first[0]} in {first[1]!r}, but {size} in {name!r}"
                 )
     return given
+
+
+def refuse_typos(complaint: str, given: Collection[str], known: Collection[str]) -> None:
+    """Other names are passed over, as a file may serve several models, unless one is missing, which a typo explains."""
+    stranger, missing = next((n for n in given if n not in known), None), [n for n in known if n not in given]
+    if stranger is not None and missing:
+        raise InvalidParameterError(f"{complaint} {stranger!r}. {suggestion(stranger, missing)}")
 
 
 def why_not_generated(model: Model, given: Tensors) -> str | None:
@@ -51,13 +51,13 @@ def candidates(model: Model, given: Tensors, seed: int, index: int) -> Iterator[
         yield dict(given)
         return
     known = bound_symbols(graph.inputs, [given.get(value.name) for value in graph.inputs])
-    filler = Filler(graph)
     for plan in size_plans(graph, known, growth=index // 2):
         shapes: dict[str, Any] = {name: getattr(tensor, "shape", ()) for name, tensor in given.items()}
         shapes |= {value.name: tuple(dims.substitute(size, plan) for size in value.shape or ()) for value in missing}
+        filler = Filler(graph, shapes, plan)
         for timid in (False, True):
             random = np.random.default_rng([seed, index])
-            made = {value.name: filler.fill(value, shapes, random, timid=timid) for value in missing}
+            made = {value.name: filler.fill(value, random, timid=timid) for value in missing}
             yield {value.name: made[value.name] if value in missing else given[value.name] for value in graph.inputs}
 
 

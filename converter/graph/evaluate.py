@@ -18,7 +18,7 @@ class EvaluationError(InternalError):
     """onnxruntime cannot run an op of the graph, or rejects it or its inputs."""
 
 
-def open_session(model: bytes | Path, *, threads: int = 0) -> "InferenceSession":
+def open_session(model: bytes | Path, *, threads: int = 0, data_folder: Path | None = None) -> "InferenceSession":
     """A quiet session that rewrites nothing: onnxruntime's own fusions change the results of some models."""
     import onnxruntime
 
@@ -26,6 +26,12 @@ def open_session(model: bytes | Path, *, threads: int = 0) -> "InferenceSession"
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
+    # Weights stay mapped from their files, not packed into copies.
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    # Buffers are reused by the names of dimensions, which exporters often get wrong. The arena never gives back.
+    options.enable_mem_reuse = options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    if data_folder is not None:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from converter.backend.conformance import node_tests, read_failures, run_test
 from converter.runtime import mlir
 from converter.runtime.targets.xla import XlaTarget
 from scripts import op_table
+from tests.backend.conformance import node_tests, read_failures, run_test
 
 EXPECTED = read_failures(Path(__file__).with_name("expected_failures.tsv"))
 SHARDS = 32

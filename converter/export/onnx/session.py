@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from converter.graph.evaluate import EvaluationError
+from converter.graph.evaluate import EvaluationError, open_session
 from converter.graph.schemas import onnx_type
 
 _NUMPY_TYPES = "bool string float double float16 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
@@ -18,20 +18,8 @@ class OnnxSession:
     """An ONNX model with graph optimisation off, whose weights stay mapped from their files. Raises EvaluationError."""
 
     def __init__(self, model: Path | bytes, data_folder: Path | None = None) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.disable_prepacking", "1")
-        # Buffers are reused by the names of dimensions, which exporters often get wrong. The arena never gives back.
-        options.enable_mem_reuse = options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        if data_folder is not None:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
         try:
-            self._session = onnxruntime.InferenceSession(
-                model, options, ["CPUExecutionProvider"], enable_fallback=False
-            )
+            self._session = open_session(model, data_folder=data_folder)
         except Exception as error:  # onnxruntime's exceptions have no base class of their own
             raise EvaluationError(first_line(error)) from None
 
