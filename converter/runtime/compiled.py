@@ -20,7 +20,7 @@ from converter.runtime import mlir
 from converter.runtime.options import CompileOptions, merged
 from converter.runtime.signature import ByNameOrIndex, Signature, TensorInfo, by_index, fits
 from converter.runtime.stages.cutting import make_schedule
-from converter.runtime.stages.executables import DeviceMachine, Executables
+from converter.runtime.stages.executables import Executables
 from converter.runtime.stages.rehearsal import Visitor, rehearse
 from converter.runtime.stages.specialising import Shape
 from converter.runtime.stages.steps import Stage, Values
@@ -147,7 +147,7 @@ class CompiledProgram:
             return self._resident[device]
 
     def _prepared(self, device: int) -> Values:
-        setup, machine = self._schedule.setup, DeviceMachine(self._executables, device)
+        setup, machine = self._schedule.setup, self._executables.machine(device)
         infos = dict(zip(setup.arguments, self._signature.weights.values(), strict=True))
 
         def uploaded(slot: int) -> Any:
@@ -167,9 +167,7 @@ class CompiledProgram:
         return resident
 
     def _execute(self, buffers: Sequence[Any], device: int) -> list[Any]:
-        return self._schedule.main.call(
-            buffers, dict(self._on_device(device)), DeviceMachine(self._executables, device)
-        )
+        return self._schedule.main.call(buffers, dict(self._on_device(device)), self._executables.machine(device))
 
     def _rehearse(
         self, shapes: ByNameOrIndex[Sequence[int]], visit: Visitor | None = None

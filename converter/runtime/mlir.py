@@ -18,8 +18,6 @@ from converter.hlir.types import SPELLINGS
 DeclaredShape = tuple[int | None, ...]
 
 _DTYPES = {spelling: dtype for dtype, spelling in SPELLINGS.items()}
-# Calls may have effects, and barriers may be markers that are still to be read.
-_KEPT = ("stablehlo.custom_call", "stablehlo.optimization_barrier")
 # Making a context takes longer than parsing a small module, but one never frees the constants that it has seen.
 _PARSES_IN_A_CONTEXT = 32
 
@@ -105,16 +103,6 @@ def copy_with(operation: ir.Operation, operands: Sequence[ir.Value], result: ir.
         copy.operands[position] = operand
     copy.result.set_type(result)
     return copy
-
-
-def erase_with_unread_producers(operation: ir.Operation) -> None:
-    pending = [operation]
-    while pending:
-        owners = [value.owner for value in pending[-1].operands]
-        pending.pop().erase()
-        for owner in dict.fromkeys(owner.operation for owner in owners if not isinstance(owner, ir.Block)):
-            if owner.name not in _KEPT and not any(True for result in owner.results for _ in result.uses):
-                pending.append(owner)
 
 
 def reshaped(value: ir.Value, shape: Sequence[Any]) -> ir.Value:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import binding
 
@@ -18,20 +18,19 @@ _CALL = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctyp
 _serial_numbers = itertools.count()
 
 
-class Linked:
+class Linked(NamedTuple):
     """Code that stays in memory for as long as this object does."""
 
-    def __init__(self, library: Any, call: Any) -> None:
-        self._library = library
-        self._call = call
+    library: Any
+    call: Any
 
     @property
     def handler(self) -> int:
         """The address of the function that XLA's FFI calls."""
-        return self._library["handler"]
+        return self.library["handler"]
 
     def run(self, words: Sequence[int], threads: int) -> None:
-        if failure := self._call(self._library["entry"], (ctypes.c_int64 * len(words))(*words), threads):
+        if failure := self.call(self.library["entry"], (ctypes.c_int64 * len(words))(*words), threads):
             raise InvalidParameterError(failure.decode())
 
 

@@ -33,73 +33,60 @@ _LEAST_DEPTHWISE_WORK = 2**16
 _problems: dict[Any, str | None] = {}
 
 
-class Layers:
-    def __init__(self, xla: Compiler, threads: int) -> None:
-        self._xla = xla
-        self._threads = threads
-
-    def substitute(self, module: ir.Module, *, is_probe: bool = False) -> list[Native]:
-        """`module` is static, and its convolutions have their channels last."""
-        operations = [each for each in mlir.nested_operations(module.operation) if len(each.results) == 1]
-        positions: dict[ir.Value, int] = {operation.result: position for position, operation in enumerate(operations)}
-        natives, replaced = [], []
-        for operation in [operation for operation in operations if operation.name in OPS]:
-            if (kernel := _kernel_for(operation)) is None:
-                continue
-            layer = followers(operation, positions)
-            if not is_probe and (not _is_worthwhile(kernel, operation) or self._has_problem(kernel, layer)):
-                continue
-            natives.append(native := Native(operation.name, _code(kernel, layer.epilogue)))
-            self._replace(layer, register(native))
-            for taken in layer.operations:
-                del positions[taken.result]
-            replaced.append(layer.operations[-1])
-        for operation in replaced:
-            mlir.erase_with_unread_producers(operation)
-        return natives
-
-    def _replace(self, layer: Followers, native: Native) -> None:
-        operation, last = layer.operations[0], layer.operations[-1]
-        *rows, columns = operation.result.type.shape
-        with ir.InsertionPoint(last), operation.location:
-            packed = packed_weights(operation)
-            settings, *operands = _product(operation, packed, self._threads) if packed else _depthwise(operation)
-            operands += [mlir.reshaped(side, [math.prod(side.type.shape) // columns, columns]) for side in layer.sides]
-            given = stablehlo.constant(mlir.dense(settings, np.int64))
-            matrix = ir.RankedTensorType.get([math.prod(rows), columns], ir.F32Type.get())
-            (result,) = call(native, [given, *operands], [matrix])
-            last.result.replace_all_uses_with(mlir.reshaped(result, last.result.type.shape))
-
-    def _has_problem(self, kernel: Callable[[Epilogue], Function], layer: Followers) -> bool:
-        operation = layer.operations[0]
-        key = _code(kernel, layer.epilogue), _is_pointwise(operation), groups_of(operation) > 1
-        if key not in _problems:
-            try:
-                _problems[key] = self._disagreement(kernel, layer)
-            except ScopeFuseError as error:
-                _problems[key] = str(error)
-        if problem := _problems[key]:
+def substitute(module: ir.Module, threads: int, xla: Compiler | None) -> list[Native]:
+    """`module` is static, and its convolutions have their channels last. Without `xla`, it is itself a probe."""
+    operations = [each for each in mlir.nested_operations(module.operation) if len(each.results) == 1]
+    positions: dict[ir.Value, int] = {operation.result: position for position, operation in enumerate(operations)}
+    natives = []
+    for operation in [operation for operation in operations if operation.name in OPS]:
+        if (kernel := _kernel_for(operation)) is None or (xla and not _is_worthwhile(kernel, operation)):
+            continue
+        layer = followers(operation, positions)
+        native = Native(operation.name, _compiled(kernel, layer.epilogue, machine.host_unit()))
+        if xla and (problem := _problem(layer, native, threads, xla)):
             warn_unused(kernel.__name__, operation.name, problem)
-        return problem is not None
+            continue
+        natives.append(register(native))
+        _replace(layer, native, threads)
+        for taken in layer.operations:
+            del positions[taken.result]
+    mlir.run_passes(module, "trivial-dce")
+    return natives
 
-    def _disagreement(self, kernel: Callable[[Epilogue], Function], layer: Followers) -> str | None:
-        small, operation = miniature(layer)
-        if kernel is product.product:
-            pack(operation)
-        if [each.code for each in self.substitute(small, is_probe=True)] != [_code(kernel, layer.epilogue)]:
-            return "it cannot be probed"
-        arguments = mlir.body(mlir.main_function(small)).arguments
-        operands = [Operand(tuple(each.type.shape), mlir.dtype_of(each.type)) for each in arguments]
-        return disagreement(self._xla(small), self._xla(miniature(layer)[0]), operands)
+
+def _replace(layer: Followers, native: Native, threads: int) -> None:
+    operation, last = layer.operations[0], layer.operations[-1]
+    *rows, columns = operation.result.type.shape
+    with ir.InsertionPoint(last), operation.location:
+        packed = packed_weights(operation)
+        settings, *operands = _product(operation, packed, threads) if packed else _depthwise(operation)
+        operands += [mlir.reshaped(side, [math.prod(side.type.shape) // columns, columns]) for side in layer.sides]
+        given = stablehlo.constant(mlir.dense(settings, np.int64))
+        matrix = ir.RankedTensorType.get([math.prod(rows), columns], ir.F32Type.get())
+        (result,) = call(native, [given, *operands], [matrix])
+        last.result.replace_all_uses_with(mlir.reshaped(result, last.result.type.shape))
+
+
+def _problem(layer: Followers, native: Native, threads: int, xla: Compiler) -> str | None:
+    """How the kernel differs from the layer's own ops, or None if it does not."""
+    operation = layer.operations[0]
+    if (key := (native.code, _is_pointwise(operation), groups_of(operation) > 1)) in _problems:
+        return _problems[key]
+    small, copy = miniature(layer)
+    if packed_weights(operation):
+        pack(copy)
+    operands = [Operand(tuple(x.type.shape), np.dtype("f")) for x in mlir.body(mlir.main_function(small)).arguments]
+    try:
+        is_same = substitute(small, threads, None) == [native]
+        problem = disagreement(xla(small), xla(miniature(layer)[0]), operands) if is_same else "it cannot be probed"
+    except ScopeFuseError as error:
+        problem = str(error)
+    return _problems.setdefault(key, problem)
 
 
 @cache
 def _compiled(kernel: Callable[[Epilogue], Function], epilogue: Epilogue, unit: machine.VectorUnit) -> bytes:
     return kernel(epilogue).object_code
-
-
-def _code(kernel: Callable[[Epilogue], Function], epilogue: Epilogue) -> bytes:
-    return _compiled(kernel, epilogue, machine.host_unit())
 
 
 def _kernel_for(operation: ir.Operation) -> Callable[[Epilogue], Function] | None:

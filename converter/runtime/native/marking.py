@@ -11,10 +11,9 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
-from converter.runtime.rewrites.inlining import inline_calls
+from converter.runtime.rewrites.inlining import inline_into
 
 _MARK = "scopefuse.composite"
-_CALLEE_KEYS = ("callee", "decomposition")
 
 
 class Use(NamedTuple):
@@ -34,8 +33,7 @@ class Use(NamedTuple):
         """Removes the marker. Its readers get `results`."""
         for marked, value in zip(self.marker.results, [*results, *self.operands], strict=True):
             marked.replace_all_uses_with(value)
-        # XLA would drop the decomposition too, but the target chooses its options by what the module holds.
-        mlir.erase_with_unread_producers(self.marker)
+        self.marker.erase()
 
 
 def name_of(operation: ir.Operation) -> str:
@@ -83,19 +81,10 @@ def _read(marker: ir.Operation) -> Use:
 def _alone(module: ir.Module, name: str) -> str:
     """The text of a module whose @main is the function `name`, with its callees inlined."""
     symbols, alone = ir.SymbolTable(module.operation), ir.Module.create()
-    pending, copied = [name], {"main"}
-    while pending:
-        if (current := pending.pop()) in copied:
-            continue
-        copied.add(current)
-        copy = symbols[current].operation.clone(ip=ir.InsertionPoint(alone.body)).operation
-        for operation in mlir.nested_operations(copy):
-            pending += [mlir.attribute(operation, key).value for key in _CALLEE_KEYS if key in operation.attributes]
-        if current == name:
-            ir.SymbolTable.set_symbol_name(copy, "main")
-            copy.attributes["sym_visibility"] = ir.StringAttr.get("public")
-    inline_calls(alone)
-    mlir.run_passes(alone, "symbol-dce")
+    copy = symbols[name].operation.clone(ip=ir.InsertionPoint(alone.body)).operation
+    ir.SymbolTable.set_symbol_name(copy, "main")
+    copy.attributes["sym_visibility"] = ir.StringAttr.get("public")
+    inline_into(copy, symbols, (name,))
     return mlir.text(alone)
 
 

@@ -73,7 +73,6 @@ def problem_of(kernel: AttachedKernel, use: Use, built: Candidate, xla: Compiler
 def _static(text: str, operands: Sequence[Port]) -> bytes:
     with mlir.parsed(text) as module:
         inline_calls(module)
-        mlir.run_passes(module, "symbol-dce")
         return refined(module, [port.shape for port in operands], [])
 
 

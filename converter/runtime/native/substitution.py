@@ -30,7 +30,7 @@ class Substitution:
         """`origins` has the kernels in the order in which they are tried."""
         self._origins = origins
         self._xla = xla
-        self._layers = layers.Layers(xla, thread_count(options.resource)) if options.hlir == "default" else None
+        self._options = options
         self._verdicts: dict[str, Native | None] = {}
         names = ", ".join(map(_fingerprint, [*(kernel.trace for kernel in origins), *layers.SOURCES]))
         self.toolchain = f"{names} ({code_generator().toolchain()})"
@@ -58,9 +58,11 @@ class Substitution:
     def substitute(self, module: ir.Module) -> list[Native]:
         """Changes a static module, and gives the code that it then calls."""
         natives = [native for use in marking.uses(module) if (native := self._substitute(use))]
-        if self._layers is not None:
+        # XLA would drop the decompositions too, but they would count as readers of a layer, and sway its options.
+        mlir.run_passes(module, "trivial-dce")
+        if self._options.hlir == "default":
             put_channels_last(module)
-            natives += self._layers.substitute(module)
+            natives += layers.substitute(module, thread_count(self._options.resource), self._xla)
         return natives
 
     def _substitute(self, use: marking.Use) -> Native | None:

@@ -33,7 +33,6 @@ _BY_AXIS = {
 def put_channels_last(module: ir.Module) -> None:
     """Each result that changes its layout is transposed back, and a reader that can do without that skips it."""
     restored: set[ir.Value] = set()
-    replaced = []
     for operation in list(mlir.nested_operations(module.operation)):
         is_convolution = operation.name == "stablehlo.convolution"
         if not is_convolution and (
@@ -44,13 +43,9 @@ def put_channels_last(module: ir.Module) -> None:
             result = _convolution(operation) if is_convolution else _follower(operation, restored)
         if result is not None:
             operation.result.replace_all_uses_with(result)
-            replaced.append(operation)
             if transposition(result) is not None:
                 restored.add(result)
-    for operation in replaced:
-        mlir.erase_with_unread_producers(operation)
-    if replaced:
-        mlir.run_passes(module, "cse")
+    mlir.run_passes(module, "trivial-dce,cse")
 
 
 def _convolution(operation: ir.Operation) -> ir.Value | None:

@@ -13,32 +13,25 @@ _CALLEE = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 
 
 def inline_calls(module: ir.Module) -> None:
-    """Leaves `@main` without calls."""
-    symbols = ir.SymbolTable(module.operation)
-    flat: set[str] = set()
+    """Leaves `@main` without calls, and no private function."""
+    inline_into(mlir.main_function(module), ir.SymbolTable(module.operation), ("main",))
+    mlir.run_passes(module, "symbol-dce")
 
-    def flatten(name: str, callers: tuple[str, ...]) -> ir.Operation:
-        function = symbols[name].operation
-        if name in callers or len(function.regions[0].blocks) != 1:
+
+def inline_into(function: ir.Operation, symbols: ir.SymbolTable, callers: tuple[str, ...]) -> None:
+    for call in [op for op in mlir.nested_operations(function) if op.name in _CALLEE]:
+        callee = symbols[name := mlir.attribute(call, _CALLEE[call.name]).value].operation
+        if name in callers or len(callee.regions[0].blocks) != 1:
             raise InvalidProgramError(f"The function @{name} is recursive or has no plain body, so it cannot be run.")
-        if name not in flat:
-            for call in [op for op in mlir.nested_operations(function) if op.name in _CALLEE]:
-                _inline(call, flatten(mlir.attribute(call, _CALLEE[call.name]).value, (*callers, name)))
-            flat.add(name)
-        return function
-
-    flatten("main", ())
-
-
-def _inline(call: ir.Operation, callee: ir.Operation) -> None:
-    copy = callee.clone(ip=ir.InsertionPoint(call)).operation
-    block = mlir.body(copy)
-    for argument, operand in zip(block.arguments, call.operands, strict=True):
-        argument.replace_all_uses_with(operand)
-    *operations, terminator = block.operations
-    for operation in operations:
-        operation.move_before(copy)
-    for result, value in zip(call.results, terminator.operands, strict=True):
-        result.replace_all_uses_with(value)
-    copy.erase()
-    call.erase()
+        copy = callee.clone(ip=ir.InsertionPoint(call)).operation
+        inline_into(copy, symbols, (*callers, name))
+        block = mlir.body(copy)
+        for argument, operand in zip(block.arguments, call.operands, strict=True):
+            argument.replace_all_uses_with(operand)
+        *operations, terminator = block.operations
+        for operation in operations:
+            operation.move_before(copy)
+        for result, value in zip(call.results, terminator.operands, strict=True):
+            result.replace_all_uses_with(value)
+        copy.erase()
+        call.erase()

@@ -1,4 +1,4 @@
-"""The machine that runs a schedule: it compiles each stage once for each set of shapes, and keeps the code."""
+"""Compiles each stage once for each set of shapes, and keeps the code."""
 
 import hashlib
 import threading
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converter.runtime.stages.specialising import Shape, specialise
-from converter.runtime.stages.steps import IllShapedError, Stage
+from converter.runtime.stages.steps import IllShapedError, Machine, Stage
 from converter.runtime.storage.disk_cache import DiskCache
 from converter.runtime.target import Executable, Target
 
@@ -40,12 +40,21 @@ class Executables:
         key = _Key(device, hashlib.sha256(f"{stage.digest}{given}".encode()).hexdigest())
         if (executable := self._recall(key)) is None:
             with self._compiling:
-                if (executable := self._recall(key)) is None:
-                    executable = self._build(key, stage, shapes, numbers)
-                    self._remember(key, executable)
+                executable = self._recall(key) or self._build(key, stage, shapes, numbers)
+                with self._lookup:
+                    self._loaded[key] = executable
+                    if len(self._loaded) > _MOST_LOADED:
+                        self._loaded.popitem(last=False)
         if isinstance(executable, str):
             raise IllShapedError(executable)
         return executable
+
+    def machine(self, device: int) -> Machine:
+        def call(stage: Stage, operands: Sequence[Any], numbers: Sequence[np.ndarray]) -> Sequence[Any]:
+            shapes = [tuple(operand.shape) for operand in operands] if stage.dynamic else []
+            return self.get(stage, shapes, numbers, device)(operands, stage.result_types)
+
+        return Machine(call, self.target.download)
 
     def code(self) -> dict[str, bytes]:
         """All the code so far, by name."""
@@ -58,12 +67,6 @@ class Executables:
             if key in self._loaded:
                 self._loaded.move_to_end(key)
             return self._loaded.get(key)
-
-    def _remember(self, key: _Key, executable: Executable | str) -> None:
-        with self._lookup:
-            self._loaded[key] = executable
-            if len(self._loaded) > _MOST_LOADED:
-                self._loaded.popitem(last=False)
 
     def _build(
         self, key: _Key, stage: Stage, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]
@@ -80,17 +83,3 @@ class Executables:
         if self._disk:
             self._disk.put(key.name, executable.code())
         return executable
-
-
-class DeviceMachine(NamedTuple):
-    """Runs stages on one device."""
-
-    executables: Executables
-    device: int
-
-    def call(self, stage: Stage, operands: Sequence[Any], numbers: Sequence[np.ndarray]) -> Sequence[Any]:
-        shapes = [tuple(operand.shape) for operand in operands] if stage.dynamic else []
-        return self.executables.get(stage, shapes, numbers, self.device)(operands, stage.result_types)
-
-    def read(self, value: Any) -> np.ndarray:
-        return self.executables.target.download(value)

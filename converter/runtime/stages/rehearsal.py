@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from converter.runtime.stages.specialising import Inferred, Shape, results_of, specialise
-from converter.runtime.stages.steps import Schedule, Stage, Values
+from converter.runtime.stages.steps import Machine, Schedule, Stage, Values
 
 Visitor = Callable[[Stage, Sequence[Shape], Sequence[np.ndarray]], object]
 
@@ -14,27 +14,24 @@ class _NeedsDataError(Exception):
     pass
 
 
-class _ShapeMachine:
-    def __init__(self, visit: Visitor | None) -> None:
-        self._visit = visit
-
-    def call(self, stage: Stage, operands: Sequence[Inferred], numbers: Sequence[np.ndarray]) -> list[Inferred]:
-        shapes = [operand.shape for operand in operands]
-        if self._visit:
-            self._visit(stage, shapes, numbers)
-        return results_of(specialise(stage, shapes, numbers))
-
-    def read(self, value: Inferred) -> np.ndarray:
-        if value.numbers is None:
-            raise _NeedsDataError
-        return value.numbers
+def _numbers(value: Inferred) -> np.ndarray:
+    if value.numbers is None:
+        raise _NeedsDataError
+    return value.numbers
 
 
 def rehearse(
     schedule: Schedule, weights: Sequence[Shape], inputs: Sequence[Shape], visit: Visitor | None = None
 ) -> tuple[list[Shape | None], bool]:
     """The shape of each output, or None; and whether every step was reached. `visit` sees each stage on the way."""
-    machine = _ShapeMachine(visit)
+
+    def call(stage: Stage, operands: Sequence[Inferred], numbers: Sequence[np.ndarray]) -> list[Inferred]:
+        shapes = [operand.shape for operand in operands]
+        if visit:
+            visit(stage, shapes, numbers)
+        return results_of(specialise(stage, shapes, numbers))
+
+    machine = Machine(call, _numbers)
     values: Values = {}
     complete = True
     try:

@@ -5,9 +5,9 @@ Steps pass values through numbered slots. A program without data-dependent sizes
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,12 +21,11 @@ class IllShapedError(InvalidParameterError):
     """A stage cannot be given static shapes for its operands."""
 
 
-class Machine(Protocol):
-    """What steps run on."""
+class Machine(NamedTuple):
+    """What steps run on: how a stage is called with its operands and numbers, and how the host reads a value."""
 
-    def call(self, stage: Stage, operands: Sequence[Any], numbers: Sequence[np.ndarray]) -> Sequence[Any]: ...
-
-    def read(self, value: Any) -> np.ndarray: ...
+    call: Callable[[Stage, Sequence[Any], Sequence[np.ndarray]], Sequence[Any]]
+    read: Callable[[Any], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)

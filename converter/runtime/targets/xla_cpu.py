@@ -7,8 +7,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.agreement.comparison import Implementation
-from converter.runtime import mlir
-from converter.runtime.memory import is_freed_memory_kept
+from converter.runtime import memory, mlir
 from converter.runtime.native.calls import Calling, unpack
 from converter.runtime.native.packing import pack_weights
 from converter.runtime.native.substitution import Substitution
@@ -76,7 +75,7 @@ def _compiler_flags(module: ir.Module) -> list[tuple[str, str]]:
     results = (dot.result.type for dot in dots)
     has_large_scores = any(result.rank == 4 and math.prod(result.shape) > _LARGE_SCORES for result in results)
     is_convolutional = sum(map(_work, convolutions)) > _NOTABLE_SHARE * sum(map(_work, dots))
-    return [(_LIBRARY, _DOTS)] if is_convolutional or (has_large_scores and not is_freed_memory_kept()) else []
+    return [(_LIBRARY, _DOTS)] if is_convolutional or (has_large_scores and not memory.is_kept) else []
 
 
 def _work(product: ir.Operation) -> int:
