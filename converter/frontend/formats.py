@@ -6,6 +6,7 @@ from pathlib import Path
 from converter.errors import InvalidParameterError, InvalidProgramError, MissingFileError, context, suggestion
 from converter.frontend import hub
 from converter.frontend.options import ImportOptions
+from converter.frontend.tensorflow.formats import recognises
 from converter.graph.ir import Model
 
 _OTHER_FILES = {
@@ -45,12 +46,11 @@ def load(source: str | os.PathLike[str], options: ImportOptions | None = None) -
     path, options = locate(source), options or ImportOptions()
     with context(str(path)):
         start = b"" if path.is_dir() else _start_of(path)
-        # An ONNX file starts with its IR version. Asking first keeps TensorFlow's messages from being imported.
-        if not start.startswith(b"\x08") or path.suffix == ".pb":
-            from converter.frontend import tensorflow
+        # An ONNX file starts with its IR version. Converting one must not pay for TensorFlow's messages.
+        if (not start.startswith(b"\x08") or path.suffix == ".pb") and recognises(path):
+            from converter.frontend.tensorflow import importer
 
-            if tensorflow.recognises(path):
-                return tensorflow.load(path, options)
+            return importer.load(path, options)
         if path.is_dir():
             raise InvalidParameterError("this folder holds no .onnx file and is no SavedModel. Give the model's file.")
         if options.signature:

@@ -33,3 +33,7 @@ def checked_axes(x: Value, axes: Sequence[int]) -> list[int]:
 def require_choice(name: str, given: str, choices: Collection[str]) -> None:
     if given not in choices:
         raise InvalidParameterError(f"{name} must be one of {', '.join(map(repr, choices))}, not {given!r}")
+
+
+def plus(x: Value, bias: Value | None) -> Value:
+    return x if bias is None else x + bias

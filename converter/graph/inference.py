@@ -20,8 +20,6 @@ from converter.graph.schemas import NEWEST_OPSET, Schema, numpy_type, onnx_attri
 from converter.graph.shapes import fresh_size
 from converter.graph.shapes.rules import LONGEST_SHAPE
 
-__all__ = ["declare", "fresh_size", "infer", "require_possible", "type_proto"]
-
 _LARGEST_OPERAND_READ = 64
 _MOST_ELEMENTS = 2**56
 
@@ -75,7 +73,7 @@ def declare(value: Value, declared: TypeProto, sizes: dict[str, Size]) -> None:
         value.container = declared if kind else None
         return
     tensor = declared.tensor_type
-    value.dtype = _declared_type(tensor.elem_type) if tensor.elem_type else None
+    value.dtype = numpy_type(tensor.elem_type) if tensor.elem_type else None
     if tensor.HasField("shape"):
         value.shape = tuple(
             dim.dim_value
@@ -105,18 +103,11 @@ def _element_types(node: Node, schema: Schema) -> list[np.dtype | None]:
         if bound.setdefault(schema.input_type(port), value.dtype) != value.dtype:
             raise InvalidProgramError(f"its inputs must have one element type, but are {_described(node)}")
     if node.op_type == "Cast":
-        return [_declared_type(node.attrs["to"])]
+        return [numpy_type(node.attrs["to"])]
     if node.op_type == "ConstantOfShape":
         return [node.attrs["value"].dtype if "value" in node.attrs else np.dtype(np.float32)]
     parameters = (schema.output_type(port) for port in range(len(node.outputs)))
     return [bound.get(parameter, _only_type(node.op_type, node.domain, parameter)) for parameter in parameters]
-
-
-def _declared_type(number: int) -> np.dtype:
-    try:
-        return numpy_type(number)
-    except KeyError:
-        raise InvalidProgramError(f"{number!r} is not an element type") from None
 
 
 @cache

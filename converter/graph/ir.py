@@ -41,7 +41,6 @@ class NodeSink(Protocol):
 
 
 active_sink: ContextVar[NodeSink] = ContextVar("active_builder")
-active_builder: ContextVar[Any] = active_sink
 
 
 def emit(op_type: str, *inputs: Any, **attrs: Any) -> Value:

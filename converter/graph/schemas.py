@@ -105,8 +105,10 @@ def onnx_attributes(
 
 @cache
 def numpy_type(onnx_type: int) -> np.dtype:
-    """Raises KeyError for a number that is no element type."""
-    return helper.tensor_dtype_to_np_dtype(onnx_type)
+    try:
+        return helper.tensor_dtype_to_np_dtype(onnx_type)
+    except KeyError:
+        raise InvalidProgramError(f"{onnx_type!r} is not an element type") from None
 
 
 @cache

@@ -6,15 +6,7 @@ from typing import Any
 from converter import dims
 from converter.dims import Dim, Size
 from converter.hlir.attributes import Attribute, dialect_attribute, identifier
-from converter.hlir.builder import (
-    active_builder,
-    emit,
-    emit_many,
-    fresh_dimension,
-    note_carrier,
-    region,
-    reject,
-)
+from converter.hlir.builder import active_builder, emit, emit_many, fresh_dimension, note_carrier, region, reject
 from converter.hlir.op import Block, Function, Op
 from converter.hlir.shapes import assume_shape, like
 from converter.hlir.sizes import PREDICATE, constant, is_readable

@@ -174,12 +174,17 @@ def sort(xs: Sequence[Op], axis: int = -1, before: Callable[..., Op] | None = No
     return emit_many("sort", xs, [x.type for x in xs], [body], dimension=axis, is_stable=True)
 
 
+def greater_first(a: Op, b: Op, *_: Op) -> Op:
+    """A `before` for `sort`, to which NaN is the greatest."""
+    return (a > b) | not_equal(a, a) & equal(b, b)
+
+
 def top_k(x: Op, k: Size) -> list[Op]:
     """The `k` greatest elements of the last axis, and their int32 positions. Of equal ones, the first comes first."""
     if not x.rank or dims.bounds(x.shape[-1] - k)[1] < 0 or dims.bounds(k)[1] < 0:
         reject("top_k", [x], f"the last axis does not have {k} elements")
     if isinstance(k, Dim) or x.type.is_dynamic or k == 0:
-        ordered = sort([x, iota(x.shape, -1, np.int32)], -1, lambda a, b, *_: (a > b) | not_equal(a, a) & equal(b, b))
+        ordered = sort([x, iota(x.shape, -1, np.int32)], -1, greater_first)
         return [slice_axis(op, -1, 0, k) for op in ordered]
     shape = with_size(x.shape, -1, k)
     return emit_many("chlo.top_k", [x], [Type(shape, x.dtype), Type.tensor(shape, np.int32)], k=k)

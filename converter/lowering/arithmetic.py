@@ -12,6 +12,7 @@ from converter.lowering.registry import lowers
 
 _UNARY: dict[str, Callable[[Op], Op]] = {
     "Neg": hlir.negate,
+    "Reciprocal": lambda x: 1 / x,
     "Not": hlir.not_,
     "BitwiseNot": hlir.not_,
     "Identity": lambda x: x,
@@ -65,11 +66,6 @@ def sign(x: Op) -> Op:
     return hlir.minimum(x, 1) if kind_of(x.dtype) == "uint" else hlir.sign(x)
 
 
-@lowers("Reciprocal")
-def reciprocal(x: Op) -> Op:
-    return 1 / x
-
-
 @lowers("IsInf", widen=True)
 def is_inf(x: Op, *, detect_negative: int = 1, detect_positive: int = 1) -> Op:
     wanted = [bound for bound, flag in ((-np.inf, detect_negative), (np.inf, detect_positive)) if flag]
@@ -102,14 +98,9 @@ def bit_shift(x: Op, amount: Op, *, direction: str) -> Op:
     return x << amount if direction == "LEFT" else x >> amount
 
 
-@lowers("Max")
-def max_(*xs: Op) -> Op:
-    return reduce(hlir.maximum, xs)
-
-
-@lowers("Min")
-def min_(*xs: Op) -> Op:
-    return reduce(hlir.minimum, xs)
+lowers("Max")(lambda *xs: reduce(hlir.maximum, xs))
+lowers("Min")(lambda *xs: reduce(hlir.minimum, xs))
+lowers("Where")(hlir.select)
 
 
 @lowers("Sum", widen=True)
@@ -120,11 +111,6 @@ def sum_(*xs: Op) -> Op:
 @lowers("Mean", widen=True)
 def mean(*xs: Op) -> Op:
     return sum_(*xs) / len(xs)
-
-
-@lowers("Where")
-def where(condition: Op, if_true: Op, if_false: Op) -> Op:
-    return hlir.select(condition, if_true, if_false)
 
 
 @lowers("Clip")

@@ -7,7 +7,7 @@ import numpy as np
 
 from converter import hlir
 from converter.errors import InvalidProgramError
-from converter.graph.schemas import numpy_type
+from converter.graph.schemas import numpy_type, onnx_type
 from converter.hlir import Op, kind_of, select
 from converter.lowering.exactness import exactly_divided
 from converter.lowering.registry import lowers, widened
@@ -16,14 +16,9 @@ _MANTISSA_BITS = 23
 _HALF = 1 << _MANTISSA_BITS - 1
 
 
-@lowers("Cast")
-def cast(x: Op, *, to: int, saturate: int = 1, round_mode: str = "up") -> Op:
-    return cast_to(x, numpy_type(to), saturate=saturate, round_mode=round_mode)
-
-
 @lowers("CastLike")
-def cast_like(x: Op, like: Op, *, saturate: int = 1, round_mode: str = "up") -> Op:
-    return cast_to(x, like.dtype, saturate=saturate, round_mode=round_mode)
+def cast_like(x: Op, like: Op, **attrs: Any) -> Op:
+    return cast(x, to=onnx_type(like.dtype), **attrs)
 
 
 @lowers("BitCast")
@@ -34,9 +29,9 @@ def bit_cast(x: Op, *, to: int) -> Op:
     return hlir.bitcast(x.astype(np.uint8) if kind_of(x.dtype) == "bool" else x, dtype)
 
 
-def cast_to(x: Op, to: Any, *, saturate: int = 1, round_mode: str = "up") -> Op:
-    """ONNX's Cast."""
-    dtype = np.dtype(to)
+@lowers("Cast")
+def cast(x: Op, *, to: int, saturate: int = 1, round_mode: str = "up") -> Op:
+    dtype = numpy_type(to)
     source, target = kind_of(x.dtype), kind_of(dtype)
     if dtype == x.dtype:
         return x

@@ -16,9 +16,6 @@ from converter.hlir import Function, Op, Type
 from converter.hlir.sizes import measured
 from converter.lowering.weights import Weights, is_weight
 
-_LONGEST_FORMULA = 160
-"""A longer size gets a symbol of its own. Otherwise each Slice of a chain would multiply the length of the formula."""
-
 
 @dataclass
 class Emitter:
@@ -94,7 +91,8 @@ class Emitter:
             if value.shape is not None and (value.shape != op.shape or op.type.is_dynamic):
                 for axis, (size, own) in enumerate(zip(value.shape, op.shape, strict=True)):
                     if isinstance(size, Dim) and self.size(size) is None:
-                        self._sizes[size] = own if len(str(own)) < _LONGEST_FORMULA else measured(op, axis)
+                        # Without a symbol of its own, each Slice of a chain would multiply the length of the formula.
+                        self._sizes[size] = measured(op, axis) if dims.is_unwieldy(own) else own
                 try:
                     op = hlir.assume_shape(op, self.shape(value) or ())
                 except InvalidParameterError:

@@ -53,11 +53,8 @@ def _diagonal_numbers(x: Op) -> Op:
 
 @lowers("OneHot")
 def one_hot(indices: Op, depth: Op, values: Op, *, axis: int) -> Op:
-    classes = int(known[0]) if dims.is_static(known := depth.elements) and known else hlir.to_size(_whole(depth))
+    whole = depth.astype(np.int64) if kind_of(depth.dtype) == "float" else depth
+    classes = int(known[0]) if dims.is_static(known := depth.elements) and known else hlir.to_size(whole)
     indices = hlir.expand_dims(indices.astype(np.int64), axis)
     positions = hlir.iota(hlir.with_size(indices.shape, axis, classes), axis)
     return select(hlir.equal(positions, select(indices < 0, indices + classes, indices)), values[1], values[0])
-
-
-def _whole(x: Op) -> Op:
-    return x.astype(np.int64) if kind_of(x.dtype) == "float" else x

@@ -1,12 +1,15 @@
 """Normalisations and softmax that no pass has made into composites."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from converter import hlir
+from converter import fused, hlir
 from converter.errors import InvalidProgramError
+from converter.graph import Value
 from converter.hlir import Op
+from converter.lowering.expansion import expands
 from converter.lowering.reductions import euclidean_length, mean, total
 from converter.lowering.registry import lowers
 
@@ -17,13 +20,9 @@ def softmax(x: Op, *, axis: int) -> Op:
     return exponentials / total(exponentials, [axis])
 
 
-@lowers("LogSoftmax", widen=True)
-def log_softmax(x: Op, *, axis: int) -> Op:
-    shifted = x - hlir.reduce_max(x, axis, keepdims=True)
-    # Keeping the greatest term, which is 1, out of the sum preserves log-probabilities close to zero.
-    is_top = hlir.equal(shifted, 0)
-    ties = total(is_top.astype(x.dtype), [axis]) - 1
-    return shifted - hlir.log1p(total(hlir.select(is_top, 0, hlir.exp(shifted)), [axis]) + ties)
+@expands("LogSoftmax")
+def log_softmax(x: Value, *, axis: int) -> Any:
+    return fused.log_softmax.function(x, axes=(axis % len(x.known_shape),))
 
 
 @lowers("Hardmax", widen=True)

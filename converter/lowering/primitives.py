@@ -10,7 +10,7 @@ from converter.dims import Shape
 from converter.graph import Node, Value, op
 from converter.graph.builder import active_builder
 from converter.hlir import Op
-from converter.hlir.builder import emit
+from converter.hlir.reductions import greater_first
 from converter.lowering.registry import lowers
 from converter.windows import Window
 
@@ -84,17 +84,14 @@ def divide(x: Value, divisor: Value) -> Value:
     if is_power_of_two or (x.is_constant and divisor.is_constant):
         return x / divisor
     spread = op.Expand(divisor, list(shape))
-    return x / _primitive(lambda d: emit("optimization_barrier", [d], d.type), [spread], (x.dtype, shape))
+    return x / _primitive(hlir.barrier, [spread], (x.dtype, shape))
 
 
 def sort(x: Value, axis: int, *, descending: bool = False) -> list[Value]:
     """The elements in order, and where each came from. Equal ones keep their order, and NaN is the greatest."""
 
-    def greater(a: Op, b: Op, *_: Op) -> Op:
-        return (a > b) | (hlir.not_equal(a, a) & hlir.equal(b, b))
-
     def build(x: Op) -> list[Op]:
-        return hlir.sort([x, hlir.iota(x.shape, axis)], axis, greater if descending else None)
+        return hlir.sort([x, hlir.iota(x.shape, axis)], axis, greater_first if descending else None)
 
     return _primitive(build, [x], (x.dtype, x.known_shape), (np.int64, x.known_shape))
 

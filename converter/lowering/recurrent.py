@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.fused.operands import widened
+from converter.fused.operands import plus, widened
 from converter.graph import Value, control_flow, is_float, op
 from converter.lowering.expansion import expands
 
@@ -42,14 +42,10 @@ class Cell(NamedTuple):
     product: Product
 
     def recurrence(self, h: Value) -> Value:
-        return _biased(self.product(2, self.direction, h, self.weights), self.bias)
+        return plus(self.product(2, self.direction, h, self.weights), self.bias)
 
     def gate(self, activation: int, x: Value) -> Value:
         return self.activations[activation](x if self.clip is None else op.Clip(x, -self.clip, self.clip))
-
-
-def _biased(x: Value, bias: Value | None) -> Value:
-    return x if bias is None else x + bias
 
 
 def _parts(x: Value, count: int) -> list[Value]:
@@ -116,7 +112,7 @@ def _recur(
         w_bias, r_bias = _parts(op.Gather(widened(biases), index), 2) if biases else (None, None)
         *final, y = control_flow.scan(
             [op.Gather(time_major(state), index) if state else zeros for state in initial],
-            [_biased(product(1, index, x, w), w_bias), op.Range(0, steps, 1)],
+            [plus(product(1, index, x, w), w_bias), op.Range(0, steps, 1)],
             partial(advance, Cell(index, r, r_bias, functions[index * count :], clip, product)),
             scan_input_directions=(reverse, reverse),
             scan_output_directions=(reverse,),
@@ -149,7 +145,7 @@ def gru(*inputs: Value | None, linear_before_reset: int, **attrs: Any) -> list[V
         if linear_before_reset:
             h_new = reset * h_new
         else:
-            h_new = _biased((reset * h) @ _parts(cell.weights, 3)[2], cell.bias and _parts(cell.bias, 3)[2])
+            h_new = plus((reset * h) @ _parts(cell.weights, 3)[2], cell.bias and _parts(cell.bias, 3)[2])
         return [(1 - update) * cell.gate(1, x_new + h_new) + update * h]
 
     return _recur(step, ["sigmoid", "tanh"], [*inputs, *[None] * 3][:6], **attrs)

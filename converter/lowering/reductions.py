@@ -1,6 +1,7 @@
 """Reductions, positions of extremes, and running sums and products."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from converter import dims, hlir
 from converter.hlir import Op
@@ -47,43 +48,27 @@ _REDUCTIONS: dict[str, Reduction] = {
 }
 
 
-def _lowering(reduction: Reduction) -> Callable[..., Op]:
-    def reduce(x: Op, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Op:
-        given = axes or ([] if noop_with_empty_axes else range(x.rank))
-        reduced = sorted({axis + x.rank if -x.rank <= axis < 0 else axis for axis in given})
-        result = reduction(x, reduced)
-        return result if keepdims else hlir.squeeze(result, reduced)
+def _reduce(reduction: Reduction, x: Op, axes: Ints | None = None, *, keepdims: int, noop_with_empty_axes: int) -> Op:
+    given = axes or ([] if noop_with_empty_axes else range(x.rank))
+    reduced = sorted({axis + x.rank if -x.rank <= axis < 0 else axis for axis in given})
+    result = reduction(x, reduced)
+    return result if keepdims else hlir.squeeze(result, reduced)
 
-    return reduce
+
+def _position(find: Callable[..., Op], x: Op, *, axis: int, keepdims: int, select_last_index: int = 0) -> Op:
+    position = find(x, axis, last=bool(select_last_index))
+    return hlir.expand_dims(position, axis) if keepdims else position
+
+
+def _running(combine: Callable[[Op, Op], Op], identity: int, x: Op, axis: Ints, *, exclusive: int, reverse: int) -> Op:
+    inclusive = hlir.cumulative(x, axis[0], combine, identity, backwards=bool(reverse))
+    shift, zeros = 0 if not exclusive else -1 if reverse else 1, (0,) * x.rank
+    return hlir.pad(inclusive, identity, *(hlir.with_size(zeros, axis[0], amount) for amount in (shift, -shift)))
 
 
 for _name, _reduction in _REDUCTIONS.items():
-    lowers(_name, widen=True)(_lowering(_reduction))
-
-
-@lowers("ArgMax", widen=True)
-def arg_max(x: Op, *, axis: int, keepdims: int, select_last_index: int = 0) -> Op:
-    position = hlir.argmax(x, axis, last=bool(select_last_index))
-    return hlir.expand_dims(position, axis) if keepdims else position
-
-
-@lowers("ArgMin", widen=True)
-def arg_min(x: Op, *, axis: int, keepdims: int, select_last_index: int = 0) -> Op:
-    position = hlir.argmin(x, axis, last=bool(select_last_index))
-    return hlir.expand_dims(position, axis) if keepdims else position
-
-
-@lowers("CumSum", widen=True)
-def cum_sum(x: Op, axis: Ints, *, exclusive: int, reverse: int) -> Op:
-    return _running(x, axis[0], hlir.add, 0, exclusive, reverse)
-
-
-@lowers("CumProd", widen=True)
-def cum_prod(x: Op, axis: Ints, *, exclusive: int, reverse: int) -> Op:
-    return _running(x, axis[0], hlir.multiply, 1, exclusive, reverse)
-
-
-def _running(x: Op, axis: int, combine: Callable[[Op, Op], Op], identity: int, exclusive: int, reverse: int) -> Op:
-    inclusive = hlir.cumulative(x, axis, combine, identity, backwards=bool(reverse))
-    shift, zeros = 0 if not exclusive else -1 if reverse else 1, (0,) * x.rank
-    return hlir.pad(inclusive, identity, hlir.with_size(zeros, axis, shift), hlir.with_size(zeros, axis, -shift))
+    lowers(_name, widen=True)(partial(_reduce, _reduction))
+lowers("ArgMax", widen=True)(partial(_position, hlir.argmax))
+lowers("ArgMin", widen=True)(partial(_position, hlir.argmin))
+lowers("CumSum", widen=True)(partial(_running, hlir.add, 0))
+lowers("CumProd", widen=True)(partial(_running, hlir.multiply, 1))

@@ -75,7 +75,7 @@ class Lowering:
     @cached_property
     def _operands(self) -> list[tuple[inspect.Parameter, Any]]:
         """Each positional parameter, with the form that it wants its operand in."""
-        hints = get_type_hints(self.function, include_extras=True)
+        hints = get_type_hints(getattr(self.function, "func", self.function), include_extras=True)
 
         def form(hint: Any) -> Any:
             return next((f for f in (Constant, Ints, Sizes, Value) if hint == f or f in get_args(hint)), Op)

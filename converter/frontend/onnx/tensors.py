@@ -105,5 +105,5 @@ def external_location(tensor: TensorProto) -> PurePosixPath:
 def element_type(number: int) -> np.dtype:
     try:
         return numpy_type(number)
-    except KeyError:
+    except InvalidProgramError:
         raise UnsupportedDataTypeError(f"element type {number} is unknown to the installed onnx") from None

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import networkx
+
 from converter.errors import InvalidParameterError, InvalidProgramError, suggestion
 from converter.frontend.options import ImportOptions
 from converter.frontend.tensorflow.frames import Structure
@@ -90,7 +92,10 @@ def _final_tensors(body: Body, structure: Structure) -> dict[str, Port]:
         and not structure.place(node.name)
         and not (node.op == "Exit" and structure.place(node.input(0).node) in used_loops)
     ]
-    fed = _downstream(body, [node.name for node in nodes if node.op.startswith("Placeholder") and _is_data(node)])
+    flow: networkx.DiGraph[str] = networkx.DiGraph((port.node, node.name) for node in nodes for port in node.inputs)
+    starts = [node.name for node in nodes if node.op.startswith("Placeholder") and _is_data(node)]
+    flow.add_nodes_from(starts)
+    fed = {name for layer in networkx.bfs_layers(flow, starts) for name in layer}
     ends = [node for node in ends if node.name in fed] or ends
     if not ends:
         raise InvalidProgramError("no node of the graph looks like a result. Name the outputs with --out-nodes.")
@@ -101,19 +106,6 @@ def _final_tensors(body: Body, structure: Structure) -> dict[str, Port]:
 def _is_data(placeholder: SourceNode) -> bool:
     """A Saver's file name is a placeholder too."""
     return placeholder.attrs.get("dtype") is not None or placeholder.op in PLACEHOLDERS
-
-
-def _downstream(body: Body, names: list[str]) -> set[str]:
-    readers: dict[str, list[str]] = {}
-    for node in body.nodes.values():
-        for port in node.inputs:
-            readers.setdefault(port.node, []).append(node.name)
-    found = set(names)
-    while names:
-        fresh = set(readers.get(names.pop(), ())) - found
-        found |= fresh
-        names += fresh
-    return found
 
 
 def _result_count(node: SourceNode) -> int:

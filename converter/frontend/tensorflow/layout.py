@@ -4,6 +4,7 @@ Each convolution and pool is imported between two transposes. This pass moves th
 do not care for the order of axes, until it meets the first of the next layer and the two cancel.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from converter import dims
 from converter.dims import Shape
-from converter.frontend.tensorflow.operands import entries, reshape, unsqueeze, vector
+from converter.frontend.tensorflow.moves import reshape, unsqueeze
+from converter.frontend.tensorflow.operands import entries, vector
 from converter.graph import Node, Value, op
 from converter.graph.builder import GraphBuilder, active_builder
 from converter.graph.ir import Graph, Model
@@ -21,18 +23,14 @@ Order: TypeAlias = Sequence[int]
 """A permutation: the tensor that the source has is `Transpose(stored, order)`."""
 
 
-def _names(text: str) -> set[str]:
-    return set(text.split())
-
-
-_LAYERS = _names("Conv ConvTranspose MaxPool AveragePool BatchNormalization LRN Resize DepthToSpace SpaceToDepth")
-_ELEMENTWISE = _names(
+_LAYERS = set("Conv ConvTranspose MaxPool AveragePool BatchNormalization LRN Resize DepthToSpace SpaceToDepth".split())
+_ELEMENTWISE = set(
     """Abs Add And Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Greater GreaterOrEqual IsInf IsNaN LeakyRelu Less
     LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt
-    Sub Tanh Where Xor"""
+    Sub Tanh Where Xor""".split()
 )
-_REDUCTIONS = _names("ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd")
-_ALONG_AN_AXIS = _names("Concat Split Softmax LogSoftmax Gather")
+_REDUCTIONS = set("ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd".split())
+_ALONG_AN_AXIS = set("Concat Split Softmax LogSoftmax Gather".split())
 _MOVABLE = _ELEMENTWISE | _REDUCTIONS | _ALONG_AN_AXIS | {"Pad", "Slice", "Tile", "Squeeze", "Unsqueeze", "Reshape"}
 
 
@@ -116,10 +114,7 @@ def _worth_moving(graph: Graph, entrances: set[Node]) -> set[Node]:
     Moving a transpose through anything else would gain nothing, and would put a layer norm on the wrong axis.
     """
     nodes = [node for node in graph.walk() if not node.is_sizes]
-    readers: dict[Value, list[Node]] = {}
-    for node in nodes:
-        for value in dict.fromkeys(node.operands):
-            readers.setdefault(value, []).append(node)
+    readers = Counter(value for node in nodes for value in set(node.operands))
     wanted: set[Value] = set()
     worth = set()
     for node in reversed(nodes):
@@ -131,7 +126,7 @@ def _worth_moving(graph: Graph, entrances: set[Node]) -> set[Node]:
             worth.add(node)
         elif node.op_type in _ELEMENTWISE:
             computed = [x for x in data if not x.is_constant]
-            worth.update([node] if len(computed) == 1 and len(readers[computed[0]]) == 1 else ())
+            worth.update([node] if len(computed) == 1 and readers[computed[0]] == 1 else ())
     return worth
 
 

@@ -1,4 +1,4 @@
-"""What the op families ask of their operands: shapes, constants, and vectors of sizes."""
+"""What the op families ask of their operands: types, constants, and vectors of sizes."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -53,22 +53,6 @@ def choose(condition: Value, if_true: Value, if_false: Value) -> Value:
     return op.Where(condition, if_true, if_false)
 
 
-def reshape(x: Value, shape: Sequence[Entry]) -> Value:
-    return op.Reshape(x, vector(shape), allowzero=1)
-
-
-def unsqueeze(x: Value, *axes: int) -> Value:
-    return op.Unsqueeze(x, list(axes)) if axes else x
-
-
-def full(shape: Sequence[Entry], fill: Value) -> Value:
-    return op.Expand(fill, vector(shape))
-
-
-def iota(count: Entry) -> Value:
-    return op.Range(0, scalar(count), 1)
-
-
 def scalar(entry: Entry) -> Value:
     return entry if isinstance(entry, Value) else constant(entry, np.int64)
 
@@ -76,7 +60,7 @@ def scalar(entry: Entry) -> Value:
 def vector(items: Sequence[Entry]) -> Value:
     if not any(isinstance(item, Value) for item in items):
         return constant(list(items), np.int64)
-    return op.Concat(*(unsqueeze(scalar(item), 0) for item in items), axis=0)
+    return op.Concat(*(op.Unsqueeze(scalar(item), [0]) for item in items), axis=0)
 
 
 def entries(integers: Value) -> list[Entry]:
@@ -91,29 +75,5 @@ def entries(integers: Value) -> list[Entry]:
         if node.op_type in ("Unsqueeze", "Reshape"):
             return entries(node.operands[0])
     count = dims.product(static(integers.shape, "number of sizes"))
-    flat = reshape(cast(integers, np.int64), [count])
+    flat = op.Reshape(cast(integers, np.int64), [count], allowzero=1)
     return [op.Gather(flat, index) for index in range(count)]  # type: ignore[arg-type]
-
-
-def pad(x: Value, before: Sequence[Entry], after: Sequence[Entry], fill: Value | None = None) -> Value:
-    amounts = [*before, *after]
-    if any(isinstance(amount, Value) for amount in amounts):
-        # Naming the axes keeps the sizes of the others known.
-        axes = [axis for axis, pair in enumerate(zip(before, after, strict=True)) if pair != (0, 0)]
-        return op.Pad(x, vector([side[axis] for side in (before, after) for axis in axes]), fill, axes)
-    return op.Pad(x, vector(amounts), fill) if any(amount != 0 for amount in amounts) else x
-
-
-def narrow(x: Value, axis: int, start: Entry, length: Entry) -> Value:
-    """`length` elements from `start`. The result's shape is known even where `start` is computed."""
-    if isinstance(start, Value) and not isinstance(length, Value):
-        return op.Gather(x, iota(length) + start, axis=axis)
-    if start == 0 and length == x.known_shape[axis]:
-        return x
-    return op.Slice(x, vector([start]), vector([start + length]), [axis])
-
-
-def move_axis(x: Value, source: int, target: int) -> Value:
-    order = list(range(rank_of(x)))
-    order.insert(target % len(order), order.pop(source))
-    return x if order == sorted(order) else op.Transpose(x, perm=order)

@@ -17,8 +17,6 @@ from converter.frontend.tensorflow.saved_model import serving_graph
 from converter.frontend.tensorflow.source import Port, Source
 from converter.graph.ir import Model
 
-__all__ = ["run"]
-
 Tensors: TypeAlias = Mapping[str, np.ndarray]
 
 _runners: WeakKeyDictionary[Model, Callable[[Tensors], dict[str, np.ndarray]]] = WeakKeyDictionary()

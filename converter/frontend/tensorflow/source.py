@@ -177,23 +177,19 @@ def _by_name(nodes: Iterable[SourceNode]) -> dict[str, SourceNode]:
     return named
 
 
-_DECODERS: dict[str, Callable[[Any], Any]] = {
-    "s": lambda text: text.decode(errors="replace"),
-    "type": element_type,
-    "shape": declared_shape,
-    "func": lambda function: FunctionName(function.name),
-}
+def _item(kind: str, item: Any) -> Any:
+    if kind == "s":
+        return item.decode(errors="replace")
+    if kind == "func":
+        return FunctionName(item.name)
+    return element_type(item) if kind == "type" else declared_shape(item) if kind == "shape" else item
 
 
 def _decoded(attr: Any) -> Any:
     kind = attr.WhichOneof("value") or "list"
     if kind == "list":
-        return tuple(_DECODERS.get(f.name, _same)(item) for f, items in attr.list.ListFields() for item in items)
-    return _DECODERS.get(kind, _same)(getattr(attr, kind))
-
-
-def _same(item: Any) -> Any:
-    return item
+        return tuple(_item(f.name, item) for f, items in attr.list.ListFields() for item in items)
+    return _item(kind, getattr(attr, kind))
 
 
 def post_order(roots: Iterable[str], needs: Callable[[str], Iterable[str]], seen: set[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from converter import dims
 from converter.dims import Size
 from converter.errors import InvalidProgramError
-from converter.frontend.tensorflow.operands import move_axis, pad
+from converter.frontend.tensorflow.moves import move_axis, pad
 from converter.graph import Value
 from converter.windows import Window, pads_of, sliding
 

@@ -1,7 +1,6 @@
 """Branches and loops over traced tensors, of which some may be lists and some failures."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 from converter import dims
@@ -150,7 +149,7 @@ def _like(model: Traced, tensor: Value) -> Traced:
 
 
 def _shaped(x: Traced, item_shape: dims.Shape | None) -> Traced:
-    return replace(x, item_shape=item_shape) if isinstance(x, TensorList) and x.is_shapeless else x
+    return x.informed(item_shape) if isinstance(x, TensorList) else x
 
 
 def _item_shape(inner: Traced) -> dims.Shape:

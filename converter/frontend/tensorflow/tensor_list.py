@@ -8,7 +8,8 @@ import numpy as np
 from converter import dims
 from converter.dims import Shape
 from converter.errors import UnsupportedOpError
-from converter.frontend.tensorflow.operands import Entry, entries, full, pad, scalar, unsqueeze
+from converter.frontend.tensorflow.moves import full, pad, unsqueeze
+from converter.frontend.tensorflow.operands import Entry, entries, scalar
 from converter.graph import Value, constant, op
 
 
@@ -59,11 +60,12 @@ class TensorList:
             length = entries(op.Max(scalar(length), scalar(index + 1)))[0]
         if self.stacked is None and isinstance(index, int):
             return replace(self, length=length, items={**self.items, index: item})
-        stacked = self.shaped_like(item).resized(length).stack()
+        stacked = self.informed(item.known_shape).resized(length).stack()
         return self.holding(op.ScatterND(stacked, unsqueeze(scalar(index), 0, 1), unsqueeze(item, 0)))
 
-    def shaped_like(self, item: Value) -> "TensorList":
-        return replace(self, item_shape=item.known_shape) if self.is_shapeless else self
+    def informed(self, item_shape: Shape | None) -> "TensorList":
+        """With this shape for its items, if nothing has shown theirs yet."""
+        return replace(self, item_shape=item_shape) if self.is_shapeless else self
 
     def resized(self, length: Entry) -> "TensorList":
         if self.stacked is None and isinstance(length, int):

@@ -7,15 +7,7 @@ from converter import dims
 from converter.dims import Dim, Shape, Size
 from converter.graph.ir import Value
 from converter.graph.schemas import is_float
-from converter.graph.shapes.rules import (
-    axes_of,
-    axis_of,
-    fresh_size,
-    non_negative,
-    same_size,
-    shape_rule,
-    sizes_in,
-)
+from converter.graph.shapes.rules import axes_of, axis_of, fresh_size, non_negative, same_size, shape_rule, sizes_in
 
 _TO_THE_END = 2**31 - 1
 """Exporters write the largest int32 or int64 for an open end of a slice."""

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from converter.frontend.options import ImportOptions
-from converter.frontend.tensorflow import load
+from converter.frontend.tensorflow.importer import load
 from converter.graph.evaluate import evaluate
 
 v1 = tf.compat.v1

@@ -12,7 +12,9 @@ import tensorflow as tf
 
 from converter import errors
 from converter.frontend.options import ImportOptions
-from converter.frontend.tensorflow import load, recognises, reference
+from converter.frontend.tensorflow import reference
+from converter.frontend.tensorflow.formats import recognises
+from converter.frontend.tensorflow.importer import load
 from converter.graph.data import FileData
 from converter.graph.evaluate import evaluate
 from tests.frontend.tensorflow.graphs import assert_same, floats, imported, op_types, run, v1, write_graph
@@ -115,7 +117,7 @@ def test_neither_format_needs_tensorflow(frozen, saved):
 import sys, pathlib
 sys.modules["tensorflow"] = None
 from converter.frontend.options import ImportOptions
-from converter.frontend.tensorflow import load
+from converter.frontend.tensorflow.importer import load
 print([len(load(pathlib.Path(path), ImportOptions()).graph.nodes) for path in sys.argv[1:]])
 """
     assert subprocess.check_output([sys.executable, "-c", script, frozen, saved[0]], text=True).strip() == "[2, 41]"

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.frontend.onnx.contrib.registry import contrib_op, plus
+from converter.frontend.onnx.contrib.registry import contrib_op
+from converter.fused.operands import plus
 from converter.graph import Value, op
 
 _PARAMETERS = {

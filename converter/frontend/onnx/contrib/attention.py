@@ -10,7 +10,8 @@ import numpy as np
 from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.onnx.contrib.quantized import dequantized_product
-from converter.frontend.onnx.contrib.registry import Count, contrib_op, plus, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
+from converter.fused.operands import plus
 from converter.graph import Value, constant, op
 
 _PACKED_ATTRIBUTES: dict[str, Any] = {

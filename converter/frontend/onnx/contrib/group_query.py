@@ -4,7 +4,8 @@ import numpy as np
 
 from converter import dims
 from converter.frontend.onnx.contrib.attention import lowest, merge_heads, scaled_scores, split_heads, width_of
-from converter.frontend.onnx.contrib.registry import Count, contrib_op, plus, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
+from converter.fused.operands import plus
 from converter.graph import Value, op
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from converter.frontend.onnx.contrib.activations import activate
-from converter.frontend.onnx.contrib.registry import contrib_op, plus
+from converter.frontend.onnx.contrib.registry import contrib_op
+from converter.fused.operands import plus
 from converter.graph import Value, op
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from converter.frontend.onnx.contrib.registry import Count, contrib_op, plus, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
+from converter.fused.operands import plus
 from converter.graph import Value, op
 
 

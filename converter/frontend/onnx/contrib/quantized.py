@@ -7,7 +7,8 @@ import numpy as np
 
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.frontend.onnx.contrib.registry import Count, contrib_op, plus, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
+from converter.fused.operands import plus
 from converter.graph import Value, op
 
 _LSTM_ATTRIBUTES = {"hidden_size", "clip", "activations", "activation_alpha", "activation_beta"}

@@ -88,7 +88,3 @@ def ranked_shape(value: Value, *ranks: int) -> Shape:
     if len(value.known_shape) not in ranks:
         raise UnsupportedOpError(f"{value.name!r} has rank {value.rank}, not {' or '.join(map(str, ranks))}")
     return value.known_shape
-
-
-def plus(x: Value, bias: Value | None) -> Value:
-    return x if bias is None else x + bias

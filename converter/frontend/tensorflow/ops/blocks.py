@@ -1,7 +1,8 @@
 """Ops that move blocks of pixels into the batch or the channels, and back."""
 
 from converter import dims
-from converter.frontend.tensorflow.operands import entries, narrow, pad, reshape, static
+from converter.frontend.tensorflow.moves import narrow, pad, reshape
+from converter.frontend.tensorflow.operands import entries, static
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.spatial import channels_first, restore_format
 from converter.graph import Value, constant, op

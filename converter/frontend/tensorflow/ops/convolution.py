@@ -6,7 +6,8 @@ from typing import Any
 
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.frontend.tensorflow.operands import entries, narrow, pad, rank_of, reshape, static
+from converter.frontend.tensorflow.moves import narrow, pad, reshape
+from converter.frontend.tensorflow.operands import entries, rank_of, static
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.spatial import (
     channels_first,
@@ -55,7 +56,7 @@ def convolve(
     padding: str,
     explicit_paddings: Sequence[Any] = (),
     data_format: str = "NHWC",
-    dilations: Ints = (),
+    dilations: Ints = (1, 1, 1, 1),
 ) -> Value:
     x, taps = channels_first(x, data_format), static(weights.known_shape[:-2], "window")
     windows = windows_of(x.known_shape[2:], taps, strides, padding, dilations, explicit_paddings, data_format)
@@ -88,7 +89,7 @@ def convolve_transposed(
     padding: str,
     explicit_paddings: Ints = (),
     data_format: str = "NHWC",
-    dilations: Ints = (),
+    dilations: Ints = (1, 1, 1, 1),
 ) -> Value:
     """The gradient of a convolution with respect to its input, which has these `sizes`."""
     whole: list[Any] = entries(sizes)
@@ -112,7 +113,10 @@ def convolve_transposed(
     return restore_format(y, data_format)
 
 
-imports("Conv2D", "Conv3D")(partial(convolve, False))
-imports("DepthwiseConv2dNative")(partial(convolve, True))
-imports("Conv2DBackpropInput", "Conv3DBackpropInputV2")(partial(convolve_transposed, False))
-imports("DepthwiseConv2dNativeBackpropInput")(partial(convolve_transposed, True))
+for _function, _plain, _depthwise, _volumes in (
+    (convolve, "Conv2D", "DepthwiseConv2dNative", "Conv3D"),
+    (convolve_transposed, "Conv2DBackpropInput", "DepthwiseConv2dNativeBackpropInput", "Conv3DBackpropInputV2"),
+):
+    imports(_plain)(partial(_function, False))
+    imports(_depthwise)(partial(_function, True))
+    imports(_volumes)(partial(_function, False, data_format="NDHWC", dilations=(1,) * 5))

@@ -3,23 +3,15 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import ml_dtypes
 import numpy as np
 
 from converter.dims import Size
 from converter.errors import UnsupportedOpError
-from converter.frontend.tensorflow.operands import (
-    cast,
-    choose,
-    dtype_of,
-    full,
-    like,
-    rank_of,
-    static,
-    unsqueeze,
-)
+from converter.frontend.tensorflow.moves import full, unsqueeze
+from converter.frontend.tensorflow.operands import cast, choose, dtype_of, like, rank_of, static
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, is_float, op
 from converter.graph.builder import active_builder
@@ -67,16 +59,13 @@ _FOR_DOUBLES: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def _direct(op_type: str) -> Callable[..., Value]:
-    def trace(*inputs: Value) -> Value:
-        is_spelled_out = op_type in _FOR_DOUBLES and inputs[0].dtype == np.float64
-        return (_FOR_DOUBLES[op_type] if is_spelled_out else getattr(op, op_type))(*inputs)
-
-    return trace
+def _direct(op_type: str, *inputs: Value) -> Value:
+    is_spelled_out = op_type in _FOR_DOUBLES and inputs[0].dtype == np.float64
+    return (_FOR_DOUBLES[op_type] if is_spelled_out else getattr(op, op_type))(*inputs)
 
 
 for _name, _op_type in ({name: name for name in _SAME_NAME.split()} | _RENAMED).items():
-    imports(_name)(_direct(_op_type))
+    imports(_name)(partial(_direct, _op_type))
 
 
 @imports("Cast")

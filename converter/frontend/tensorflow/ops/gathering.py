@@ -5,20 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from converter import dims
-from converter.frontend.tensorflow.operands import (
-    INT32,
-    cast,
-    entries,
-    full,
-    iota,
-    like,
-    move_axis,
-    rank_of,
-    reshape,
-    scalar,
-    static_axes,
-    unsqueeze,
-)
+from converter.frontend.tensorflow.moves import full, iota, move_axis, reshape, unsqueeze
+from converter.frontend.tensorflow.operands import INT32, cast, entries, like, rank_of, scalar, static_axes
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, op
 

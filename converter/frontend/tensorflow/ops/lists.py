@@ -7,16 +7,8 @@ from typing import Any
 import numpy as np
 
 from converter.dims import Shape, bounds
-from converter.frontend.tensorflow.operands import (
-    cast,
-    entries,
-    full,
-    reshape,
-    scalar,
-    static,
-    unsqueeze,
-    vector,
-)
+from converter.frontend.tensorflow.moves import full, reshape, unsqueeze
+from converter.frontend.tensorflow.operands import cast, entries, scalar, static, vector
 from converter.frontend.tensorflow.ops.shapes import split_into
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.tensor_list import TensorList
@@ -34,10 +26,6 @@ def _known(shape: Sequence[Any] | None) -> Shape | None:
 
 def _given(shape: Value) -> Shape | None:
     return _known(entries(shape)) if shape.rank == 1 else None
-
-
-def _informed(items: TensorList, shape: Shape | None) -> TensorList:
-    return replace(items, item_shape=shape) if items.is_shapeless else items
 
 
 def _counts_up(indices: Value) -> bool:
@@ -64,7 +52,7 @@ def from_tensor(x: Value, item_shape: Value, *, element_dtype: np.dtype) -> Tens
 
 @imports("TensorListStack")
 def stack(items: TensorList, item_shape: Value, *, num_elements: int = -1) -> Value:
-    return _informed(items, _given(item_shape)).stack()
+    return items.informed(_given(item_shape)).stack()
 
 
 @imports("TensorListLength")
@@ -79,7 +67,7 @@ def item_shape_of(items: TensorList, *, shape_type: np.dtype) -> Value:
 
 @imports("TensorListGetItem")
 def get_item(items: TensorList, index: Value, item_shape: Value) -> Value:
-    return _informed(items, _given(item_shape)).read(entries(index)[0])
+    return items.informed(_given(item_shape)).read(entries(index)[0])
 
 
 @imports("TensorListSetItem")
@@ -93,12 +81,12 @@ def set_item(
 def push_back(items: TensorList, item: Value) -> TensorList:
     if items.stacked is None and isinstance(items.length, int):
         return replace(items, grows=True).write(items.length, item)
-    return items.holding(op.Concat(items.shaped_like(item).stack(), unsqueeze(item, 0), axis=0))
+    return items.holding(op.Concat(items.informed(item.known_shape).stack(), unsqueeze(item, 0), axis=0))
 
 
 @imports("TensorListPopBack", outputs="output_handle tensor")
 def pop_back(items: TensorList, item_shape: Value) -> list[Any]:
-    return [items.resized(items.length - 1), _informed(items, _given(item_shape)).read(items.length - 1)]
+    return [items.resized(items.length - 1), items.informed(_given(item_shape)).read(items.length - 1)]
 
 
 @imports("TensorListResize")
@@ -108,7 +96,7 @@ def resize(items: TensorList, length: Value) -> TensorList:
 
 @imports("TensorListGather")
 def gather(items: TensorList, indices: Value, item_shape: Value | None = None) -> Value:
-    items = _informed(items, _given(item_shape) if item_shape else None)
+    items = items.informed(_given(item_shape) if item_shape else None)
     if _counts_up(indices) and indices.known_shape[0] == items.length:
         return items.stack()
     if items.stacked is None and indices.is_constant and indices.elements:
@@ -129,7 +117,7 @@ def _scatter(items: TensorList, x: Value, indices: Value) -> TensorList:
         for row, index in enumerate(indices.elements or ()):
             items = items.write(index, op.Gather(x, row))
         return items
-    items, indices = _informed(items, tuple(item_shape)), cast(indices, np.int64)
+    items, indices = items.informed(tuple(item_shape)), cast(indices, np.int64)
     if items.grows:
         items = items.resized(entries(op.Max(op.ReduceMax(indices, keepdims=0) + 1, scalar(items.length)))[0])
     return items.holding(op.ScatterND(items.stack(), unsqueeze(indices, 1), x))
@@ -185,7 +173,7 @@ def array_size(handle: Value, flow: TensorList) -> Value:
 
 @imports("TensorArrayGatherV3")
 def array_gather(handle: Value, indices: Value, flow: TensorList, *, element_shape: Declared = None) -> Value:
-    return gather(_informed(flow, _known(element_shape)), indices)
+    return gather(flow.informed(_known(element_shape)), indices)
 
 
 @imports("TensorArrayScatterV3")

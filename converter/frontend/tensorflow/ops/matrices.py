@@ -4,17 +4,8 @@ import numpy as np
 
 from converter import dims
 from converter.errors import InvalidProgramError
-from converter.frontend.tensorflow.operands import (
-    cast,
-    choose,
-    iota,
-    like,
-    move_axis,
-    rank_of,
-    reshape,
-    static,
-    unsqueeze,
-)
+from converter.frontend.tensorflow.moves import iota, move_axis, reshape, unsqueeze
+from converter.frontend.tensorflow.operands import cast, choose, like, rank_of, static
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, op
 

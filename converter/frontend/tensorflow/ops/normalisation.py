@@ -3,7 +3,8 @@
 import numpy as np
 
 from converter import dims
-from converter.frontend.tensorflow.operands import cast, like, rank_of, unsqueeze
+from converter.frontend.tensorflow.moves import unsqueeze
+from converter.frontend.tensorflow.operands import cast, like, rank_of
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.spatial import channels_first, restore_format
 from converter.graph import Value, op

@@ -10,19 +10,8 @@ import numpy as np
 
 from converter import dims
 from converter.errors import UnsupportedOpError
-from converter.frontend.tensorflow.operands import (
-    INT64,
-    cast,
-    dtype_of,
-    full,
-    iota,
-    like,
-    pad,
-    reshape,
-    static,
-    unsqueeze,
-    vector,
-)
+from converter.frontend.tensorflow.moves import full, iota, pad, reshape, unsqueeze
+from converter.frontend.tensorflow.operands import INT64, cast, dtype_of, like, static, vector
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.spatial import (
     channels_first,

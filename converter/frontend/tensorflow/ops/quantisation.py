@@ -1,14 +1,19 @@
 """Fake quantisation. Each step rounds as TensorFlow does, since one rounding can move a value a whole level."""
 
+from functools import partial
+
 import numpy as np
 
-from converter.frontend.tensorflow.operands import like, rank_of, static, unsqueeze
+from converter.frontend.tensorflow.moves import unsqueeze
+from converter.frontend.tensorflow.operands import like, rank_of, static
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, op
 from converter.graph.shapes.rules import axis_of
 
 
-def _fake_quant(x: Value, low: Value, high: Value, num_bits: int, narrow_range: bool, *, divide: bool) -> Value:
+def _fake_quant(
+    divide: bool, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
     first, last = int(narrow_range), 2**num_bits - 1
     step, per_unit = (high - low) / (last - first), (last - first) / (high - low)
     # The range is nudged so that zero falls on a level.
@@ -23,17 +28,11 @@ def _fake_quant(x: Value, low: Value, high: Value, num_bits: int, narrow_range: 
 def fake_quant_args(
     x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
 ) -> Value:
-    return _fake_quant(x, like(x, min), like(x, max), num_bits, narrow_range, divide=False)
+    return _fake_quant(False, x, like(x, min), like(x, max), num_bits=num_bits, narrow_range=narrow_range)
 
 
-@imports("FakeQuantWithMinMaxVars")
-def fake_quant_vars(x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False) -> Value:
-    return _fake_quant(x, low, high, num_bits, narrow_range, divide=True)
-
-
-@imports("FakeQuantWithMinMaxVarsPerChannel")
-def fake_quant_channels(x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False) -> Value:
-    return _fake_quant(x, low, high, num_bits, narrow_range, divide=False)
+imports("FakeQuantWithMinMaxVars")(partial(_fake_quant, True))
+imports("FakeQuantWithMinMaxVarsPerChannel")(partial(_fake_quant, False))
 
 
 @imports("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")

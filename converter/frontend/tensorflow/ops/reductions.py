@@ -1,63 +1,48 @@
 """Reductions and running totals along axes."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from converter import dims
-from converter.frontend.tensorflow.operands import (
-    INT64,
-    cast,
-    dtype_of,
-    full,
-    iota,
-    like,
-    move_axis,
-    rank_of,
-    static_axes,
-    unsqueeze,
-)
+from converter.frontend.tensorflow.moves import full, iota, move_axis, unsqueeze
+from converter.frontend.tensorflow.operands import INT64, cast, dtype_of, like, rank_of, static_axes
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, is_float, op
+from converter.hlir import value_range
 
 
 def _of_nothing(op_type: str, dtype: np.dtype) -> Any:
     """What a reduction over no elements gives."""
     if op_type in ("ReduceMin", "ReduceMax"):
-        limits = (-np.inf, np.inf) if is_float(dtype) else (False, True) if dtype.kind == "b" else None
-        return (limits or (np.iinfo(dtype).min, np.iinfo(dtype).max))[op_type == "ReduceMin"]
+        return value_range(dtype)[op_type == "ReduceMin"]
     return np.nan if op_type == "ReduceMean" and is_float(dtype) else int(op_type == "ReduceProd")
 
 
-def _reduction(op_type: str) -> Callable[..., Value]:
-    def reduce(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-        shape = x.known_shape
-        reduced = sorted(set(static_axes(axes, len(shape)))) if shape else []
-        if not reduced:
-            return x
-        if 0 in shape:
-            kept = [
-                1 if axis in reduced else size for axis, size in enumerate(shape) if keep_dims or axis not in reduced
-            ]
-            return full(kept, like(x, _of_nothing(op_type, dtype_of(x))))
-        if op_type == "ReduceMean" and not is_float(x.dtype):
-            total = op.ReduceSum(cast(x, np.int64), reduced, keepdims=int(keep_dims))
-            return cast(total / like(total, dims.product(shape[axis] for axis in reduced)), x.dtype)
-        return getattr(op, op_type)(x, reduced, keepdims=int(keep_dims))
-
-    return reduce
+def _reduction(op_type: str, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+    shape = x.known_shape
+    reduced = sorted(set(static_axes(axes, len(shape)))) if shape else []
+    if not reduced:
+        return x
+    if 0 in shape:
+        kept = [1 if axis in reduced else size for axis, size in enumerate(shape) if keep_dims or axis not in reduced]
+        return full(kept, like(x, _of_nothing(op_type, dtype_of(x))))
+    if op_type == "ReduceMean" and not is_float(x.dtype):
+        total = op.ReduceSum(cast(x, np.int64), reduced, keepdims=int(keep_dims))
+        return cast(total / like(total, dims.product(shape[axis] for axis in reduced)), x.dtype)
+    return getattr(op, op_type)(x, reduced, keepdims=int(keep_dims))
 
 
 for _name in ("Sum", "Mean", "Prod", "Max", "Min"):
-    imports(_name)(_reduction(f"Reduce{_name}"))
-imports("All")(_reduction("ReduceMin"))
-imports("Any")(_reduction("ReduceMax"))
+    imports(_name)(partial(_reduction, f"Reduce{_name}"))
+imports("All")(partial(_reduction, "ReduceMin"))
+imports("Any")(partial(_reduction, "ReduceMax"))
 
 
 @imports("EuclideanNorm")
 def euclidean_norm(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-    total = _reduction("ReduceSum")(x * x, axes, keep_dims=keep_dims)
+    total = _reduction("ReduceSum", x * x, axes, keep_dims=keep_dims)
     return op.Sqrt(total) if is_float(x.dtype) else cast(op.Sqrt(cast(total, np.float64)), x.dtype)
 
 
@@ -66,16 +51,13 @@ def l2_loss(x: Value) -> Value:
     return op.ReduceSum(x * x, keepdims=0) * 0.5
 
 
-def _position(op_type: str) -> Callable[..., Value]:
-    def position(x: Value, axis: Value, *, output_type: np.dtype = INT64) -> Value:
-        x = cast(x, np.int32) if x.dtype == bool else x
-        return cast(getattr(op, op_type)(x, axis=static_axes(axis, rank_of(x))[0], keepdims=0), output_type)
-
-    return position
+def _position(op_type: str, x: Value, axis: Value, *, output_type: np.dtype = INT64) -> Value:
+    x = cast(x, np.int32) if x.dtype == bool else x
+    return cast(getattr(op, op_type)(x, axis=static_axes(axis, rank_of(x))[0], keepdims=0), output_type)
 
 
 for _name in ("ArgMax", "ArgMin"):
-    imports(_name)(_position(_name))
+    imports(_name)(partial(_position, _name))
 
 
 @imports("Cumsum")

@@ -7,19 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from converter.frontend.tensorflow.operands import (
-    Entry,
-    cast,
-    entries,
-    iota,
-    like,
-    move_axis,
-    reshape,
-    scalar,
-    static,
-    unsqueeze,
-    vector,
-)
+from converter.frontend.tensorflow.moves import iota, move_axis, reshape, unsqueeze
+from converter.frontend.tensorflow.operands import Entry, cast, entries, like, scalar, static, vector
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.spatial import channels_first, restore_format
 from converter.graph import Value, constant, op

@@ -1,25 +1,12 @@
 """Reductions over the rows that share an id."""
 
-from collections.abc import Callable
+from functools import partial
 
 import ml_dtypes
 import numpy as np
 
-from converter.frontend.tensorflow.operands import (
-    INT32,
-    Entry,
-    cast,
-    dtype_of,
-    entries,
-    full,
-    iota,
-    like,
-    narrow,
-    rank_of,
-    reshape,
-    scalar,
-    unsqueeze,
-)
+from converter.frontend.tensorflow.moves import full, iota, narrow, reshape, unsqueeze
+from converter.frontend.tensorflow.operands import INT32, Entry, cast, dtype_of, entries, like, rank_of, scalar
 from converter.frontend.tensorflow.ops.gathering import rows_by_index
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, is_float, op
@@ -50,29 +37,22 @@ def _sorted_segments(kind: str, x: Value, ids: Value, count: Entry | None = None
     return _combine("Sum", x, ids, count) / (op.Sqrt(divisor) if kind == "SqrtN" else divisor)
 
 
-def _unsorted(kind: str) -> Callable[..., Value]:
-    return lambda x, ids, count: _combine(kind, x, ids, entries(count)[0])
+def _unsorted_segments(kind: str, x: Value, ids: Value, count: Value) -> Value:
+    return _combine(kind, x, ids, entries(count)[0])
 
 
-def _sorted(kind: str) -> Callable[..., Value]:
-    return lambda x, ids: _sorted_segments(kind, x, ids)
-
-
-def _sparse(kind: str) -> Callable[..., Value]:
-    def segments(
-        x: Value, indices: Value, ids: Value, count: Value | None = None, *, sparse_gradient: bool = False
-    ) -> Value:
-        return _sorted_segments(kind, op.Gather(x, indices), ids, count and entries(count)[0])
-
-    return segments
+def _sparse_segments(
+    kind: str, x: Value, indices: Value, ids: Value, count: Value | None = None, *, sparse_gradient: bool = False
+) -> Value:
+    return _sorted_segments(kind, op.Gather(x, indices), ids, count and entries(count)[0])
 
 
 for _kind in _REDUCTIONS:
-    imports(f"UnsortedSegment{_kind}", f"Segment{_kind}V2")(_unsorted(_kind))
+    imports(f"UnsortedSegment{_kind}", f"Segment{_kind}V2")(partial(_unsorted_segments, _kind))
 for _kind in (*_REDUCTIONS, "Mean"):
-    imports(f"Segment{_kind}")(_sorted(_kind))
+    imports(f"Segment{_kind}")(partial(_sorted_segments, _kind))
 for _kind in ("Sum", "Mean", "SqrtN"):
-    imports(f"SparseSegment{_kind}", f"SparseSegment{_kind}WithNumSegments")(_sparse(_kind))
+    imports(f"SparseSegment{_kind}", f"SparseSegment{_kind}WithNumSegments")(partial(_sparse_segments, _kind))
 
 
 @imports("Bincount")

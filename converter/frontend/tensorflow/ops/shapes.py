@@ -6,22 +6,17 @@ import numpy as np
 
 from converter import dims
 from converter.errors import InvalidProgramError
+from converter.frontend.tensorflow.moves import full, iota, narrow, pad, reshape, unsqueeze
 from converter.frontend.tensorflow.operands import (
     INT32,
     Entry,
     cast,
     entries,
-    full,
-    iota,
     like,
-    narrow,
-    pad,
     rank_of,
-    reshape,
     scalar,
     static,
     static_axes,
-    unsqueeze,
     vector,
 )
 from converter.frontend.tensorflow.registry import imports

@@ -4,7 +4,8 @@ import numpy as np
 
 from converter.dims import Size, bounds
 from converter.errors import InvalidProgramError
-from converter.frontend.tensorflow.operands import Entry, entries, narrow, scalar, static, unsqueeze, vector
+from converter.frontend.tensorflow.moves import narrow, unsqueeze
+from converter.frontend.tensorflow.operands import Entry, entries, scalar, static, vector
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, op
 

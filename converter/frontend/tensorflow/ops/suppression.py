@@ -5,21 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from converter import dims
-from converter.frontend.tensorflow.operands import (
-    Entry,
-    cast,
-    entries,
-    full,
-    iota,
-    like,
-    move_axis,
-    pad,
-    reshape,
-    scalar,
-    static,
-    unsqueeze,
-    vector,
-)
+from converter.frontend.tensorflow.moves import full, iota, move_axis, pad, reshape, unsqueeze
+from converter.frontend.tensorflow.operands import Entry, cast, entries, like, scalar, static, vector
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, op
 from converter.graph.control_flow import loop
