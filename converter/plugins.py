@@ -57,10 +57,6 @@ class ExtensionPoint:
         """Everything that the modules of `package` mark, for any point."""
         return list(_built_in(self.package))
 
-    def installed(self) -> list[Extension]:
-        """Everything that the entry points of this group mark, for any point."""
-        return [each for plugin, origin in self.entry_points() for each in load(plugin, origin)]
-
     def entry_points(self) -> Iterable[tuple[Any, str]]:
         folders = tuple((path, path.stat().st_mtime_ns) for path in map(Path, sys.path) if path.exists())
         for entry in sorted(_all_entry_points(folders).select(group=f"scopefuse.{self.name}"), key=lambda e: e.name):
@@ -75,7 +71,8 @@ class ExtensionPoint:
 
     def find(self, plugins: Iterable[Any] = ()) -> list[Extension]:
         """Those of `plugins`, of installed packages, then the built-in ones. An imported one counts once."""
-        found = [*(each for plugin in plugins for each in load(plugin)), *self.installed(), *self.built_in()]
+        given = [*((plugin, "") for plugin in plugins), *self.entry_points()]
+        found = [*(each for plugin, origin in given for each in load(plugin, origin)), *self.built_in()]
         return list({(id(each.item), each.key): each for each in found if each.point == self}.values())
 
     def by_name(self, plugins: Iterable[Any] = ()) -> dict[str, Extension]:

@@ -14,7 +14,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from converter.cli.step_flags import plugins_to_ask, with_step_flags
+from converter.cli.flags import plugins_to_ask, with_flags
 from converter.errors import ScopeFuseError
 from converter.version import __version__
 
@@ -75,7 +75,7 @@ def _application(plugins: Sequence[str] | None = None) -> typer.Typer:
     )
     app.callback()(_top_level)
     for name, command in _commands().items():
-        app.command(name)(with_step_flags(command, plugins))
+        app.command(name)(with_flags(command, plugins))
     return app
 
 

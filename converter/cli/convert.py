@@ -17,15 +17,9 @@ def command(
         Path | None, Option("-o", "--output", metavar="DIR", help="Default: ./NAME.FORMAT, or ./NAME.fused for ONNX.")
     ] = None,
     emit: Annotated[str, Option(metavar="FORMAT", help=f"{_FORMATS}, or a plugin's.")] = "hlir",
-    input_shapes: options.InputShape = None,
-    in_nodes: options.InNodes = None,
-    out_nodes: options.OutNodes = None,
-    freeze: options.Freeze = None,
-    signature: options.Signature = None,
-    plugins: options.Plugins = None,
-    enable: options.Enable = None,
-    disable: options.Disable = None,
-    exclude_scopes: options.ExcludeScopes = None,
+    freeze: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Make an input the constant that --inputs gives it.")
+    ] = None,
     check: Annotated[bool, Option(help="Compare the written files with the source model.")] = True,
     inputs: options.Inputs = None,
     expect: options.Expect = None,
@@ -34,7 +28,7 @@ def command(
     seed: options.Seed = 0,
     kernels: Annotated[bool, Option(help="Check HLIR with native kernels, as `run` does.")] = True,
     html: Annotated[bool, Option("--html", help="Also write report.html into the output folder.")] = False,
-    **step_options: Any,
+    **settings: Any,
 ) -> int:
     """Convert a model, fuse its blocks and check the result. This is the default command."""
     arguments = dict(locals())
@@ -42,6 +36,6 @@ def command(
     from converter.report.conversion import print_conversion
     from converter.report.text import console
 
-    conversion = convert(**arguments.pop("step_options"), **arguments)
+    conversion = convert(**arguments.pop("settings"), **arguments)
     print_conversion(conversion, console())
     return 0 if conversion.ok else 1

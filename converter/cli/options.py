@@ -1,33 +1,13 @@
 """The arguments and flags that several commands share. Their values go to `pipeline.Settings.of` as they are."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from typer import Argument, Option
 
 ModelArgument = Annotated[
     str, Argument(metavar="MODEL", help="A .onnx or .pb file, a SavedModel folder, or hf://OWNER/REPO/FILE.")
 ]
-InputShape = Annotated[
-    list[str] | None,
-    Option(
-        "--input-shape",
-        "--input_shape",
-        metavar='"a:1,3;b:1~8,-1"',
-        help="Pin sizes, bound them (MIN~MAX), or leave them open (-1).",
-    ),
-]
-InNodes = Annotated[
-    list[str] | None, Option("--in-nodes", metavar='"n:0;m:1"', help="Cut the model: these tensors become inputs.")
-]
-OutNodes = Annotated[
-    list[str] | None,
-    Option("--out-nodes", "--out_nodes", metavar='"n:0;m:1"', help="Cut the model: these tensors become its outputs."),
-]
-Freeze = Annotated[
-    list[str] | None, Option("--freeze", metavar="NAME", help="Make an input the constant that --inputs gives it.")
-]
-Signature = Annotated[str | None, Option("--signature", metavar="KEY", help="The signature of a SavedModel.")]
 Plugins = Annotated[
     list[str] | None,
     Option("--plugin", metavar="FILE_OR_MODULE", help="Load what a plugin registers. May be repeated."),
@@ -37,9 +17,6 @@ Enable = Annotated[
     Option("--enable", "--enable_scope_fusion_passes", metavar="PASS,...", help="Switch on passes that are off."),
 ]
 Disable = Annotated[list[str] | None, Option("--disable", metavar="PASS,...", help="Switch off passes.")]
-ExcludeScopes = Annotated[
-    list[str] | None, Option("--exclude-scope", metavar="GLOB", help="Leave these scopes unfused. May be repeated.")
-]
 Inputs = Annotated[
     list[Path] | None,
     Option("--inputs", metavar="FILE.npz", help="Inputs for the check, one file a sample. Default: generated."),
@@ -51,3 +28,31 @@ Expect = Annotated[
 Atol = Annotated[float | None, Option("--atol", help="Absolute tolerance. Default: follows the model's types.")]
 Rtol = Annotated[float | None, Option("--rtol", help="Relative tolerance. Default: follows the model's types.")]
 Seed = Annotated[int, Option("--seed", help="Seed of the generated inputs.")]
+
+
+class ModelFlags(TypedDict):
+    """How to load and fuse a model. A command that takes `**settings` gets these flags."""
+
+    input_shapes: Annotated[
+        list[str] | None,
+        Option(
+            "--input-shape",
+            "--input_shape",
+            metavar='"a:1,3;b:1~8,-1"',
+            help="Pin sizes, bound them (MIN~MAX), or leave them open (-1).",
+        ),
+    ]
+    in_nodes: Annotated[
+        list[str] | None, Option(metavar='"n:0;m:1"', help="Cut the model: these tensors become inputs.")
+    ]
+    out_nodes: Annotated[
+        list[str] | None,
+        Option("--out-nodes", "--out_nodes", metavar='"n:0;m:1"', help="Cut the model: these become its outputs."),
+    ]
+    signature: Annotated[str | None, Option(metavar="KEY", help="The signature of a SavedModel.")]
+    plugins: Plugins
+    enable: Enable
+    disable: Disable
+    exclude_scopes: Annotated[
+        list[str] | None, Option("--exclude-scope", metavar="GLOB", help="Leave these scopes unfused. May be repeated.")
+    ]

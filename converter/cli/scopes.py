@@ -1,6 +1,6 @@
 """`convert-model scopes`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -20,14 +20,7 @@ def command(
     expand: Annotated[bool, Option("--expand", help="Show each of several equal layers.")] = False,
     unfused: Annotated[bool, Option("--unfused", help="Show the graph before any pass has run.")] = False,
     json: Annotated[bool, Option("--json", help="Print JSON, with every layer.")] = False,
-    input_shape: options.InputShape = None,
-    in_nodes: options.InNodes = None,
-    out_nodes: options.OutNodes = None,
-    signature: options.Signature = None,
-    plugin: options.Plugins = None,
-    enable: options.Enable = None,
-    disable: options.Disable = None,
-    exclude_scope: options.ExcludeScopes = None,
+    **settings: Any,
 ) -> None:
     """Show the tree of scopes as a plugin sees it, or write a plugin for one of them."""
     from converter.fusion import outline
@@ -43,17 +36,9 @@ def command(
         raise InvalidOptionError(
             "--template prints Python for the fused graph, so it takes neither --unfused nor --json"
         )
-    settings = Settings.of(
-        input_shapes=input_shape,
-        in_nodes=in_nodes,
-        out_nodes=out_nodes,
-        signature=signature,
-        plugins=plugin,
-        enable=None if unfused else enable,
-        disable=list(load_passes(plugin or ()).known) if unfused else disable,
-        exclude_scopes=exclude_scope,
-    )
-    prepared = prepare(model, settings)
+    if unfused:
+        settings |= {"enable": None, "disable": list(load_passes(settings["plugins"] or ()).known)}
+    prepared = prepare(model, Settings.of(**settings))
     if template:
         print(plugin_for(prepared.model, [*template, *(more_scopes or ())]), end="")
         return

@@ -1,4 +1,4 @@
-"""The stages that every command shares: from a file to a fused graph, and from there to files."""
+"""What every command shares: from a file to a fused graph."""
 
 import os
 from collections.abc import Mapping
@@ -16,7 +16,6 @@ from converter.scope import PassSet, load_passes
 class Prepared:
     model: Model
     """After fusion."""
-    settings: Settings
     passes: PassSet
     log: FusionLog
     import_options: frontend.ImportOptions
@@ -38,7 +37,7 @@ def prepare(
     model = frontend.load(source, options)
     normalised = count_nodes(model)
     log = fuse(model, passes, settings.exclude_scopes, explain=explain)
-    return Prepared(model, settings, passes, log, options, normalised)
+    return Prepared(model, passes, log, options, normalised)
 
 
 def count_nodes(model: Model) -> int:

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from converter.errors import InternalError, InvalidOptionError, LibraryLoadError, ScopeFuseError, suggestion
-from converter.export.format import FORMATS, Runner
-from converter.export.step import options_of
+from converter.export.format import FORMATS, Runner, options_of
 from converter.graph.ir import Model
 from converter.plugins import BUILT_IN, Extension, describe
 from converter.scope import PassSet

@@ -8,6 +8,7 @@ from converter.fusion import FusionLog, ScopeOutline, outline
 from converter.graph.ir import Model
 
 PAGE = "report.html"
+_SHOWN = ("name", "part", "module_class", "op_counts", "status", "fusions", "refusals")
 
 ModelView: TypeAlias = dict[str, Any]
 
@@ -31,16 +32,5 @@ def _rows(root: ScopeOutline) -> list[dict[str, Any]]:
     while pending:
         scope, parent = pending.pop()
         pending.extend((child, len(rows)) for child in reversed(scope.children))
-        rows.append(
-            {
-                "name": scope.name,
-                "part": scope.part,
-                "parent": parent,
-                "moduleClass": scope.module_class,
-                "ops": dict(scope.op_counts),
-                "status": scope.status,
-                "fusions": scope.fusions,
-                "refusals": scope.refusals,
-            }
-        )
+        rows.append({name: getattr(scope, name) for name in _SHOWN} | {"parent": parent})
     return rows

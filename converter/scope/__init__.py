@@ -18,10 +18,16 @@ from converter.scope.group import ScopesResult
 from converter.scope.inner_nodes import INPUT_FROM_FUSION_SCOPE, OUTPUT_TO_FUSION_SCOPE, InnerNodeInfo
 from converter.scope.passes import ScopeBasePass
 from converter.scope.patterns import ScopePattern
-from converter.scope.plugins import Plugin, register_lowering, register_scope_fusion_pass
 from converter.scope.recovery import Recovered, ScopeRecovery
 from converter.scope.region import Region
-from converter.scope.registry import PassSet, ScopeFusionPassRegistry, load_passes
+from converter.scope.registry import (
+    PassSet,
+    Plugin,
+    ScopeFusionPassRegistry,
+    load_passes,
+    register_lowering,
+    register_scope_fusion_pass,
+)
 from converter.scope.results import FUSION_DISABLE_INDEX, SCOPE_INVALID_TYPE, SCOPE_TO_MULTI_NODES, FusionScopesResult
 from converter.scope.tree import Scope, ScopeGraph, ScopeTree
 

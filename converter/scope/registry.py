@@ -1,19 +1,48 @@
-"""The passes that one conversion knows, and the order in which the chosen ones run."""
+"""How passes and lowerings are registered, and the order in which the chosen ones run."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import networkx as nx
 
 from converter.errors import InvalidOptionError, suggestion
-from converter.plugins import BUILT_IN as BUILT_IN
-from converter.plugins import Extension, describe, import_plugin, load
+from converter.plugins import Extension, ExtensionPoint, describe, import_plugin, load
 from converter.scope.features import op_types
 from converter.scope.passes import ScopeBasePass
-from converter.scope.plugins import GENERAL, LOWERINGS, PASSES, Plugin
+
+Plugin: TypeAlias = str | PathLike[str] | ModuleType | type[ScopeBasePass] | ScopeBasePass | Callable[..., Any]
+"""A Python file, a module or its name, a pass, or anything that a `register_...` decorator marks."""
+
+PASSES = ExtensionPoint("passes", "fusion_patterns")
+LOWERINGS = ExtensionPoint("lowerings")
+"""They are installed with the passes."""
+GENERAL = "_scopefuse_general"
+
+PassClass = TypeVar("PassClass", bound=type[ScopeBasePass])
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def register_scope_fusion_pass(general: bool = True) -> Callable[[PassClass], PassClass]:
+    """Makes a class a pass of its module. A general pass runs by default, any other only with `--enable`."""
+    if not isinstance(general, bool):
+        raise InvalidOptionError("write @register_scope_fusion_pass(), with the parentheses")
+
+    def mark(cls: PassClass) -> PassClass:
+        if not (isinstance(cls, type) and issubclass(cls, ScopeBasePass)):
+            raise InvalidOptionError(f"{cls!r} must be a subclass of ScopeBasePass")
+        setattr(cls, GENERAL, general)
+        return PASSES.mark()(cls)
+
+    return mark
+
+
+def register_lowering(domain: str, op_type: str) -> Callable[[Function], Function]:
+    """Makes a function the lowering of a custom-domain op, for conversions that load its module."""
+    return LOWERINGS.mark((domain, op_type))
 
 
 class KnownPass(NamedTuple):

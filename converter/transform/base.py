@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from converter.export.format import Runner
-from converter.export.step import Class, Step, registering
+from converter.export.format import Class, Runner, Step, registering
 from converter.plugins import ExtensionPoint
 
 if TYPE_CHECKING:

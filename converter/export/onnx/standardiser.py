@@ -71,9 +71,8 @@ class _Standardiser:
                 nodes.append(replace(node, body=self._bodies[node.body]))
             elif node.subgraphs:
                 attrs = {key: self.graph(v) if isinstance(v, Graph) else v for key, v in node.attrs.items()}
-                copy = replace(node, attrs=attrs)
-                copy.captures = tuple(dict.fromkeys(value for inner in copy.subgraphs for value in inner.free_values()))
-                nodes.append(copy)
+                nodes.append(replace(node, attrs=attrs))
+                nodes[-1].find_captures()
             else:
                 nodes.append(node)
         result = Graph(graph.inputs, without_round_trips(nodes), graph.outputs)
@@ -94,7 +93,7 @@ class _Standardiser:
             builder.scope, builder.taken_names = _home(node), {}
             for value in operands.values():
                 builder.know(value)
-            for form in (form for forms in families for form in forms(operands, attrs)):
+            for form in (form for forms in families for form in forms(operands, attrs, node.was)):
                 if any(reads[operands[name]] == 1 for name in form.shared):
                     continue
                 if (traced := self._confirm(node, form, operands, attrs)) is None:

@@ -37,7 +37,7 @@ const refusalDetail = (refusal) =>
   );
 
 function scopeDetail(view, scope, faults) {
-  const ops = Object.entries(scope.ops).sort((a, b) => b[1] - a[1]);
+  const ops = Object.entries(scope.op_counts).sort((a, b) => b[1] - a[1]);
   const parts = [
     ...faults.filter((fault) => fault.scope === scope.name).map((fault) => () => faultDetail(fault)),
     ...scope.fusions.map((index) => () => fusionDetail(view.fusions[index])),
@@ -47,7 +47,7 @@ function scopeDetail(view, scope, faults) {
     "stack",
     box(
       "stack tight",
-      html("h3", {}, scope.name, " ", span("faint", scope.moduleClass)),
+      html("h3", {}, scope.name, " ", span("faint", scope.module_class)),
       span("faint", ops.length ? `Now holds ${ops.map(([op, number]) => `${op} × ${number}`).join(", ")}` : ""),
     ),
     parts.length ? paged(box("stack"), parts, (part) => part()).parent : "No pass fused or refused this scope as a whole.",
@@ -68,7 +68,7 @@ function scopeBrowser(view, faults) {
   function row(scope, label, twist) {
     const name = html("button", { class: "name", click: () => select(scope, element) }, label);
     const totals = Object.entries(scope.within).map(([key, number]) => number > 0 && badge(`${number} ${key}`, key));
-    const nodes = Object.values(scope.ops).reduce((a, b) => a + b, 0);
+    const nodes = Object.values(scope.op_counts).reduce((a, b) => a + b, 0);
     const size = span("faint", count(nodes, "node"));
     const element = box(`row ${scope.isFaulty ? "faulty" : scope.status}`, twist, span("dot"), name, totals, size);
     return element;
@@ -102,7 +102,7 @@ function scopeBrowser(view, faults) {
   function filter() {
     const text = search.value.trim().toLowerCase();
     const fits = (scope) =>
-      `${scope.name} ${scope.moduleClass}`.toLowerCase().includes(text) && (!kind.value || scope.status === kind.value);
+      `${scope.name} ${scope.module_class}`.toLowerCase().includes(text) && (!kind.value || scope.status === kind.value);
     matches.hidden = !(tree.hidden = Boolean(text || kind.value));
     const found = tree.hidden ? scopes.filter(fits) : [];
     matches.replaceChildren(span("faint", count(found.length, "scope")));

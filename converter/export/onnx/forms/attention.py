@@ -13,7 +13,8 @@ import numpy as np
 
 from converter import fused
 from converter.export.onnx.forms.form import Attributes, Form, Operands, require
-from converter.export.onnx.forms.heads import merge_heads, merges_freely, split_like
+from converter.export.onnx.forms.heads import merges_freely, split_like
+from converter.frontend.onnx.contrib.attention import merge_heads
 from converter.fused.operands import cast_like, widened
 from converter.graph import Value, constant, op
 
@@ -25,14 +26,15 @@ ABSORBING = -1e30
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def attention_forms(operands: Operands, attrs: Attributes) -> Iterator[Form]:
+def attention_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
     if attrs["mask_value"] > ABSORBING and (attrs["causal"] or "mask" in operands):
         return
     write = partial(_attention, merged=all(merges_freely(operands[name]) for name in HEADS))
     as_it_is = Form("Attention", partial(write, guarded=False))
     if _needs_no_guard(operands, attrs):
         yield as_it_is
-    elif attrs["zero_masked_rows"] and not attrs["causal"] and "mask" not in operands and _is_guarded(operands["bias"]):
+    elif was == "Attention" and "mask" not in operands:
+        # The source's op zeroes the same rows.
         yield as_it_is._replace(definition=_without_zeroing)
     if masking := [name for name in ("bias", "mask") if name in operands]:
         # Guarding a bias that is as large as the scores costs one layer more than it gains.
@@ -105,24 +107,6 @@ def _guarded(bias: Value, zero_masked_rows: bool) -> Value:
     require(bias.known_shape)
     top = op.ReduceMax(bias, [-1])
     return bias * op.Where(top > _LOWEST, np.float32(1), np.float32(0.5) if zero_masked_rows else top - top + 0.5)
-
-
-def _is_guarded(bias: Value) -> bool:
-    """Whether `_guarded` made it, in an earlier conversion."""
-
-    def read(value: Value, op_type: str) -> list[Value]:
-        node = value.producer
-        return node.operands if node and (node.domain, node.op_type) == ("", op_type) else [Value()] * 3
-
-    expanded = read(bias, "Expand")[0]
-    plain, factor = read(bias if expanded.dtype is None else expanded, "Mul")[:2]
-    test, kept, changed = read(factor, "Where")
-    top, limit = read(test, "Greater")[:2]
-    reduced, *axes = read(top, "ReduceMax")
-    undefined, half = read(changed, "Add")[:2]
-    halves = changed.scalar == 0.5 or (half.scalar == 0.5 and read(undefined, "Sub") == [top, top])
-    is_of_rows = reduced is plain and [each.elements for each in axes] == [[-1]] and top.rank == plain.rank
-    return is_of_rows and halves and (kept.scalar, limit.scalar) == (1, _LOWEST)
 
 
 def _needs_no_guard(operands: Operands, attrs: Attributes) -> bool:

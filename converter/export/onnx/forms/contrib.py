@@ -9,8 +9,9 @@ import numpy as np
 from converter import dims, fused
 from converter.export.onnx.forms.attention import ABSORBING, HEADS
 from converter.export.onnx.forms.form import CONTRIB_DOMAIN, Attributes, Form, Forms, Operands
-from converter.export.onnx.forms.heads import has_fixed_heads, merge_heads, split_like
+from converter.export.onnx.forms.heads import has_fixed_heads, split_like
 from converter.export.onnx.forms.norms import mish_by_exponential
+from converter.frontend.onnx.contrib.attention import merge_heads
 from converter.fused.operands import cast_like, widened
 from converter.graph import FusedOp, Value, constant, op
 from converter.graph.builder import active_builder
@@ -21,7 +22,7 @@ _LEAST_CAUSAL_KEYS = 384
 """From here on it pays that GroupQueryAttention skips the scores above the diagonal."""
 
 
-def _attention_forms(operands: Operands, attrs: Attributes) -> Iterator[Form]:
+def _attention_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
     """Both ops lose to Attention with a mask or a bias, and with few queries, as in a decoder's cross-attention."""
     if len(operands) > len(HEADS) or not all(map(has_fixed_heads, operands.values())) or attrs["scale"] <= 0:
         return
@@ -64,7 +65,7 @@ def _group_query_attention(query: Value, key: Value, value: Value, *, scale: flo
     return split_like(cast_like(y, query), query)
 
 
-def _gelu_forms(operands: Operands, attrs: Attributes) -> Iterator[Form]:
+def _gelu_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
     """onnxruntime makes these itself in float32. In float16 it spells Gelu out."""
     x, name = operands["x"], {"none": "BiasGelu", "tanh": "FastGelu"}.get(attrs["approximate"])
     if x.dtype != np.float16 or not name or not x.shape:

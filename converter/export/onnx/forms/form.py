@@ -29,8 +29,8 @@ class Form(NamedTuple):
     """Symbolic stand-ins for the operands' shapes, where the probe cannot tell which sizes it may shrink."""
 
 
-Forms: TypeAlias = Callable[[Operands, Attributes], Iterator[Form]]
-"""The forms to try for one use of a composite, best first."""
+Forms: TypeAlias = Callable[[Operands, Attributes, str], Iterator[Form]]
+"""The forms to try for one use of a composite, best first. The text is its `Node.was`."""
 
 
 class NoFormError(Exception):

@@ -4,10 +4,8 @@ Attention and RotaryEmbedding take either. On the second, the transposes around 
 """
 
 from converter import fused
-from converter.frontend.onnx.contrib.attention import merge_heads, split_heads
+from converter.frontend.onnx.contrib.attention import split_heads
 from converter.graph import Value
-
-__all__ = ["has_fixed_heads", "merge_heads", "merges_freely", "split_like"]
 
 
 def split_like(y: Value, x: Value) -> Value:

@@ -1,6 +1,6 @@
 """The forms of norms, softmax and activations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,24 +15,17 @@ _SLOW_SOFTMAX_STRIDE = 1024
 """onnxruntime transposes around a Softmax on an inner axis. From this stride on, the definition is 4 times faster."""
 
 
-def _layer_norm(
-    x: Value, scale: Value | None = None, bias: Value | None = None, *, axes: tuple[int, ...], epsilon: float
+def _trailing_norm(
+    name: str, x: Value, scale: Value | None = None, bias: Value | None = None, *, axes: tuple[int, ...], epsilon: float
 ) -> Value:
-    scale = scale or _filled(1, _trailing(x, axes), x)
-    return op.LayerNormalization(x, scale, bias, axis=-len(_trailing(x, axes)), epsilon=epsilon)
+    require(axes == tuple(range(axes[0], len(x.known_shape))))
+    norm = partial(getattr(op, name), x, scale or _filled(1, x.known_shape[axes[0] :], x), axis=-len(axes))
+    if bias and name == "RMSNormalization":
+        return norm(epsilon=epsilon) + bias
+    return norm(bias, epsilon=epsilon)
 
 
-def _rms_norm(
-    x: Value, scale: Value | None = None, bias: Value | None = None, *, axes: tuple[int, ...], epsilon: float
-) -> Value:
-    scale = scale or _filled(1, _trailing(x, axes), x)
-    y = op.RMSNormalization(x, scale, axis=-len(_trailing(x, axes)), epsilon=epsilon)
-    return y if bias is None else y + bias
-
-
-def _with_axes_last(
-    norm: Callable[..., Value], x: Value, *, axes: tuple[int, ...], epsilon: float, **affine: Value
-) -> Value:
+def _with_axes_last(name: str, x: Value, *, axes: tuple[int, ...], epsilon: float, **affine: Value) -> Value:
     rank = len(x.known_shape)
     order = [axis for axis in range(rank) if axis not in axes] + list(axes)
 
@@ -41,15 +34,15 @@ def _with_axes_last(
         return reshaped(widened(factor), [padded[axis] for axis in axes])
 
     last = tuple(range(rank - len(axes), rank))
-    factors = {name: moved(factor) for name, factor in affine.items()}
-    y = norm(op.Transpose(widened(x), perm=order), **factors, axes=last, epsilon=epsilon)
+    factors = {role: moved(factor) for role, factor in affine.items()}
+    y = _trailing_norm(name, op.Transpose(widened(x), perm=order), **factors, axes=last, epsilon=epsilon)
     return cast_like(_transposed_back(y, order), x)
 
 
-def _norm_forms(name: str, norm: Callable[..., Value], operands: Operands, attrs: Attributes) -> Iterator[Form]:
-    if norm is _layer_norm or "bias" not in operands:
-        yield Form(name, norm)
-    yield Form(None, partial(_with_axes_last, norm))
+def _norm_forms(name: str, operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
+    if name == "LayerNormalization" or "bias" not in operands:
+        yield Form(name, partial(_trailing_norm, name))
+    yield Form(None, partial(_with_axes_last, name))
 
 
 def _instance_norm(
@@ -84,20 +77,16 @@ def _softmax(name: str, x: Value, *, axes: tuple[int, ...]) -> Value:
     return cast_like(getattr(op, name)(widened(x), axis=axes[0]), x)
 
 
-def _softmax_forms(name: str, operands: Operands, attrs: Attributes) -> Iterator[Form]:
+def _softmax_forms(name: str, operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
     x, (axis, *others) = operands["x"], attrs["axes"]
     stride = dims.bounds(dims.product(x.known_shape[axis + 1 :]))[1]
     if not others and (name != "Softmax" or stride < _SLOW_SOFTMAX_STRIDE):
         yield Form(name if x.dtype in (np.float32, np.float64) else None, partial(_softmax, name))
 
 
-def _gelu(x: Value, *, approximate: str) -> Value:
-    require(approximate != "sigmoid")
-    return op.Gelu(x, approximate=approximate)
-
-
-def _mish(x: Value) -> Value:
-    return op.Mish(x)
+def _plainly(name: str, x: Value, **attrs: str) -> Value:
+    require(attrs.get("approximate") != "sigmoid")
+    return getattr(op, name)(x, **attrs)
 
 
 def mish_by_exponential(x: Value) -> Value:
@@ -106,9 +95,13 @@ def mish_by_exponential(x: Value) -> Value:
     return cast_like(wide / (2 / (e * (e + 2)) + 1), x)
 
 
-def _mish_forms(operands: Operands, attrs: Attributes) -> Iterator[Form]:
+def _mish_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
     """In float16, Mish would bring in onnxruntime's slow Softplus kernel, which the source's own nodes avoid."""
-    yield Form("Mish", _mish) if operands["x"].dtype == np.float32 else Form(None, mish_by_exponential)
+    yield (
+        Form("Mish", partial(_plainly, "Mish"))
+        if operands["x"].dtype == np.float32
+        else Form(None, mish_by_exponential)
+    )
 
 
 def _always(*forms: Form) -> Forms:
@@ -116,25 +109,20 @@ def _always(*forms: Form) -> Forms:
 
 
 FORMS: dict[FusedOp, Forms] = {
-    fused.layer_norm: partial(_norm_forms, "LayerNormalization", _layer_norm),
-    fused.rms_norm: partial(_norm_forms, "RMSNormalization", _rms_norm),
+    fused.layer_norm: partial(_norm_forms, "LayerNormalization"),
+    fused.rms_norm: partial(_norm_forms, "RMSNormalization"),
     fused.group_norm: _always(Form("InstanceNormalization", _instance_norm), Form(None, _groups_as_instances)),
     fused.l2_norm: _always(Form("LpNormalization", _l2_norm)),
     fused.softmax: partial(_softmax_forms, "Softmax"),
     fused.log_softmax: partial(_softmax_forms, "LogSoftmax"),
-    fused.gelu: _always(Form("Gelu", _gelu)),
+    fused.gelu: _always(Form("Gelu", partial(_plainly, "Gelu"))),
     fused.mish: _mish_forms,
-    fused.hard_swish: _always(Form("HardSwish", lambda x: op.HardSwish(x))),
+    fused.hard_swish: _always(Form("HardSwish", partial(_plainly, "HardSwish"))),
 }
 
 
 def _transposed_back(x: Value, order: Sequence[int]) -> Value:
     return op.Transpose(x, perm=np.argsort(order).tolist())
-
-
-def _trailing(x: Value, axes: tuple[int, ...]) -> Shape:
-    require(axes == tuple(range(axes[0], len(x.known_shape))))
-    return x.known_shape[axes[0] :]
 
 
 def _filled(number: float, shape: Shape, like: Value) -> Value:

@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 
 from converter.export.onnx.forms.form import Attributes, Form, Operands, require
-from converter.export.onnx.forms.heads import merge_heads, merges_freely, split_like
+from converter.export.onnx.forms.heads import merges_freely, split_like
+from converter.frontend.onnx.contrib.attention import merge_heads
 from converter.graph import Value, op
 
 _SAME_FOR_EACH_ELEMENT = ("Cos", "Sin", "Cast", "Neg", "Mul", "Div")
 _LARGEST_COMPARED_TABLE = 32 << 20
 
 
-def rotary_forms(operands: Operands, attrs: Attributes) -> Iterator[Form]:
+def rotary_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
     """RotaryEmbedding has one entry for each pair, so a wider table must be shown to repeat its first half."""
     width = attrs["width"]
     wide = [name for name in ("cos", "sin") if operands[name].known_shape[-1] == width and not attrs["interleaved"]]

@@ -1,4 +1,4 @@
-"""Turns the options of transforms and formats into flags."""
+"""Gives a command the flags that it does not spell out: those of the model, and of transforms and formats."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -8,22 +8,25 @@ from typing import Annotated, Any, get_args, get_origin
 
 from typer import Option
 
-from converter.export.format import FORMATS
-from converter.export.step import options_of
+from converter.cli.options import ModelFlags
+from converter.export.format import FORMATS, options_of
 from converter.plugins import load
 from converter.transform.base import TRANSFORMS
 
 
-def with_step_flags(command: Callable[..., Any], plugins: Sequence[str] | None) -> Callable[..., Any]:
-    """A command that takes `**options` gets the built-ins' flags; with `plugins`, also theirs and installed ones."""
-    *own, last = inspect.signature(command).parameters.values()
-    if last.kind is not last.VAR_KEYWORD:
+def with_flags(command: Callable[..., Any], plugins: Sequence[str] | None) -> Callable[..., Any]:
+    """Fills in `**settings`. With `--emit` come the flags of the built-in steps or, given `plugins`, of all."""
+    own = dict(inspect.signature(command).parameters)
+    if not own.pop("settings", None):
         return command
-    given = [each for plugin in dict.fromkeys(plugins or ()) for each in load(plugin)]
-    found = [point.built_in() if plugins is None else point.find(given) for point in (TRANSFORMS, FORMATS)]
-    options = {name: _flag(option) for each in chain(*found) for name, option in options_of(each.item).items()}
+    for name, annotation in ModelFlags.__annotations__.items():
+        own[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    if "emit" in own:
+        given = [each for plugin in dict.fromkeys(plugins or ()) for each in load(plugin)]
+        found = [point.built_in() if plugins is None else point.find(given) for point in (TRANSFORMS, FORMATS)]
+        own |= {name: _flag(option) for each in chain(*found) for name, option in options_of(each.item).items()}
     extended = update_wrapper(partial(command), command)
-    vars(extended)["__signature__"] = inspect.Signature([*own, *options.values()])
+    vars(extended)["__signature__"] = inspect.Signature([*own.values()])
     return extended
 
 
