@@ -15,7 +15,6 @@ from converter.graph.ir import Graph, Model
 from converter.plugins import BUILT_IN, describe
 from converter.scope import (
     SCOPE_INVALID_TYPE,
-    Bound,
     Declined,
     FusionScopesResult,
     PassSet,
@@ -151,13 +150,10 @@ class _PassRun:
             return
         others = [(bound, bound.nodes(self._graph)) for bound in untried if bound.outputs != group.bound.outputs]
         self._run.log.fusions.append(self._rewriter.apply(confirmed, self._pass.name))
-        self._fuse_further([bound for bound, nodes in others if nodes and all(node in self._graph for node in nodes)])
-
-    def _fuse_further(self, readings: list[Bound]) -> None:
-        """Readings that a fusion left whole are another block on its anchor, as when two norms share a variance."""
-        if readings:
-            group = self._adopted(ScopesResult(nodes=filter(None, (value.producer for value in readings[0].outputs))))
-            group.readings = readings
+        # Readings that the fusion left whole are another block on its anchor, as when two norms share a variance.
+        if left := [bound for bound, nodes in others if nodes and all(node in self._graph for node in nodes)]:
+            group = self._adopted(ScopesResult(nodes=filter(None, (value.producer for value in left[0].outputs))))
+            group.readings = left
             self._fuse(group)
 
     def _first_confirmed(self, group: ScopesResult, refusals: list[Refusal]) -> Confirmed | None:
@@ -176,7 +172,7 @@ class _PassRun:
         return None
 
     def _require_included(self, group: ScopesResult, nodes: Iterable[Node]) -> None:
-        if glob := self._run.exclusions.glob_for(_paths(group, nodes)):
+        if glob := self._run.exclusions.glob_for([*(s.path for s in group.scopes), *(n.scope for n in nodes)]):
             raise RefusedError("excluded", "a scope that is not excluded", f"one that fits --exclude-scope {glob}")
 
     @contextmanager
@@ -222,8 +218,3 @@ class _PassRun:
         if self._explains:
             names = tuple(node.name for node in nodes)
             self._run.misses.append((distance, Refusal(self._pass.name, scope, stage, expected, found, names, feature)))
-
-
-def _paths(group: ScopesResult, nodes: Iterable[Node]) -> Iterator[tuple[str, ...]]:
-    yield from (scope.path for scope in group.scopes)
-    yield from (node.scope for node in nodes)

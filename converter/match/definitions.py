@@ -9,10 +9,9 @@ import numpy as np
 
 from converter.dims import Shape
 from converter.errors import InvalidParameterError
-from converter.graph import FusedOp, Value
+from converter.graph import FusedOp, Graph, Value
 from converter.graph.builder import GraphBuilder
 from converter.graph.replay import Replay
-from converter.scope import ScopeGraph
 
 Definition: TypeAlias = FusedOp | Callable[..., Value]
 """A fused op, or a function that is written like one. Its first operand is the one that a feature looks for."""
@@ -40,22 +39,15 @@ def parameters(definition: Definition, given: Mapping[str, Any]) -> Parameters:
     return Parameters(operands, variants, tuple(name for name in types if name not in choices))
 
 
-class Traced(NamedTuple):
-    graph: ScopeGraph
-    x: Value
-    numbers: list[Value]
-    result: Value
-
-
-def traced(definition: Definition, shape: Shape, attrs: Mapping[str, Any], numbers: tuple[str, ...] = ()) -> Traced:
-    """The definition on a float64 tensor, without composites. The attributes `numbers` enter as scalar inputs."""
+def traced(definition: Definition, shape: Shape, attrs: Mapping[str, Any], numbers: tuple[str, ...] = ()) -> Graph:
+    """The definition on a float64 tensor, without composites. The attributes `numbers` are further, scalar inputs."""
     function = definition.function if isinstance(definition, FusedOp) else definition
     with GraphBuilder() as builder:
         x, *scalars = (builder.input(name, np.float64, () if name else shape) for name in ("", *numbers))
         graph = builder.finish([function(x, **attrs, **dict(zip(numbers, scalars, strict=True)))])  # type: ignore[list-item]
         if any(node.is_fused for node in graph.nodes):
             graph = builder.finish(Replay(inline_fused=True).call(graph, graph.inputs))
-    return Traced(ScopeGraph(graph), x, scalars, graph.outputs[0])
+    return graph
 
 
 def name_of(definition: Definition) -> str:

@@ -18,17 +18,17 @@ class Drafts(GraphBuilder):
 
     def __init__(self) -> None:
         super().__init__(simplify=False)
-        self._order: dict[Node | None, int] = {}
-        self._literals: set[Value] = set()
+        self.order: dict[Node, int] = {}
+        self.literals: set[Value] = set()
 
     def append(self, node: Node) -> Node:
-        self._order[node] = len(self._order)
+        self.order[node] = len(self.order)
         for value in node.outputs:
             value.producer = node
         return node
 
     def literal(self, given: Any, dtype: np.dtype | None = None) -> Value:
-        self._literals.add(value := super().literal(given, dtype))
+        self.literals.add(value := super().literal(given, dtype))
         return value
 
     def sizes(self, elements: Any, dtype: Any = np.int64) -> Value:
@@ -38,25 +38,21 @@ class Drafts(GraphBuilder):
             return self.literal(array.astype(dtype))
         return Value(dtype=np.dtype(dtype), shape=array.shape, sizes=array)
 
-    def graph_of(self, results: list[Value]) -> Graph:
-        """The drafted nodes that these values need. Its inputs are the values of the model that they read."""
-        seen: dict[Value, None] = {}
-        pending = results[::-1]
-        while pending:
-            if (value := pending.pop()) not in seen:
-                seen[value] = None
-                if value.producer and value.producer in self._order:
-                    pending += value.producer.operands[::-1]
-        nodes = {value.producer for value in seen if value.producer and value.producer in self._order}
-        inputs = [v for v in seen if v.producer not in nodes and v not in self._literals and v.sizes is None]
-        return Graph(inputs, sorted(nodes, key=self._order.__getitem__), results)
 
-
-def drafted(*values: Value) -> Graph:
-    """`Drafts.graph_of` for the running pass."""
+def drafted(*results: Value) -> Graph:
+    """The drafted nodes that these values need. Its inputs are the values of the model that they read."""
     drafts = active_builder.get()
     assert isinstance(drafts, Drafts)
-    return drafts.graph_of(list(values))
+    seen: dict[Value, None] = {}
+    pending = list(reversed(results))
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen[value] = None
+            if value.producer and value.producer in drafts.order:
+                pending += value.producer.operands[::-1]
+    nodes = {value.producer for value in seen if value.producer and value.producer in drafts.order}
+    inputs = [v for v in seen if v.producer not in nodes and v not in drafts.literals and v.sizes is None]
+    return Graph(inputs, sorted(nodes, key=drafts.order.__getitem__), list(results))
 
 
 def sources(*values: Value) -> list[Value]:

@@ -44,27 +44,28 @@ def match_patterns(tree: ScopeTree, patterns: Patterns, on_miss: OnMiss | None =
     matches: dict[Scope, ScopePattern] = {}
     assigned: dict[Scope, ScopePattern] = {}
     for batches in alternatives(patterns):
-        # What one alternative assigned must not be counted by the next.
-        tree._clear_sub_types()
         own: dict[Scope, ScopePattern] = {}
         for batch in batches:
-            found: dict[Scope, ScopePattern] = {}
-            for pattern in batch:
-                for scope in _search(tree, pattern, on_miss):
-                    found.setdefault(scope, pattern)
-            for scope, pattern in found.items():
-                tree._assign(scope, pattern.sub_type)
+            # Of several patterns that match one scope, the first gives the sub-type.
+            found = {scope: pattern for pattern in reversed(batch) for scope in _search(tree, pattern, on_miss)}
+            _assign(tree, found)
             own |= found
             if not found:
                 break
         else:
             matches, assigned = found | matches, own | assigned
-    tree._clear_sub_types()
-    for scope, pattern in (assigned | matches).items():
-        tree._assign(scope, pattern.sub_type)
-        scope.readings = scope._readings_by.get(pattern, ())
+        # What one alternative assigned must not be counted by the next.
+        for scope in own:
+            scope.sub_type = ""
+    _assign(tree, assigned | matches)
     positions = tree.root.graph._positions
     return sorted(matches, key=lambda scope: (max(map(positions.__getitem__, scope.members)), scope.op_counts.total()))
+
+
+def _assign(tree: ScopeTree, found: dict[Scope, ScopePattern]) -> None:
+    tree._marked += found
+    for scope, pattern in found.items():
+        scope.sub_type, scope.readings = pattern.sub_type, scope._readings_by.get(pattern, ())
 
 
 def _search(tree: ScopeTree, pattern: ScopePattern, on_miss: OnMiss | None) -> list[Scope]:

@@ -209,14 +209,6 @@ class ScopeTree:
         self._marked.append(scope)
         return scope
 
-    def _assign(self, scope: Scope, sub_type: str) -> None:
-        scope.sub_type = sub_type
-        self._marked.append(scope)
-
-    def _clear_sub_types(self) -> None:
-        for scope in self._marked:
-            scope.sub_type = ""
-
     def end_pass(self) -> None:
         """Drops the sub-types and the recovered scopes. A fusion has made a named one in its place."""
         for scope in self._marked:

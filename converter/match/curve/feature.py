@@ -90,9 +90,9 @@ def _curves_around(anchor: Node, graph: ScopeGraph) -> Iterator[tuple[Value, Val
 @lru_cache(maxsize=4096)
 def _curve_of(definition: Definition, attrs: tuple[tuple[str, Any], ...]) -> tuple[np.ndarray, np.ndarray]:
     """The samples of a definition, and the sizes that errors are relative to."""
-    graph, x, _, result = traced(definition, (1,), dict(attrs))
-    if (curve := Sampler(x, graph)(result)) is None or curve.factors:
-        others = sorted({node.op_type for node in graph.nodes.values()} - SAMPLED.keys())
+    body = traced(definition, (1,), dict(attrs))
+    if (curve := Sampler(body.inputs[0], ScopeGraph(body))(body.outputs[0])) is None or curve.factors:
+        others = sorted({node.op_type for node in body.nodes} - SAMPLED.keys())
         raise InvalidParameterError(
             f"Computes cannot sample {', '.join(others) or 'the tensors'} of {name_of(definition)}"
         )

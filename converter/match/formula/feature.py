@@ -156,9 +156,7 @@ class _Search:
         if foreign := algebra.foreign(algebra[self._anchor.output]):
             self.obstacle = f"one with the tensor {foreign[0].type_text}" if x is self._start else self.obstacle
             return
-        if self._is_root and not any(
-            self._root_fits(w, algebra) for w in self._candidates(algebra, self._anchor.output)
-        ):
+        if self._is_root and not self._root_fits(algebra):
             return
         for output in downstream(self._anchor.output, self._after, self._graph, _MOST_OUTPUTS):
             candidates = self._candidates(algebra, output) if alike(output.shape, x.shape) else ()
@@ -170,12 +168,15 @@ class _Search:
         choices, shape = sorted({call.parameter for call in sums_in(algebra[value])}), algebra.x.known_shape
         return [w for each in self.definitions for axes in choices or [()] for w in _wanted(each, shape, axes)]
 
-    def _root_fits(self, wanted: _Wanted, algebra: Algebra) -> bool:
-        numbers: dict[str, float] = {}
-        if fits := with_found_roots(wanted.formula, algebra[self._anchor.output], numbers, slack(algebra.x)):
-            self.expected = f"the root used as in {{}}, with {' and '.join(numbers) or 'nothing else'} under it"
-            self.obstacle = "another use of it"
-        return bool(fits)
+    def _root_fits(self, algebra: Algebra) -> bool:
+        root = self._anchor.output
+        for wanted in self._candidates(algebra, root):
+            numbers: dict[str, float] = {}
+            if with_found_roots(wanted.formula, algebra[root], numbers, slack(algebra.x)):
+                self.expected = f"the root used as in {{}}, with {' and '.join(numbers) or 'nothing else'} under it"
+                self.obstacle = "another use of it"
+                return True
+        return False
 
     def _read(self, wanted: _Wanted, algebra: Algebra, output: Value) -> _Reading | None:
         numbers: dict[str, float] = {}
@@ -208,9 +209,9 @@ def _wanted(definition: Definition, shape: Shape, axes: tuple[int, ...]) -> list
     numbers, found = tuple(name for name in unknowns if name != "axes"), []
     for variant in variants if axes or numbers == unknowns else ():
         attrs = variant if numbers == unknowns else {**variant, "axes": axes}
-        graph, x, scalars, result = traced(definition, shape, attrs, numbers)
-        algebra = Algebra(x, graph, unknowns=scalars)
-        if not algebra.foreign(formula := algebra[result]):
+        body = traced(definition, shape, attrs, numbers)
+        algebra = Algebra(body.inputs[0], graph := ScopeGraph(body), unknowns=body.inputs[1:])
+        if not algebra.foreign(formula := algebra[body.outputs[0]]):
             found.append(_Wanted(definition, attrs, formula, bool(graph.find("ReduceMean"))))
     if not found and (axes or numbers == unknowns):
         raise InvalidParameterError(
