@@ -6,7 +6,7 @@ from pathlib import Path
 from converter.errors import InvalidParameterError, InvalidProgramError, MissingFileError, context, suggestion
 from converter.frontend import hub
 from converter.frontend.options import ImportOptions
-from converter.frontend.tensorflow.formats import recognises
+from converter.frontend.tensorflow.formats import format_of
 from converter.graph.ir import Model
 
 _OTHER_FILES = {
@@ -47,7 +47,7 @@ def load(source: str | os.PathLike[str], options: ImportOptions | None = None) -
     with context(str(path)):
         start = b"" if path.is_dir() else _start_of(path)
         # An ONNX file starts with its IR version. Converting one must not pay for TensorFlow's messages.
-        if (not start.startswith(b"\x08") or path.suffix == ".pb") and recognises(path):
+        if (not start.startswith(b"\x08") or path.suffix == ".pb") and format_of(path):
             from converter.frontend.tensorflow import importer
 
             return importer.load(path, options)

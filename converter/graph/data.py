@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +13,14 @@ from converter.errors import InvalidProgramError
 CHUNK_BYTES = 1 << 20
 
 
+@dataclass(eq=False)
 class Data(ABC):
     """A tensor of known type and shape. Types narrower than a byte take one byte per element, as in ml-dtypes."""
 
+    dtype: np.dtype
+    shape: tuple[int, ...]
     steps = 0
     """How many deferred operations each reading performs."""
-
-    def __init__(self, dtype: np.dtype, shape: tuple[int, ...]) -> None:
-        self.dtype = dtype
-        self.shape = shape
 
     @property
     def size(self) -> int:
@@ -54,27 +54,23 @@ class ArrayData(Data):
         return ArrayData(self._array.reshape(shape))
 
 
+@dataclass(eq=False)
 class LazyData(Data):
     """Computed each time it is needed, and never kept."""
 
-    def __init__(
-        self, dtype: np.dtype, shape: tuple[int, ...], compute: Callable[[], np.ndarray], steps: int = 1
-    ) -> None:
-        super().__init__(dtype, shape)
-        self._compute = compute
-        self.steps = steps
+    compute: Callable[[], np.ndarray]
+    steps: int = 1
 
     def array(self) -> np.ndarray:
-        return self._compute()
+        return self.compute()
 
 
+@dataclass(eq=False)
 class FileData(Data):
     """Little-endian elements at an offset in a file."""
 
-    def __init__(self, dtype: np.dtype, shape: tuple[int, ...], path: Path, offset: int) -> None:
-        super().__init__(dtype, shape)
-        self.path = path
-        self.offset = offset
+    path: Path
+    offset: int
 
     def array(self) -> np.ndarray:
         return np.frombuffer(b"".join(self._read(self.nbytes)), self.dtype).reshape(self.shape)

@@ -60,7 +60,7 @@ class Attribute:
 
     @classmethod
     def dictionary(cls, values: Mapping[str, Any]) -> Attribute:
-        return cls("dictionary", dict(values), dictionary_text(attributes_of(values)) or "{}")
+        return cls("dictionary", dict(values), dictionary_text(values) or "{}")
 
     @classmethod
     def of(cls, value: Any) -> Attribute:
@@ -88,6 +88,10 @@ class Attribute:
 def dialect_attribute(value: Any, text: str) -> Attribute:
     """One of StableHLO's own enumerations and structures."""
     return Attribute("dialect", value, text)
+
+
+def enumeration(name: str, member: str) -> Attribute:
+    return dialect_attribute(member, f"#stablehlo<{name} {member}>")
 
 
 def attributes_of(values: Mapping[str, Any]) -> dict[str, Attribute]:

@@ -44,8 +44,6 @@ def while_(
     def carried_types() -> list[Type]:
         return [
             like(op, [fresh_dimension() if (index, axis) in varying else size for axis, size in enumerate(op.shape)])
-            if op.rank
-            else op.type
             for index, op in enumerate(initial)
         ]
 
@@ -141,7 +139,7 @@ def _bind(function: Function, operands: Sequence[Op]) -> tuple[list[Op], list[Ty
         known = dims.substitute(size, sizes) if all(s.name in sizes for s in dims.symbols(size)) else None
         return known if known is not None and isinstance(known, Dim) == isinstance(size, Dim) else fresh_dimension()
 
-    results = [like(op, [*map(outer, op.shape)]) if op.rank else op.type for op in function.outputs]
+    results = [like(op, [*map(outer, op.shape)]) for op in function.outputs]
     return list(map(_loosen, operands, wanted)), results
 
 

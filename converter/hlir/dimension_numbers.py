@@ -26,7 +26,7 @@ class Layout(str):
         return tuple(map(self.index, other))
 
 
-def _structure(name: str, numbers: object) -> Attribute:
+def structure(name: str, numbers: object) -> Attribute:
     fields = {key: value if isinstance(value, int) else list(map(int, value)) for key, value in vars(numbers).items()}
     listed = ", ".join(f"{key} = {value}" for key, value in fields.items() if value != [])
     return dialect_attribute(numbers, f"#stablehlo.{name}<{listed}>")
@@ -40,10 +40,6 @@ class DotDimensionNumbers:
     rhs_contracting_dimensions: Sequence[int]
     lhs_batching_dimensions: Sequence[int] = ()
     rhs_batching_dimensions: Sequence[int] = ()
-
-    @property
-    def attribute(self) -> Attribute:
-        return _structure("dot", self)
 
 
 @dataclass(frozen=True)
@@ -80,10 +76,6 @@ class GatherDimensionNumbers:
     start_index_map: Sequence[int]
     index_vector_dim: int
 
-    @property
-    def attribute(self) -> Attribute:
-        return _structure("gather", self)
-
 
 @dataclass(frozen=True)
 class ScatterDimensionNumbers:
@@ -93,7 +85,3 @@ class ScatterDimensionNumbers:
     inserted_window_dims: Sequence[int]
     scatter_dims_to_operand_dims: Sequence[int]
     index_vector_dim: int
-
-    @property
-    def attribute(self) -> Attribute:
-        return _structure("scatter", self)

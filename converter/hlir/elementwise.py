@@ -11,7 +11,7 @@ from converter.dims import Dim
 from converter.hlir.builder import emit, reject
 from converter.hlir.op import Op
 from converter.hlir.shapes import broadcast_to, full
-from converter.hlir.sizes import comparison, constant
+from converter.hlir.sizes import compare, constant
 from converter.hlir.types import Type, bit_width, element_type, kind_of
 
 BOOL = np.dtype(bool)
@@ -77,8 +77,7 @@ def _binary(name: str, kinds: Sequence[str]) -> Callable[[Any, Any], Op]:
 
 def _compare(name: str, direction: str, kinds: Sequence[str] = _ORDERED) -> Callable[[Any, Any], Op]:
     def apply(x: Any, y: Any) -> Op:
-        ops = _broadcast(name, same_type(name, (x, y), kinds))
-        return emit("compare", ops, Type(ops[0].shape, BOOL), comparison_direction=comparison(direction))
+        return compare(direction, *_broadcast(name, same_type(name, (x, y), kinds)))
 
     return apply
 

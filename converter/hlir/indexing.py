@@ -8,7 +8,7 @@ import numpy as np
 from converter import dims
 from converter.dims import Shape, Size
 from converter.hlir.builder import emit, emit_many, region, reject
-from converter.hlir.dimension_numbers import GatherDimensionNumbers, ScatterDimensionNumbers
+from converter.hlir.dimension_numbers import GatherDimensionNumbers, ScatterDimensionNumbers, structure
 from converter.hlir.elementwise import clamp, convert
 from converter.hlir.op import Op
 from converter.hlir.shapes import full, iota, like, normalize_axes, stack, with_size
@@ -47,9 +47,10 @@ def gather(x: Op, indices: Op, numbers: GatherDimensionNumbers, slice_sizes: Seq
         return full(type_.shape, 0, x.dtype)
     if _exceeds(slice_sizes, [1 if axis in collapsed else size for axis, size in enumerate(x.shape)]) or 0 in x.shape:
         reject("gather", [x, indices], f"slices of {list(slice_sizes)} are too large")
+    attribute = structure("gather", numbers)
     if dims.is_static(slice_sizes):
-        return emit("gather", [x, indices], type_, dimension_numbers=numbers.attribute, slice_sizes=slice_sizes)
-    return emit("dynamic_gather", [x, indices, from_sizes(slice_sizes)], type_, dimension_numbers=numbers.attribute)
+        return emit("gather", [x, indices], type_, dimension_numbers=attribute, slice_sizes=slice_sizes)
+    return emit("dynamic_gather", [x, indices, from_sizes(slice_sizes)], type_, dimension_numbers=attribute)
 
 
 def scatter(x: Op, indices: Op, updates: Op, numbers: ScatterDimensionNumbers, combine: Combine | None = None) -> Op:
@@ -66,7 +67,7 @@ def scatter(x: Op, indices: Op, updates: Op, numbers: ScatterDimensionNumbers, c
     if 0 in updates.shape:
         return x
     body = region([Type((), x.dtype)] * 2, combine or (lambda _, update: update))
-    return emit_many("scatter", operands, [x.type], [body], scatter_dimension_numbers=numbers.attribute)[0]
+    return emit_many("scatter", operands, [x.type], [body], scatter_dimension_numbers=structure("scatter", numbers))[0]
 
 
 def take(x: Op, indices: Op, axis: int = 0) -> Op:

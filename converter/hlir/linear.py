@@ -7,9 +7,9 @@ import numpy as np
 
 from converter import dims
 from converter.dims import Shape, Size
-from converter.hlir.attributes import dialect_attribute
+from converter.hlir.attributes import enumeration
 from converter.hlir.builder import emit, reject
-from converter.hlir.dimension_numbers import ConvDimensionNumbers, DotDimensionNumbers
+from converter.hlir.dimension_numbers import ConvDimensionNumbers, DotDimensionNumbers, structure
 from converter.hlir.elementwise import same_type
 from converter.hlir.op import Op
 from converter.hlir.shapes import broadcast_to, full, normalize_axes, pad, reshape
@@ -29,7 +29,7 @@ def dot_general(x: Op, y: Op, numbers: DotDimensionNumbers, dtype: Any = None) -
     free = [size for op, used in ((x, left), (y, right)) for axis, size in enumerate(op.shape) if axis not in used]
     type_ = Type((*shared[:batch], *free), x.dtype if dtype is None else element_type(dtype))
     numbers = DotDimensionNumbers(left[batch:], right[batch:], left[:batch], right[:batch])
-    return emit("dot_general", [x, y], type_, dot_dimension_numbers=numbers.attribute)
+    return emit("dot_general", [x, y], type_, dot_dimension_numbers=structure("dot", numbers))
 
 
 def matmul(x: Op, y: Op, dtype: Any = None) -> Op:
@@ -119,5 +119,5 @@ def fft(x: Op, kind: Literal["FFT", "IFFT", "RFFT", "IRFFT"], lengths: Sequence[
     if x.dtype.itemsize < 4 or not dims.is_static(whole) or merge_shapes(x.shape[-len(whole) :], taken) is None:
         reject("fft", [x], f"it takes at least 32 bits, and last axes of the static sizes {list(taken)}")
     dtype = np.finfo(x.dtype).dtype if kind == "IRFFT" else np.result_type(x.dtype, np.complex64)
-    fft_type = dialect_attribute(kind, f"#stablehlo<fft_type {kind}>")
+    fft_type = enumeration("fft_type", kind)
     return emit("fft", [x], Type((*x.shape[: -len(whole)], *given), dtype), fft_type=fft_type, fft_length=whole)

@@ -29,7 +29,6 @@ def live_operations(block: Block, live: set[Operation] | None = None) -> set[Ope
     live.update(result._operation for result in block.results)
     for operation in reversed(block.operations):
         if operation in live:
-            live.add(operation)
             live.update([operand._operation for operand in operation.operands])
             for region in operation.regions:
                 live_operations(region, live)
@@ -93,8 +92,8 @@ class FunctionPrinter:
         elif name == "stablehlo.composite":
             yield f"{start}{name} {attributes['name'].text} {operands}{_listed(attributes, 'name')} : {signature}{end}"
         elif name in _SHORT:
-            uniform = name != "stablehlo.reshape" and all(op.type.text == returned for op in operation.operands)
-            short = uniform and name != "stablehlo.select"
+            uniform = all(op.type.text == returned for op in operation.operands)
+            short = uniform and name not in ("stablehlo.reshape", "stablehlo.select")
             yield f"{start}{name} {operands}{_listed(attributes)} : {returned if short else signature}{end}"
         elif not operation.regions:
             yield f'{start}"{name}"({operands}){_listed(attributes)} : {signature}{end}'

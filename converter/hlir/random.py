@@ -7,7 +7,7 @@ import numpy as np
 
 from converter import dims
 from converter.dims import Size
-from converter.hlir.attributes import dialect_attribute
+from converter.hlir.attributes import enumeration
 from converter.hlir.builder import emit, reject
 from converter.hlir.elementwise import convert
 from converter.hlir.op import Op
@@ -21,7 +21,7 @@ def rng(distribution: Literal["UNIFORM", "NORMAL"], shape: Sequence[Size], dtype
     type_ = Type.tensor(shape, dtype)
     if distribution not in ("UNIFORM", "NORMAL") or kind_of(type_.dtype) != "float":
         reject("rng", [distribution, type_], "it draws UNIFORM or NORMAL floats")
-    kind = dialect_attribute(distribution, f"#stablehlo<rng_distribution {distribution}>")
+    kind = enumeration("rng_distribution", distribution)
     return emit("rng", [constant(0, dtype), constant(1, dtype), from_sizes(type_.shape)], type_, rng_distribution=kind)
 
 

@@ -3,7 +3,6 @@
 import builtins
 import operator
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ def with_size(shape: Sequence[Size], axis: int, size: Size) -> Shape:
 
 
 def like(x: Op, shape: Sequence[Size]) -> Type:
-    return Type(tuple(shape), x.dtype, x.type.quantization)
+    return Type(tuple(shape), x.dtype, x.type.quantization, x.type.members)
 
 
 def scalar_for(name: str, x: Op, value: Any) -> Op:
@@ -161,7 +160,7 @@ def concatenate(parts: Sequence[Op], axis: int = 0) -> Op:
     if shape is None:
         reject("concatenate", parts, f"they may differ only in the size of axis {axis}")
     parts = [part for part in parts if part.shape[axis] != 0] or [first]
-    total = reduce(operator.add, (part.shape[axis] for part in parts))
+    total = sum(part.shape[axis] for part in parts)
     if len(parts) == 1:
         return parts[0]
     return emit("concatenate", parts, like(first, with_size(shape, axis, total)), dimension=axis)
@@ -202,10 +201,8 @@ def slice(x: Op, starts: Sequence[Size], limits: Sequence[Size], strides: Sequen
     if any(not isinstance(gap, Dim) and gap < 0 for gap in gaps):
         reject("slice", [x], f"{list(starts)} to {list(limits)} by {list(strides)} is out of range")
     type_ = like(x, as_shape(dims.ceildiv(limit - start, stride) for _, start, limit, stride in ranges))
-    if not dims.is_static((*starts, *limits, *strides)):
+    if x.type.is_dynamic or not dims.is_static((*starts, *limits, *strides)):
         return emit("real_dynamic_slice", [x, *map(from_sizes, (starts, limits, strides))], type_)
-    if x.type.is_dynamic:
-        return emit("real_dynamic_slice", [x, *(constant(v, np.int64) for v in (starts, limits, strides))], type_)
     return emit("slice", [x], type_, start_indices=starts, limit_indices=limits, strides=strides)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from converter import dims
 from converter.dims import Atom, Dim, Size, Symbol
 from converter.errors import InvalidParameterError
-from converter.hlir.attributes import Attribute, dialect_attribute
+from converter.hlir.attributes import Attribute, enumeration
 from converter.hlir.builder import active_builder, emit, fresh_dimension, once, reject
 from converter.hlir.op import Op
 from converter.hlir.types import Type, element_type, kind_of
@@ -98,8 +98,10 @@ def is_readable(size: Size) -> bool:
     return all(any(part in block.carriers or part in block.made for block in reach) for part in parts)
 
 
-def comparison(direction: str) -> Attribute:
-    return dialect_attribute(direction, f"#stablehlo<comparison_direction {direction}>")
+def compare(direction: str, left: Op, right: Op) -> Op:
+    """Of two operands of one type."""
+    attribute = enumeration("comparison_direction", direction)
+    return emit("compare", [left, right], Type(left.shape, PREDICATE.dtype), comparison_direction=attribute)
 
 
 def _vector(sizes: Sequence[Size]) -> Op:
@@ -122,9 +124,7 @@ def _compute(size: Dim) -> Op:
     for block in active_builder()._block.reach():
         if size in block.carriers:
             carrier, axis = block.carriers[size]
-            return emit(
-                "convert", [emit("get_dimension_size", [carrier], Type.scalar(np.int32), dimension=axis)], INDEX
-            )
+            return _apply("convert", emit("get_dimension_size", [carrier], Type.scalar(np.int32), dimension=axis))
     if (atom := size.atom) is not None:
         return _compute_atom(atom)
     terms = []
@@ -143,11 +143,11 @@ def _compute_atom(atom: Atom) -> Op:
         case "min" | "max":
             return _apply(f"{atom.function}imum", left, right)
         case "broadcast":
-            return _apply("select", _compare("EQ", left, one), right, left)
+            return _apply("select", compare("EQ", left, one), right, left)
     least_divisor = dims.bounds(atom.right)[0]
     if least_divisor < 1:
         # Empty tensors lead here, and StableHLO leaves a division by zero undefined.
-        right = _apply("select", _compare("EQ", right, zero), one, right)
+        right = _apply("select", compare("EQ", right, zero), one, right)
     quotient = _apply("divide", left, right)
     if dims.bounds(atom.left)[0] >= 0 and least_divisor >= 0:
         return quotient
@@ -157,7 +157,3 @@ def _compute_atom(atom: Atom) -> Op:
 
 def _apply(name: str, *operands: Op) -> Op:
     return emit(name, operands, INDEX)
-
-
-def _compare(direction: str, left: Op, right: Op) -> Op:
-    return emit("compare", [left, right], PREDICATE, comparison_direction=comparison(direction))

@@ -44,11 +44,6 @@ def celu(x: Op, *, alpha: float) -> Op:
     return hlir.maximum(x, 0) + hlir.minimum(hlir.expm1(x / alpha) * alpha, 0)
 
 
-@lowers("Sigmoid", widen=True)
-def sigmoid(x: Op) -> Op:
-    return hlir.logistic(x)
-
-
 @lowers("HardSigmoid", widen=True)
 def hard_sigmoid(x: Op, *, alpha: float, beta: float) -> Op:
     return hlir.clamp(x * alpha + beta, 0, 1)
@@ -69,6 +64,7 @@ def softsign(x: Op) -> Op:
     return x / (abs(x) + 1)
 
 
+lowers("Sigmoid", widen=True)(hlir.logistic)
 expands("HardSwish")(fused.hard_swish.function)
 expands("Mish")(fused.mish.function)
 

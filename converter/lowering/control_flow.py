@@ -109,12 +109,9 @@ def scan(
         rows = [hlir.dynamic_slice(x, [index, *[0] * (x.rank - 1)], (1, *x.shape[1:])) for x in sequences]
         return emitter.inline(body, [*values, *(hlir.squeeze(row, 0) for row in rows)])
 
-    if sequences[0].shape[0] == 0:
+    if (length := sequences[0].shape[0]) == 0:
         # No row is ever read, but the body must still be traced on one.
-        length: Size = 0
         sequences = [hlir.full((1, *x.shape[1:]), 0, x.dtype) for x in sequences]
-    else:
-        length = sequences[0].shape[0]
     results = _stacking_loop(length, step, operands[:carried], body.outputs[carried:], emitter, set())
     return results[:carried] + [
         hlir.move_axis(directed(x, setting(scan_output_directions, index)), 0, setting(scan_output_axes, index))

@@ -10,7 +10,7 @@ from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.graph import Value, op
 from converter.lowering import primitives
 from converter.lowering.expansion import along, expands, static_elements
-from converter.lowering.taps import flat_taps, with_static_padding
+from converter.lowering.taps import flat_taps
 from converter.windows import Window, pads_of, sliding
 
 
@@ -29,7 +29,7 @@ def with_bias(y: Value, bias: Value | None) -> Value:
 
 @expands("Conv")
 def conv(x: Value, weights: Value, bias: Value | None = None, *, group: int, **attrs: Any) -> Value:
-    x, windows = with_static_padding(x, checked_windows(x, weights, group=group, **attrs))
+    windows = checked_windows(x, weights, group=group, **attrs)
     return with_bias(primitives.convolution(x, weights, windows, group), bias)
 
 

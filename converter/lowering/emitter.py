@@ -69,7 +69,7 @@ class Emitter:
             inner._bind(value, op)
         builder = hlir.active_builder()
         for node in graph.nodes:
-            with builder.location(inner._location or _location(node)), context(f"{node.op_type} {node.name!r}"):
+            with builder.location(inner._location or location_of(node)), context(f"{node.op_type} {node.name!r}"):
                 for value, result in zip(node.outputs, inner._lower(node), strict=True):
                     inner._bind(value, result)
         return [inner.op(value) for value in graph.outputs]
@@ -137,7 +137,7 @@ def _weights_in(body: Graph) -> list[Value]:
     return [value for value in dict.fromkeys(read) if value.data is not None and is_weight(value.data)]
 
 
-def _location(node: Node) -> str:
+def location_of(node: Node) -> str:
     return (node.source.name if node.source and not node.is_fused else "") or node.name
 
 

@@ -11,7 +11,7 @@ from converter.graph import Node, Value, op
 from converter.graph.builder import GraphBuilder
 from converter.graph.inference import fresh_size
 from converter.hlir import Op
-from converter.lowering.emitter import Emitter
+from converter.lowering.emitter import Emitter, location_of
 from converter.lowering.registry import lowers
 from converter.lowering.weights import is_weight
 
@@ -46,9 +46,7 @@ def expands(*op_types: str) -> Callable[[Function], Function]:
                 keywords = attrs | {"results": node.outputs} if wants_results else attrs
                 results = function(*map(stand_in, operands), **keywords)
                 graph = builder.finish([results] if isinstance(results, Value) else results[: len(node.outputs)])
-            return emitter.inline(
-                graph, list(arguments.values()), location=(node.source and node.source.name) or node.name
-            )
+            return emitter.inline(graph, list(arguments.values()), location=location_of(node))
 
         return function
 

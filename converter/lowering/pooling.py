@@ -1,17 +1,18 @@
 """Pools of any rank."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from converter import dims
 from converter.errors import UnsupportedOpError
-from converter.fused.operands import widened
+from converter.fused.operands import reshaped, widened
 from converter.graph import Value, control_flow, is_float, op
-from converter.lowering import primitives
 from converter.lowering.expansion import along, expands
-from converter.lowering.taps import flat_taps, tap_indices, with_static_padding
+from converter.lowering.primitives import divide, reduce_window
+from converter.lowering.taps import flat_taps, tap_indices
 from converter.windows import Window, sliding
 
 
@@ -19,19 +20,10 @@ def _windows(x: Value, kernel_shape: Sequence[int], **geometry: Any) -> list[Win
     return sliding(x.known_shape[2:], kernel_shape, **geometry)
 
 
-def _pooled(x: Value, windows: list[Window], combiner: str, identity: float) -> Value:
-    fill = np.array(identity, x.dtype)
-    return primitives.reduce_window(*with_static_padding(x, windows, fill), combiner, fill)
-
-
-def _spatial_axes(x: Value) -> list[int]:
-    return list(range(2, len(x.known_shape)))
-
-
 @expands("MaxPool")
 def max_pool(x: Value, *, storage_order: int, results: list[Value], **attrs: Any) -> list[Value]:
     windows = _windows(x, **attrs)
-    y = _pooled(x, windows, "maximum", -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min)
+    y = reduce_window(x, windows, "maximum", -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min)
     return [y, _positions(x, y, windows, storage_order)] if len(results) > 1 else [y]
 
 
@@ -39,7 +31,7 @@ def _positions(x: Value, maxima: Value, windows: list[Window], column_major: int
     """The flat index of the first maximum in each window."""
     (batch, channels, *sizes), area = x.known_shape, dims.product(x.known_shape[2:])
     places, tap_axes = flat_taps(windows), list(range(2, 2 + len(windows)))
-    seen = op.Gather(op.Reshape(x, [batch, channels, area], allowzero=1), op.Min(places, area - 1), axis=2)
+    seen = op.Gather(reshaped(x, [batch, channels, area]), op.Min(places, area - 1), axis=2)
     is_maximum = op.Equal(seen, op.Unsqueeze(maxima, tap_axes))
     is_maximum = is_maximum | op.IsNaN(seen) if is_float(x.dtype) else is_maximum
     first = op.ReduceMin(op.Where(is_maximum, places, area), tap_axes, keepdims=0)
@@ -47,15 +39,13 @@ def _positions(x: Value, maxima: Value, windows: list[Window], column_major: int
         rest, first = first, op.Identity(0)
         for size in reversed(sizes):
             first, rest = first * size + op.Mod(rest, size), rest / size
-    return first + op.Reshape(
-        op.Range(0, batch * channels, 1) * area, [batch, channels, *[1] * len(sizes)], allowzero=1
-    )
+    return first + reshaped(op.Range(0, batch * channels, 1) * area, [batch, channels, *[1] * len(sizes)])
 
 
 @expands("AveragePool")
 def average_pool(x: Value, *, count_include_pad: int, ceil_mode: int, **attrs: Any) -> Value:
     given, taken = _windows(x, **attrs), _windows(x, ceil_mode=ceil_mode, **attrs)
-    total = _pooled(widened(x), taken, "add", 0)
+    total = reduce_window(widened(x), taken, "add", 0)
     count = op.Identity(1)
     for axis, (own, window) in enumerate(zip(given, taken, strict=True)):
         low, high = (own.low, own.high) if count_include_pad else (0, 0)
@@ -76,22 +66,20 @@ def average_pool(x: Value, *, count_include_pad: int, ceil_mode: int, **attrs: A
 
 @expands("LpPool")
 def lp_pool(x: Value, *, p: int, **attrs: Any) -> Value:
-    return op.CastLike(_pooled(op.Abs(widened(x)) ** p, _windows(x, **attrs), "add", 0) ** (1 / p), x)
+    return op.CastLike(reduce_window(op.Abs(widened(x)) ** p, _windows(x, **attrs), "add", 0) ** (1 / p), x)
 
 
-@expands("GlobalAveragePool")
-def global_average_pool(x: Value) -> Value:
-    return op.ReduceMean(x, _spatial_axes(x), noop_with_empty_axes=1)
+def _globally(reduction: str, x: Value) -> Value:
+    return getattr(op, reduction)(x, list(range(2, len(x.known_shape))), noop_with_empty_axes=1)
 
 
-@expands("GlobalMaxPool")
-def global_max_pool(x: Value) -> Value:
-    return op.ReduceMax(x, _spatial_axes(x), noop_with_empty_axes=1)
+expands("GlobalAveragePool")(partial(_globally, "ReduceMean"))
+expands("GlobalMaxPool")(partial(_globally, "ReduceMax"))
 
 
 @expands("GlobalLpPool")
 def global_lp_pool(x: Value, *, p: int) -> Value:
-    return op.CastLike(op.ReduceSum(op.Abs(widened(x)) ** p, _spatial_axes(x), noop_with_empty_axes=1) ** (1 / p), x)
+    return op.CastLike(_globally("ReduceSum", op.Abs(widened(x)) ** p) ** (1 / p), x)
 
 
 @expands("MaxRoiPool")
@@ -104,7 +92,7 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_
         y = op.Gather(x, op.Cast(op.Gather(roi, 0), to=np.int64))
         for axis, bins in enumerate(pooled_shape):
             first, last = op.Gather(corners, 2 - axis), op.Gather(corners, 4 - axis)
-            step = primitives.divide(op.Max(last - first + 1, 1), op.CastLike(bins, first))
+            step = divide(op.Max(last - first + 1, 1), op.CastLike(bins, first))
             number = op.CastLike(op.Unsqueeze(op.Range(0, bins, 1), [1]), first)
             place = op.CastLike(op.Range(0, x.known_shape[2 + axis], 1), first) - first
             inside = (place >= op.Floor(number * step)) & (place < op.Ceil((number + 1) * step))

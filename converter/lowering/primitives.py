@@ -1,6 +1,7 @@
 """The StableHLO ops that expansions need and ONNX has no plain spelling for."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from converter.graph import Node, Value, op
 from converter.graph.builder import active_builder
 from converter.hlir import Op
 from converter.hlir.reductions import greater_first
+from converter.lowering.emitter import Emitter
 from converter.lowering.registry import lowers
 from converter.windows import Window
 
@@ -18,14 +20,14 @@ _PRIMITIVE = "<StableHLO>"
 
 
 @lowers(_PRIMITIVE)
-def _lower(*operands: Op, build: Callable[..., Op | Sequence[Op]]) -> Op | Sequence[Op]:
-    return build(*operands)
+def _lower(*operands: Op, build: Callable[..., Any], emitter: Emitter, **sizes: Any) -> Op | Sequence[Op]:
+    return build(*operands, **{name: np.frompyfunc(emitter.size, 1, 1)(each).tolist() for name, each in sizes.items()})
 
 
-def _primitive(build: Callable[..., Op | Sequence[Op]], inputs: Sequence[Value], *types: tuple[Any, Shape]) -> Any:
-    """Adds a node that `build` lowers, with results of these element types and shapes."""
+def _primitive(build: Callable[..., Any], inputs: Sequence[Value], *types: tuple[Any, Shape], **sizes: Any) -> Any:
+    """Adds a node with results of these types and shapes. `build` lowers it, given `sizes` in the builder's symbols."""
     results = [Value(dtype=np.dtype(dtype), shape=shape) for dtype, shape in types]
-    active_builder.get().append(Node(_PRIMITIVE, [*inputs], results, {"build": build}))
+    active_builder.get().append(Node(_PRIMITIVE, [*inputs], results, {"build": build, **sizes}))
     return results[0] if len(results) == 1 else results
 
 
@@ -38,36 +40,37 @@ def convolution(
 ) -> Value:
     """`weights` is [features, channels, *taps]. With `spread_by`, this is the transposed convolution."""
 
-    def build(x: Op, weights: Op) -> Op:
+    def build(x: Op, weights: Op, padding: Sequence[Shape]) -> Op:
         return hlir.convolution(
             x,
             hlir.reverse(weights, range(2, weights.rank)) if spread_by else weights,
             strides=[w.stride for w in windows],
-            padding=[(w.low, w.high) for w in windows],
+            padding=padding,
             input_dilation=spread_by,
             kernel_dilation=[w.dilation for w in windows],
             groups=groups,
         )
 
-    return _primitive(build, [x, weights], (x.dtype, (x.known_shape[0], weights.known_shape[0], *_counts(windows))))
+    shape = (x.known_shape[0], weights.known_shape[0], *_counts(windows))
+    return _primitive(build, [x, weights], (x.dtype, shape), padding=[(w.low, w.high) for w in windows])
 
 
-def reduce_window(x: Value, windows: Sequence[Window], combiner: str, identity: np.ndarray) -> Value:
+def reduce_window(x: Value, windows: Sequence[Window], combiner: str, identity: float) -> Value:
     """Folds windows over the axes after batch and channels, with the function of `converter.hlir` of that name."""
     whole = [Window(size, 1) for size in x.known_shape[:2]] + list(windows)
 
-    def build(x: Op) -> Op:
+    def build(x: Op, padding: Sequence[Shape]) -> Op:
         return hlir.reduce_window(
             x,
-            hlir.constant(identity),
+            identity,
             getattr(hlir, combiner),
             [w.taps for w in whole],  # type: ignore[misc]
             strides=[w.stride for w in whole],
-            padding=[(w.low, w.high) for w in whole],
+            padding=padding,
             dilations=[w.dilation for w in whole],
         )
 
-    return _primitive(build, [x], (x.dtype, _counts(whole)))
+    return _primitive(build, [x], (x.dtype, _counts(whole)), padding=[(w.low, w.high) for w in whole])
 
 
 def integer_product(a: Value, b: Value) -> Value:
@@ -123,7 +126,4 @@ def fft(parts: Sequence[Value], kind: Literal["FFT", "IFFT", "RFFT"]) -> list[Va
 
 
 def rng(distribution: Literal["UNIFORM", "NORMAL"], shape: Shape, dtype: np.dtype) -> Value:
-    def build(sizes: Op) -> Op:
-        return hlir.rng(distribution, hlir.to_sizes(sizes), dtype)
-
-    return _primitive(build, [active_builder.get().sizes(shape)], (dtype, shape))
+    return _primitive(partial(hlir.rng, distribution, dtype=dtype), [], (dtype, shape), shape=shape)

@@ -1,7 +1,5 @@
 """MatMul, Gemm and Einsum."""
 
-from functools import reduce
-
 from converter import dims, hlir
 from converter.errors import InvalidProgramError
 from converter.graph.einsum import einsum_labels
@@ -13,9 +11,7 @@ Term = tuple[Op, str]
 """A tensor, and a label for each of its axes."""
 
 
-@lowers("MatMul", widen=True)
-def matmul(a: Op, b: Op) -> Op:
-    return a @ b
+lowers("MatMul", widen=True)(hlir.matmul)
 
 
 @lowers("Gemm", widen=True)
@@ -32,7 +28,7 @@ def gemm(a: Op, b: Op, c: Op | None = None, *, alpha: float, beta: float, transA
 @lowers("Einsum", widen=True)
 def einsum(*operands: Op, equation: str) -> Op:
     labels, wanted = einsum_labels(equation, [op.rank for op in operands])
-    terms = [reduce(_diagonal, set(own), (op, own)) for op, own in zip(operands, labels, strict=True)]
+    terms = list(map(_diagonal, operands, labels))
     term = terms[0]
     for index in range(1, len(terms)):
         term = _contract(term, terms[index], wanted + "".join(own for _, own in terms[index + 1 :]))
@@ -40,9 +36,8 @@ def einsum(*operands: Op, equation: str) -> Op:
     return result.transpose([own.index(label) for label in wanted])
 
 
-def _diagonal(term: Term, label: str) -> Term:
-    x, own = term
-    while own.count(label) > 1:
+def _diagonal(x: Op, own: str) -> Term:
+    while label := next((label for label in own if own.count(label) > 1), None):
         first, last = own.index(label), own.rindex(label)
         on_diagonal = hlir.equal(hlir.iota(x.shape, first), hlir.iota(x.shape, last))
         x, own = hlir.reduce_sum(hlir.select(on_diagonal, x, 0), last), own[:last] + own[last + 1 :]

@@ -73,9 +73,7 @@ def dequantize(
     x: Value, scale: Value, zero: Value | None = None, *, axis: int, block_size: int, output_dtype: int
 ) -> Value:
     exact = np.float32 if is_float(x.dtype) else np.int32
-    levels = op.Cast(x, to=exact)
-    if zero is not None:
-        levels = levels - _spread(op.Cast(zero, to=exact), x, axis, block_size)
+    levels = _centred(x, zero and _spread(op.Cast(zero, to=exact), x, axis, block_size), exact)
     y = op.Cast(levels, to=np.float32) * _spread(op.Cast(scale, to=np.float32), x, axis, block_size)
     return op.Cast(y, to=output_dtype or scale.dtype)
 

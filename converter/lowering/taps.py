@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from converter import dims
 from converter.graph import Value, op
-from converter.windows import Window, pads_of
+from converter.windows import Window
 
 
 def tap_indices(window: Window) -> Value:
@@ -24,11 +22,3 @@ def flat_taps(windows: Sequence[Window]) -> Value:
         taps = op.Unsqueeze(taps, others) if others else taps
         place, inside = place * window.size + taps, inside & (taps >= 0) & (taps < window.size)
     return op.Where(inside, place, dims.product(window.size for window in windows))
-
-
-def with_static_padding(x: Value, windows: list[Window], fill: np.ndarray | int = 0) -> tuple[Value, list[Window]]:
-    """StableHLO takes padding as an attribute, so padding that depends on a symbolic size is applied beforehand."""
-    if dims.is_static(pads := pads_of(windows)):
-        return x, windows
-    padded = op.Pad(x, pads, fill, list(range(2, 2 + len(windows))))
-    return padded, [w._replace(size=w.size + w.low + w.high, low=0, high=0) for w in windows]

@@ -50,11 +50,6 @@ def format_of(path: Path) -> Format | None:
     return _text_format(head.decode("utf-8-sig", errors="replace")) or _binary_format(head, path)
 
 
-def recognises(path: Path) -> bool:
-    """Whether `load` can convert this path, or say what kind of TensorFlow file it is."""
-    return format_of(path) is not None
-
-
 def _is_keras_archive(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:

@@ -1,6 +1,6 @@
 """Reads a SavedModel: one signature, and the checkpoint entry of each variable."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 from converter.errors import InvalidOptionError, InvalidProgramError, UnsupportedDataTypeError, suggestion
 from converter.frontend.tensorflow.checkpoint import Checkpoint
 from converter.frontend.tensorflow.source import Body, Port, Source
-from converter.graph.data import Data
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -33,15 +32,13 @@ def chosen_signature(meta_graph: Any, wanted: str | None) -> Any:
 
 def source_of(file: Path, saved_model: Any, signature: str | None) -> Source:
     meta_graph = serving_graph(saved_model)
-    source = Source(file, meta_graph.graph_def, files={file})
+    source = Source(file, meta_graph.graph_def, variables={}, files={file})
     if (chosen := chosen_signature(meta_graph, signature)) is not None:
         source.inputs, source.outputs = _ports(chosen.inputs), _ports(chosen.outputs)
-    variables: dict[str, Callable[[], Data]] = {}
     if keys := dict(_restored(source, source.main, {})):
         checkpoint = Checkpoint(file.parent / "variables" / "variables")
-        variables = {name: partial(checkpoint.tensor, key) for name, key in keys.items()}
+        source.variables = {name: partial(checkpoint.tensor, key) for name, key in keys.items()}
         source.files |= checkpoint.files
-    source.variables = variables
     return source
 
 

@@ -46,19 +46,12 @@ def windows_of(
     return sliding(sizes, taps, strides=strides, dilations=dilations, pads=pads, auto_pad=_AUTO_PADS[padding])
 
 
-def onnx_geometry(windows: Sequence[Window]) -> dict[str, Any]:
-    return {"kernel_shape": [w.taps for w in windows], "strides": [w.stride for w in windows]}
-
-
-def onnx_padding(windows: Sequence[Window]) -> dict[str, Any] | None:
-    """The attribute that pads as the windows do, or None if only `padded` can."""
+def for_onnx(x: Value, windows: Sequence[Window], fill: Value | None = None) -> tuple[Value, dict[str, Any]]:
+    """A channels-first tensor, padded only if no attribute can say how, and the attributes of the windows over it."""
+    attrs: dict[str, Any] = {"kernel_shape": [w.taps for w in windows], "strides": [w.stride for w in windows]}
     if dims.is_static(pads := pads_of(windows)):
-        return {"pads": pads}
+        return x, attrs | {"pads": pads}
     # Only SAME depends on a size. Runtimes differ on its dilations, and on gaps between windows.
-    is_agreed = all(w.dilation == 1 and dims.at_most(w.stride, w.taps) for w in windows)
-    return {"auto_pad": "SAME_UPPER"} if is_agreed else None
-
-
-def padded(x: Value, windows: Sequence[Window], fill: Value | None = None) -> Value:
-    """Pads the spatial axes of a channels-first tensor."""
-    return pad(x, [0, 0, *(w.low for w in windows)], [0, 0, *(w.high for w in windows)], fill)
+    if all(w.dilation == 1 and dims.at_most(w.stride, w.taps) for w in windows):
+        return x, attrs | {"auto_pad": "SAME_UPPER"}
+    return pad(x, [0, 0, *(w.low for w in windows)], [0, 0, *(w.high for w in windows)], fill), attrs

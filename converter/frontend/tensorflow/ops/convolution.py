@@ -9,17 +9,8 @@ from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.tensorflow.moves import narrow, pad, reshape
 from converter.frontend.tensorflow.operands import entries, rank_of, static
 from converter.frontend.tensorflow.registry import imports
-from converter.frontend.tensorflow.spatial import (
-    channels_first,
-    onnx_geometry,
-    onnx_padding,
-    padded,
-    restore_format,
-    spatial,
-    windows_of,
-)
+from converter.frontend.tensorflow.spatial import channels_first, for_onnx, restore_format, spatial, windows_of
 from converter.graph import Value, op
-from converter.windows import Window
 
 Ints = Sequence[int]
 
@@ -28,10 +19,6 @@ def _onnx_filters(weights: Value) -> Value:
     """From `[*window, inputs, outputs]` to `[outputs, inputs, *window]`."""
     rank = rank_of(weights)
     return op.Transpose(weights, perm=[rank - 1, rank - 2, *range(rank - 2)])
-
-
-def _geometry(windows: Sequence[Window]) -> dict[str, Any]:
-    return onnx_geometry(windows) | {"dilations": [window.dilation for window in windows]}
 
 
 def _one_group_per_channel(weights: Value) -> tuple[Value, int]:
@@ -62,8 +49,8 @@ def convolve(
     windows = windows_of(x.known_shape[2:], taps, strides, padding, dilations, explicit_paddings, data_format)
     weights, groups = _one_group_per_channel(weights) if is_depthwise else (weights, 0)
     groups = groups or _groups(x.known_shape[1], weights.known_shape[-2])
-    pads = onnx_padding(windows) or {}
-    y = op.Conv(x if pads else padded(x, windows), _onnx_filters(weights), group=groups, **pads, **_geometry(windows))
+    x, geometry = for_onnx(x, windows)
+    y = op.Conv(x, _onnx_filters(weights), group=groups, dilations=[w.dilation for w in windows], **geometry)
     return restore_format(y, data_format)
 
 
@@ -101,7 +88,8 @@ def convolve_transposed(
     windows = windows_of(wanted, taps, strides, padding, dilations, explicit_paddings, data_format)
     weights, groups = _one_group_per_channel(weights) if is_depthwise else (weights, 0)
     groups = groups or (_groups(channels, weights.known_shape[-2]) if isinstance(channels, int) else 1)
-    transposed = partial(op.ConvTranspose, x, _onnx_filters(weights), group=groups, **_geometry(windows))
+    steps = {"strides": [w.stride for w in windows], "dilations": [w.dilation for w in windows]}
+    transposed = partial(op.ConvTranspose, x, _onnx_filters(weights), group=groups, kernel_shape=taps, **steps)
     lows, axes = [w.low for w in windows], zip(windows, x.known_shape[2:], strict=True)
     surplus = [w._replace(size=count, high=0).transposed_size - w.size for w, count in axes]
     if dims.is_static([*lows, *surplus]):

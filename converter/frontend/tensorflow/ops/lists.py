@@ -131,18 +131,13 @@ def scatter(
     return scatter_into(TensorList(element_dtype, least), x, indices)
 
 
-@imports("TensorListConcatV2", outputs="tensor lengths")
-def concatenate(items: TensorList, item_shape: Value | None = None, leading: Value | None = None) -> list[Value]:
+@imports("TensorListConcat", "TensorListConcatV2", outputs="tensor lengths")
+def concatenate(items: TensorList, *shape_hints: Value, element_shape: Declared = None) -> list[Value]:
     if items.items and isinstance(items.length, int):
         parts = [items.read(index) for index in range(items.length)]
         return [op.Concat(*parts, axis=0), vector([part.known_shape[0] for part in parts])]
     count, rows, *rest = (stacked := items.stack()).known_shape
     return [reshape(stacked, [count * rows, *rest]), full([count], scalar(rows))]
-
-
-@imports("TensorListConcat", outputs="tensor lengths")
-def concatenate_v1(items: TensorList, *, element_shape: Declared = None) -> list[Value]:
-    return concatenate(items)
 
 
 @imports("TensorListSplit")

@@ -37,9 +37,7 @@ def cross(a: Value, b: Value) -> Value:
     return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
 
 
-@imports("MatrixDeterminant")
-def determinant(x: Value) -> Value:
-    return op.Det(x)
+imports("MatrixDeterminant")(op.Det)
 
 
 def _offsets(rows: dims.Size, columns: dims.Size) -> Value:

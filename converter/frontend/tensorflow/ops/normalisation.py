@@ -73,24 +73,18 @@ def global_batch_norm(
     return (y * scale if scale_after_normalization else y) + offset
 
 
-@imports("Softmax")
-def softmax(x: Value) -> Value:
-    return op.Softmax(x, axis=-1)
-
-
-@imports("LogSoftmax")
-def log_softmax(x: Value) -> Value:
-    return op.LogSoftmax(x, axis=-1)
+imports("Softmax")(op.Softmax)
+imports("LogSoftmax")(op.LogSoftmax)
 
 
 @imports("SoftmaxCrossEntropyWithLogits", outputs="loss backprop")
 def cross_entropy(logits: Value, labels: Value) -> list[Value]:
-    return [op.ReduceSum(labels * -log_softmax(logits), [1], keepdims=0), softmax(logits) - labels]
+    return [op.ReduceSum(labels * -op.LogSoftmax(logits), [1], keepdims=0), op.Softmax(logits) - labels]
 
 
 @imports("SparseSoftmaxCrossEntropyWithLogits", outputs="loss backprop")
 def sparse_cross_entropy(logits: Value, labels: Value) -> list[Value]:
     labels = unsqueeze(cast(labels, np.int64), 1)
     is_label = op.Equal(labels, op.Range(0, logits.known_shape[1], 1))
-    loss = -op.Squeeze(op.GatherElements(log_softmax(logits), labels, axis=1), [1])
-    return [loss, softmax(logits) - cast(is_label, logits.dtype)]
+    loss = -op.Squeeze(op.GatherElements(op.LogSoftmax(logits), labels, axis=1), [1])
+    return [loss, op.Softmax(logits) - cast(is_label, logits.dtype)]

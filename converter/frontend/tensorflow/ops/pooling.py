@@ -13,49 +13,32 @@ from converter.errors import UnsupportedOpError
 from converter.frontend.tensorflow.moves import full, iota, pad, reshape, unsqueeze
 from converter.frontend.tensorflow.operands import INT64, cast, dtype_of, like, static, vector
 from converter.frontend.tensorflow.registry import imports
-from converter.frontend.tensorflow.spatial import (
-    channels_first,
-    onnx_geometry,
-    onnx_padding,
-    padded,
-    restore_format,
-    spatial,
-    windows_of,
-)
+from converter.frontend.tensorflow.spatial import channels_first, for_onnx, restore_format, spatial, windows_of
 from converter.graph import Value, is_float, op
 
 Ints = Sequence[int]
 
 
-def _pool(
-    op_type: str,
-    x: Value,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str,
-    explicit: Ints = (),
-    **attrs: Any,
-) -> Any:
-    """Takes and gives channels-first tensors."""
+def _pool(op_type: str, x: Value, ksize: Ints, data_format: str, outputs: int = 1, **attrs: Any) -> list[Value]:
+    """Takes and gives tensors in `data_format`. `attrs` are those of `windows_of`."""
+    # ONNX pools no wide integers.
+    x = channels_first(cast(x, np.float64) if op_type == "MaxPool" and not is_float(x.dtype) else x, data_format)
     taps, sizes = spatial(ksize, data_format), x.known_shape[2:]
-    windows = windows_of(sizes, taps, strides, padding, (), explicit, data_format)
-    if math.prod(ksize) != math.prod(taps) or math.prod(strides) != math.prod(w.stride for w in windows):
+    windows = windows_of(sizes, taps, data_format=data_format, **attrs)
+    if math.prod(ksize) != math.prod(taps) or math.prod(attrs["strides"]) != math.prod(w.stride for w in windows):
         raise UnsupportedOpError("pooling across the batch, or across channels and space at once, is not supported")
-    pool = partial(getattr(op, op_type), **onnx_geometry(windows), **attrs)
-    if pads := onnx_padding(windows):
-        return pool(x, **pads)
-    if "outputs" in attrs:
+    padded, geometry = for_onnx(x, windows, like(x, -np.inf) if op_type == "MaxPool" else None)
+    if padded is not x and outputs > 1:
         raise UnsupportedOpError("with strides wider than the window, its size must be known; try --input-shape")
-    if op_type == "MaxPool":
-        return pool(padded(x, windows, like(x, -np.inf)))
-    return pool(padded(x, windows)) / pool(padded(full([1, 1, *sizes], like(x, 1)), windows))
+    results = getattr(op, op_type)(padded, outputs=outputs, **geometry)
+    if padded is not x and op_type == "AveragePool":
+        results[0] /= op.AveragePool(for_onnx(full([1, 1, *sizes], like(x, 1)), windows)[0], **geometry)
+    return [restore_format(result, data_format) for result in results]
 
 
 @imports("AvgPool")
 def average_pool(x: Value, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC") -> Value:
-    pooled = _pool("AveragePool", channels_first(x, data_format), ksize, strides, padding, data_format)
-    return restore_format(pooled, data_format)
+    return _pool("AveragePool", x, ksize, data_format, strides=strides, padding=padding)[0]
 
 
 @imports("MaxPool")
@@ -65,12 +48,8 @@ def max_pool(
     if data_format == "NHWC" and ksize[-1] > 1 and list(ksize) == list(strides) == [1, 1, 1, ksize[-1]]:
         *outer, channels = x.known_shape
         return op.ReduceMax(reshape(x, [*outer, channels // ksize[-1], ksize[-1]]), [-1], keepdims=0)
-    # ONNX pools no wide integers.
-    floats = x if is_float(x.dtype) else cast(x, np.float64)
-    pooled = _pool(
-        "MaxPool", channels_first(floats, data_format), ksize, strides, padding, data_format, explicit_paddings
-    )
-    return cast(restore_format(pooled, data_format), x.dtype)
+    [y] = _pool("MaxPool", x, ksize, data_format, strides=strides, padding=padding, explicit_paddings=explicit_paddings)
+    return cast(y, x.dtype)
 
 
 imports("AvgPool3D")(partial(average_pool, data_format="NDHWC"))
@@ -94,12 +73,11 @@ def max_pool_with_argmax(
     include_batch_in_index: bool = False,
 ) -> list[Value]:
     batch, height, width, channels = x.known_shape
-    floats = x if is_float(x.dtype) else cast(x, np.float64)
-    pooled, places = _pool("MaxPool", channels_first(floats), ksize, strides, padding, "NHWC", outputs=2)
-    pixels = op.Mod(restore_format(places), height * width)
+    pooled, places = _pool("MaxPool", x, ksize, "NHWC", outputs=2, strides=strides, padding=padding)
+    pixels = op.Mod(places, height * width)
     if include_batch_in_index:
         pixels += unsqueeze(iota(batch), 1, 2, 3) * (height * width)
-    return [cast(restore_format(pooled), x.dtype), cast(pixels * channels + iota(channels), Targmax)]
+    return [cast(pooled, x.dtype), cast(pixels * channels + iota(channels), Targmax)]
 
 
 @imports("LRN")

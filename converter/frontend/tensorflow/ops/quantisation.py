@@ -40,6 +40,7 @@ def quantise_and_dequantise(
     x: Value,
     low: Value,
     high: Value,
+    bits: Value | None = None,
     *,
     signed_input: bool = True,
     num_bits: int = 8,
@@ -48,7 +49,8 @@ def quantise_and_dequantise(
     narrow_range: bool = False,
     axis: int = -1,
 ) -> Value:
-    """An `axis` of -1 means one range for the whole tensor."""
+    """An `axis` of -1 means one range for the whole tensor. V3 has the number of bits as an input."""
+    (num_bits,) = static(bits.elements, "number of bits") if bits else [num_bits]
     others = [other for other in range(rank_of(x)) if other != axis]
     if not range_given:
         low, high = (op.ReduceMin(x, others), op.ReduceMax(x, others)) if others else (x, x)
@@ -68,18 +70,4 @@ def quantise_and_dequantise(
     return (op.Round(levels) if round_mode == "HALF_TO_EVEN" else op.Floor(levels + 0.5)) * step
 
 
-@imports("QuantizeAndDequantizeV3")
-def quantise_and_dequantise_v3(
-    x: Value,
-    low: Value,
-    high: Value,
-    bits: Value,
-    *,
-    signed_input: bool = True,
-    range_given: bool = True,
-    narrow_range: bool = False,
-    axis: int = -1,
-) -> Value:
-    (num_bits,) = static(bits.elements, "number of bits")
-    flags = {"signed_input": signed_input, "range_given": range_given, "narrow_range": narrow_range}
-    return quantise_and_dequantise(x, low, high, num_bits=num_bits, axis=axis, round_mode="HALF_TO_EVEN", **flags)
+imports("QuantizeAndDequantizeV3")(partial(quantise_and_dequantise, range_given=True))

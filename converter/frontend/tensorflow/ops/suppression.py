@@ -1,7 +1,5 @@
 """Non-maximum suppression."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from converter import dims
@@ -10,14 +8,6 @@ from converter.frontend.tensorflow.operands import Entry, cast, entries, like, s
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, op
 from converter.graph.control_flow import loop
-
-
-class _Selection(NamedTuple):
-    """The boxes in the order of their choice, along the last axis. Those that are not `valid` come last, as zeros."""
-
-    indices: Value
-    scores: Value
-    valid: Value
 
 
 def _overlaps(boxes: Value, box: Value) -> Value:
@@ -35,12 +25,15 @@ def _overlaps(boxes: Value, box: Value) -> Value:
     return op.Where(shared > 0, shared / (area(low, high) + area(own_low, own_high) - shared), like(shared, 0))
 
 
-def _select(boxes: Value, scores: Value, rounds: Entry, overlap: Value, least: Value, sigma: Value) -> _Selection:
-    """Takes the best box `rounds` times, for any leading axes. A positive `sigma` only lowers its neighbours."""
+def _select(boxes: Value, scores: Value, rounds: Entry, overlap: Value, least: Value, sigma: Value) -> list[Value]:
+    """Takes the best box `rounds` times, for any leading axes. A positive `sigma` only lowers its neighbours.
+
+    Gives their indices, their scores and whether each is valid, along the last axis. The others come last, as zeros.
+    """
     boxes, scores, overlap, least, sigma = (cast(x, np.float32) for x in (boxes, scores, overlap, least, sigma))
     *leading, count = scores.known_shape
     if count == 0:
-        return _Selection(*(full([*leading, rounds], constant(0, dtype)) for dtype in (np.int32, np.float32, bool)))
+        return [full([*leading, rounds], constant(0, dtype)) for dtype in (np.int32, np.float32, bool)]
     gone = like(scores, -np.inf)
 
     def take_best(_: Value, condition: Value, left: Value) -> list[Value]:
@@ -55,7 +48,7 @@ def _select(boxes: Value, scores: Value, rounds: Entry, overlap: Value, least: V
     _, *chosen = loop(scalar(rounds), constant(True), [op.Where(scores > least, scores, gone)], take_best)
     indices, scores = (move_axis(x, 0, -1) for x in chosen)
     valid = scores > least
-    return _Selection(op.Where(valid, cast(indices, np.int32), 0), op.Where(valid, scores, 0), valid)
+    return [op.Where(valid, cast(indices, np.int32), 0), op.Where(valid, scores, 0), valid]
 
 
 def _count(valid: Value) -> Value:
@@ -81,11 +74,8 @@ def suppress_by_attribute(boxes: Value, scores: Value, most: Value, *, iou_thres
 def suppress_and_count(
     boxes: Value, scores: Value, most: Value, overlap: Value, least: Value, *, pad_to_max_output_size: bool = False
 ) -> list[Value]:
-    if pad_to_max_output_size:
-        selection = _select(boxes, scores, entries(most)[0], overlap, least, constant(0.0))
-        return [selection.indices, _count(selection.valid)]
-    indices = suppress(boxes, scores, most, overlap, least)
-    return [indices, cast(op.Size(indices), np.int32)]
+    inputs = boxes, scores, most, overlap, least, constant(0.0)
+    return suppress_softly(*inputs, pad_to_max_output_size=pad_to_max_output_size)[::2]
 
 
 @imports("NonMaxSuppressionV5", outputs="selected_indices selected_scores valid_outputs")
@@ -100,8 +90,8 @@ def suppress_softly(
     pad_to_max_output_size: bool = False,
 ) -> list[Value]:
     if sigma.scalar == 0 and not pad_to_max_output_size:
-        indices, count = suppress_and_count(boxes, scores, most, overlap, least)
-        return [indices, op.Gather(scores, indices), count]
+        indices = suppress(boxes, scores, most, overlap, least)
+        return [indices, op.Gather(scores, indices), cast(op.Size(indices), np.int32)]
     indices, kept, valid = _select(boxes, scores, entries(most)[0], overlap, least, sigma)
     if not pad_to_max_output_size:
         places = op.Squeeze(op.NonZero(valid), [0])
