@@ -3,7 +3,7 @@
 As in BLAS, the old contents of the result count for nothing where `beta` is 0, even if they are NaN.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from converter.kernel.arithmetic import Number, Operand, Size, cast, constant, require, scalar, select
@@ -135,17 +135,14 @@ def _total(factors: list[Memref], wide: ScalarType) -> Number:
     """The sum of the elements of one vector, or of the products of two."""
     width, count = 2 * vector_unit().lanes, factors[0].shape[0]
 
-    def adding(clip: bool) -> Callable[[Size, Number], Number]:
-        def step(start: Size, total: Number) -> Number:
-            first, *others = (cast(load_tile(_row(x), 0, start, (1, width), clip=clip), wide) for x in factors)
-            return total + (first * others[0] if others else first)
-
-        return step
+    def step(start: Size, total: Number, clip: bool = False) -> Number:
+        first, *others = (cast(load_tile(_row(x), 0, start, (1, width), clip=clip), wide) for x in factors)
+        return total + (first * others[0] if others else first)
 
     whole, total = count // width * width, tile((1, width), constant(0, wide))
     if not isinstance(whole, int) or whole:
-        total = for_(0, whole, adding(False), total, step=width)
-    return reduce("sum", adding(True)(whole, total))
+        total = for_(0, whole, step, total, step=width)
+    return reduce("sum", step(whole, total, clip=True))
 
 
 def _blend(alpha: Operand, new: Number, beta: Operand, result: Memref, old: Number) -> Number:

@@ -16,7 +16,7 @@ class OnnxFormat(OutputFormat):
     transforms = ("standard_ops",)
 
     def write(self, model: "Model", folder: Path) -> None:
-        from converter.export.onnx import write_onnx
+        from converter.export.onnx.writer import write_onnx
 
         write_onnx(model, folder)
 

@@ -77,15 +77,15 @@ def runnable(graph: Graph, sizes: Mapping[int, int], falls_back: Callable[[Evalu
         results = shrink.call(graph, operands, keep_scopes=False)
         found = thresholds(graph)
         watched = [op.Cast(shrink.value(v), to=np.float64) for threshold in found for v in threshold.operands]
-        return Runnable(builder.finish([*results, *watched]), shrink.constants, found, len(results), falls_back)
+        constants = [np.asarray(value.constant) for value in shrink.as_inputs]
+        return Runnable(builder.finish([*results, *watched]), constants, found, len(results), falls_back)
 
 
 class _Shrink(Replay):
     def __init__(self, small: Mapping[int, int], top_level: set[Node]) -> None:
         super().__init__()
-        self.constants: list[np.ndarray] = []
         self._small, self._top_level = small, top_level
-        self._inputs: dict[Value, Value] = {}
+        self.as_inputs: dict[Value, Value] = {}
         self._one = Value.of(np.float64(1))
 
     def shape(self, value: Value) -> tuple[int, ...]:
@@ -111,10 +111,9 @@ class _Shrink(Replay):
         return [op.Cast(value, to=np.float64) for value in super().copy(node, narrow)]
 
     def _as_input(self, constant: Value) -> Value:
-        if constant not in self._inputs:
-            self.constants.append(np.asarray(constant.constant))
-            self._inputs[constant] = active_builder.get().input("constant", constant.dtype, constant.shape)
-        return self._inputs[constant]
+        if constant not in self.as_inputs:
+            self.as_inputs[constant] = active_builder.get().input("constant", constant.dtype, constant.shape)
+        return self.as_inputs[constant]
 
 
 def _is_inexact(number: float | None) -> bool:

@@ -27,10 +27,8 @@ class Threshold:
         if self.op_type == "Equal":
             self.below = self.above = self.above or bool(np.any(left == right))
         else:
-            self.below, self.above = (
-                self.below or bool(np.any(left <= right)),
-                self.above or bool(np.any(left >= right)),
-            )
+            self.below |= bool(np.any(left <= right))
+            self.above |= bool(np.any(left >= right))
 
     @property
     def guards_softmax(self) -> bool:
@@ -57,10 +55,8 @@ def thresholds(graph: Graph) -> list[Threshold]:
 def _of(node: Node) -> list[Threshold]:
     x = node.operands[0] if node.operands else node.output
     match node.op_type:
-        case op_type if op_type in _COMPARISONS:
+        case op_type if op_type in _COMPARISONS or (op_type == "Div" and not is_float(x.dtype)):
             return [_between(op_type, x, other) for other in node.operands[1:]]
-        case "Div" if not is_float(x.dtype):
-            return [_between(node.op_type, x, node.operands[1])]
         case "Cast" if node.output.dtype == bool and x.dtype != bool:
             return [Threshold("a cast to bool", [node.output], 0.5)]
         case "Clip":

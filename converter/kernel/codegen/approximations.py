@@ -5,7 +5,6 @@ The polynomials interpolate at Chebyshev points.
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,17 @@ _ROUNDER = 1.5 * 2**23
 _TANH_SPLIT, _ERF_SPLIT, _ERF_SATURATES = 0.75, 1.0, 4.0
 
 
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> tuple[float, ...]:
+    series = Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
+    return tuple(map(float, series.convert(kind=Polynomial).coef))
+
+
+_TWICE_EXP = 2.0, *_fit(lambda x: 2 * math.expm1(x) / x, -0.35, 0.35, 5)
+_TANH_OVER_X = _fit(lambda square: math.tanh(square**0.5) / square**0.5, 0, _TANH_SPLIT**2, 6)
+_ERF_OVER_X = _fit(lambda square: math.erf(square**0.5) / square**0.5, 0, _ERF_SPLIT**2, 6)
+_LOG_ERFC = _fit(lambda beyond: math.log(math.erfc(beyond + _ERF_SPLIT)), 0, _ERF_SATURATES - _ERF_SPLIT, 9)
+
+
 def exp(e: Emitter, x: Any) -> Any:
     """2ⁿ exp(r) with x = n ln 2 + r. Results below 2e-38 are 0.
 
@@ -32,19 +42,19 @@ def exp(e: Emitter, x: Any) -> Any:
     r = _fma(e, n, _LN2_HIGH - math.log(2), _fma(e, n, -_LN2_HIGH, x))
     bits = e.bitcast(shifted, like(x, I32))
     power = e.bitcast(e.shl(bits, filled(bits, 23)), x.type)
-    return e.fmul(_polynomial(e, r, (2.0, *_fit(_twice_expm1_over_x, -0.35, 0.35, 5))), power)
+    return e.fmul(_polynomial(e, r, _TWICE_EXP), power)
 
 
 def tanh(e: Emitter, x: Any) -> Any:
     size = e.intrinsic("fabs", x)
     far = e.fsub(filled(x, 1), e.fdiv(filled(x, 2), e.fadd(exp(e, e.fadd(size, size)), filled(x, 1))))
-    return _odd(e, x, _fit(_tanh_over_x, 0, _TANH_SPLIT**2, 6), _TANH_SPLIT, far)
+    return _odd(e, x, _TANH_OVER_X, _TANH_SPLIT, far)
 
 
 def erf(e: Emitter, x: Any) -> Any:
     beyond = e.fsub(_at_most(e, e.intrinsic("fabs", x), _ERF_SATURATES), filled(x, _ERF_SPLIT))
-    logarithm = _polynomial(e, beyond, _fit(_log_erfc, 0, _ERF_SATURATES - _ERF_SPLIT, 9))
-    return _odd(e, x, _fit(_erf_over_x, 0, _ERF_SPLIT**2, 6), _ERF_SPLIT, e.fsub(filled(x, 1), exp(e, logarithm)))
+    logarithm = _polynomial(e, beyond, _LOG_ERFC)
+    return _odd(e, x, _ERF_OVER_X, _ERF_SPLIT, e.fsub(filled(x, 1), exp(e, logarithm)))
 
 
 def _odd(e: Emitter, x: Any, in_square: tuple[float, ...], split: float, far: Any) -> Any:
@@ -52,28 +62,6 @@ def _odd(e: Emitter, x: Any, in_square: tuple[float, ...], split: float, far: An
     near = e.fmul(x, _polynomial(e, e.fmul(x, x), in_square))
     is_far = e.fcmp_ordered(">", e.intrinsic("fabs", x), filled(x, split))
     return e.select(is_far, e.intrinsic("copysign", far, x), near)
-
-
-def _twice_expm1_over_x(x: float) -> float:
-    return 2 * math.expm1(x) / x
-
-
-def _tanh_over_x(square: float) -> float:
-    return math.tanh(square**0.5) / square**0.5
-
-
-def _erf_over_x(square: float) -> float:
-    return math.erf(square**0.5) / square**0.5
-
-
-def _log_erfc(beyond: float) -> float:
-    return math.log(math.erfc(beyond + _ERF_SPLIT))
-
-
-@cache
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> tuple[float, ...]:
-    series = Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return tuple(map(float, series.convert(kind=Polynomial).coef))
 
 
 def _polynomial(e: Emitter, x: Any, coefficients: tuple[float, ...]) -> Any:

@@ -10,11 +10,12 @@ from converter.kernel.ir import Instruction
 from converter.kernel.types import ScalarType, bf16, f32
 
 _FLOAT_METHODS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negate": "fneg"}
-_INTEGER_METHODS = {"add": "add", "subtract": "sub", "multiply": "mul", "and": "and_", "or": "or_", "xor": "xor"}
+_INTEGER_METHODS = {"add": "add", "subtract": "sub", "multiply": "mul", "negate": "neg", "xor": "xor"}
+_INTEGER_METHODS |= {name: f"{name}_" for name in ("and", "or", "not")}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd"} | {x: x for x in ("log", "sqrt", "sin", "cos", "floor", "ceil", "pow")}
 _APPROXIMATED = {"exp": approximations.exp, "tanh": approximations.tanh, "erf": approximations.erf}
-_OTHERS = ("not", "floor_divide", "remainder", "shift_left", "shift_right", "select", "cast", "tile")
+_OTHERS = ("floor_divide", "remainder", "shift_left", "shift_right", "select", "cast", "tile")
 
 
 @rule("constant")
@@ -45,7 +46,7 @@ def compute(e: Emitter, name: str, element: ScalarType, *x: Any) -> Any:
             return (e.fcmp_unordered if name == "not_equal" else e.fcmp_ordered)(_COMPARISONS[name], *x)
         return (e.icmp_signed if element.signed else e.icmp_unsigned)(_COMPARISONS[name], *x)
     if element.kind != "f":
-        return _integer(e, name, element, *x)
+        return getattr(e, _INTEGER_METHODS[name])(*x) if name in _INTEGER_METHODS else _integer(e, name, element, *x)
     if name in _APPROXIMATED:
         return _APPROXIMATED[name](e, x[0]) if element == f32 else _from_libm(e, name, x[0])
     return e.intrinsic(_INTRINSICS[name], *x) if name in _INTRINSICS else getattr(e, _FLOAT_METHODS[name])(*x)
@@ -56,10 +57,6 @@ def _integer(e: Emitter, name: str, element: ScalarType, a: Any, b: Any = None, 
     match name:
         case "fma":
             return e.add(e.mul(a, b), c)
-        case "not":
-            return e.xor(a, filled(a, -1))
-        case "negate":
-            return e.sub(zero, a)
         case "abs":
             return e.select(compute(e, "less", element, a, zero), e.sub(zero, a), a)
         case "shift_right" if element.signed:
@@ -70,7 +67,6 @@ def _integer(e: Emitter, name: str, element: ScalarType, a: Any, b: Any = None, 
         case "floor_divide" | "remainder":
             quotient = _floor_divide(e, a, b, element.signed)
             return quotient if name == "floor_divide" else e.sub(a, e.mul(quotient, b))
-    return getattr(e, _INTEGER_METHODS[name])(a, b)
 
 
 def _floor_divide(e: Emitter, a: Any, b: Any, signed: bool) -> Any:
@@ -125,5 +121,5 @@ def _broadcast(e: Emitter, parts: Parts, shape: tuple[int, ...], wanted: tuple[i
         return parts
     rows, columns = shape or (1, 0)
     if columns != wanted[1]:
-        parts = [e.splat(part, width) for part in parts for width in e.widths(wanted[1])]
+        parts = [e.splat(part, width) for part in parts for _, width in e.spans(wanted[1])]
     return parts * (wanted[0] // rows)

@@ -93,9 +93,9 @@ class Emitter(ir.IRBuilder):
             value = self.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, I32(0))
         return self.shuffle_vector(value, value, _repeated_lane(lane, width))
 
-    def widths(self, columns: int) -> list[int]:
-        """The lanes of the vectors that hold one row of a tile."""
-        return [min(self.unit.lanes, columns - start) for start in range(0, columns, self.unit.lanes)]
+    def spans(self, columns: int) -> list[tuple[int, int]]:
+        """The first column and the lanes of each vector that holds part of a tile's row."""
+        return [(start, min(self.unit.lanes, columns - start)) for start in range(0, columns, self.unit.lanes)]
 
     def require(self, condition: Any, message: str) -> None:
         passed = self.append_basic_block()

@@ -48,14 +48,10 @@ def address(e: Emitter, memref: Parts, indices: Sequence[Any], element: ScalarTy
     return pointer
 
 
-@rule("size")
-def size(e: Emitter, instruction: Instruction, source: Parts) -> list[Parts]:
-    return [[source[1 + instruction.attributes["axis"]]]]
-
-
-@rule("stride")
-def stride(e: Emitter, instruction: Instruction, source: Parts) -> list[Parts]:
-    return [[source[1 + len(source) // 2 + instruction.attributes["axis"]]]]
+@rule("size", "stride")
+def extent(e: Emitter, instruction: Instruction, source: Parts) -> list[Parts]:
+    first = 1 if instruction.name == "size" else 1 + len(source) // 2
+    return [[source[first + instruction.attributes["axis"]]]]
 
 
 @rule("member")

@@ -85,8 +85,7 @@ def multiply_add(e: Emitter, instruction: Instruction, a: Parts, b: Parts, c: Pa
 @rule("iota")
 def iota(e: Emitter, instruction: Instruction) -> list[Parts]:
     rows, columns = instruction.results[0].type.shape
-    starts = list(zip(range(0, columns, e.unit.lanes), e.widths(columns), strict=True))
-    return [[_iota(I32, width, row + start) for row in range(rows) for start, width in starts]]
+    return [[_iota(I32, width, row + start) for row in range(rows) for start, width in e.spans(columns)]]
 
 
 @rule("reduce")
@@ -120,7 +119,7 @@ def _places(e: Emitter, memref: Parts, matrix: MemrefType, row: Any, column: Any
     clip, (rows, columns) = e.instruction.attributes["clip"], tile.shape
     corner = [address(e, memref, [row, column], matrix.element), *memref[1:]]
     for down in range(rows):
-        for across, width in zip(range(0, columns, e.unit.lanes), e.widths(columns), strict=True):
+        for across, width in e.spans(columns):
             inside = None
             if clip:
                 # As unsigned numbers, negative indices are beyond every size.

@@ -29,30 +29,26 @@ _UNPACKING = {"stablehlo.transpose", "stablehlo.reshape", "stablehlo.slice", _BA
 
 
 class _Layer(NamedTuple):
-    operation: ir.Operation
     order: list[int]
     """Of the weights' axes, so that the columns come last."""
     depth: int
     columns: int
     groups: int
 
-    @property
-    def work(self) -> int:
-        return self.depth * math.prod(size or _GUESSED_SIZE for size in mlir.declared_shape(self.operation.result.type))
-
 
 def pack_weights(function: ir.Operation, weights: Collection[int]) -> None:
     """`weights` are the positions of the arguments that never change."""
     fixed: set[ir.Value] = {mlir.body(function).arguments[position] for position in weights}
-    layers = []
+    work: dict[ir.Operation, int] = {}
     for operation in mlir.nested_operations(function):
         if _keeps_fixed(operation, fixed):
             fixed.update(operation.results)
         elif (layer := _layer(operation)) and operation.operands[1] in fixed:
-            layers.append(layer)
-    if sum(layer.work for layer in layers) >= _LEAST_WORK:
-        for layer in layers:
-            pack(layer.operation)
+            sizes = (size or _GUESSED_SIZE for size in mlir.declared_shape(operation.result.type))
+            work[operation] = layer.depth * math.prod(sizes)
+    if sum(work.values()) >= _LEAST_WORK:
+        for product in work:
+            pack(product)
 
 
 def pack(product: ir.Operation) -> None:
@@ -118,5 +114,5 @@ def _layer(operation: ir.Operation) -> _Layer | None:
             return None
         order = order if numbers.rhs_contracting_dimensions == [0] else order[::-1]
     *depths, columns = np.take(weights.shape, order).tolist()
-    layer = _Layer(operation, order, math.prod(depths), columns, groups)
+    layer = _Layer(order, math.prod(depths), columns, groups)
     return layer if layer.depth >= _LEAST_DEPTH and columns >= _FEWEST_COLUMNS * groups else None

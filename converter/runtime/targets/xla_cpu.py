@@ -68,10 +68,8 @@ class XlaCpu(XlaTarget):
 
 def _compiler_flags(module: ir.Module) -> list[tuple[str, str]]:
     operations = list(mlir.nested_operations(module.operation))
-    dots, convolutions = (
-        [operation for operation in operations if operation.name == name]
-        for name in ("stablehlo.dot_general", "stablehlo.convolution")
-    )
+    dots = [operation for operation in operations if operation.name == "stablehlo.dot_general"]
+    convolutions = [operation for operation in operations if operation.name == "stablehlo.convolution"]
     results = (dot.result.type for dot in dots)
     has_large_scores = any(result.rank == 4 and math.prod(result.shape) > _LARGE_SCORES for result in results)
     is_convolutional = sum(map(_work, convolutions)) > _NOTABLE_SHARE * sum(map(_work, dots))
