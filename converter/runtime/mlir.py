@@ -1,6 +1,7 @@
 """What the runtime needs of jaxlib's MLIR bindings: parsing, passes, and tensor types as NumPy sees them."""
 
 import io
+import math
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -119,6 +120,14 @@ def dense(values: Any, dtype: type[np.generic]) -> ir.DenseElementsAttr:
 def scalar(number: float) -> ir.Value:
     """A float32 constant."""
     return stablehlo.constant(dense(number, np.float32))
+
+
+def compare(left: ir.Value, direction: str, right: ir.Value) -> ir.Value:
+    return stablehlo.compare(left, right, stablehlo.ComparisonDirectionAttr.get(direction))
+
+
+def count(value: ir.Value) -> int:
+    return math.prod(value.type.shape)
 
 
 def is_float32(tensor: ir.Type) -> bool:

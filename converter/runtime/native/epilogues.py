@@ -1,6 +1,5 @@
 """Finds the elementwise ops after a product that its kernel can do as well, in a static module."""
 
-import math
 from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
@@ -59,14 +58,14 @@ def _fits(operation: ir.Operation, made: set[ir.Value], columns: int) -> bool:
 def _outside(value: ir.Value, columns: int) -> ir.Value | str | None:
     """A number, or the value to pass as a side operand. None for a broadcast that would have to be stored."""
     source, broadcast = value, mlir.producer(value, "stablehlo.broadcast_in_dim")
-    if broadcast is not None and _count(broadcast.operands[0]) < _count(value):
+    if broadcast is not None and mlir.count(broadcast.operands[0]) < mlir.count(value):
         source = broadcast.operands[0]
     if (number := mlir.splat(source)) is not None:
         return number.hex()
     if broadcast is None or source == value:
         return value if value.type.rank else None
     sizes = dict(zip(mlir.attribute(broadcast, "broadcast_dimensions"), source.type.shape, strict=True))
-    return source if sizes.get(value.type.rank - 1) == _count(source) == columns else None
+    return source if sizes.get(value.type.rank - 1) == mlir.count(source) == columns else None
 
 
 def _described(operations: list[ir.Operation], columns: int) -> Followers:
@@ -83,13 +82,9 @@ def _described(operations: list[ir.Operation], columns: int) -> Followers:
         else:
             steps.append(Step.of(_name(operation), [roles[value] for value in operation.operands]))
             roles[operation.result] = len(sides) + len(steps)
-    whole = tuple(_count(side) > columns for side in sides)
+    whole = tuple(mlir.count(side) > columns for side in sides)
     return Followers(operations, Epilogue(whole, tuple(steps)), sides, roles)
 
 
 def _name(operation: ir.Operation) -> str:
     return operation.name.partition(".")[2]
-
-
-def _count(value: ir.Value) -> int:
-    return math.prod(value.type.shape)

@@ -75,7 +75,7 @@ def guard_divisions(function: ir.Operation) -> None:
             continue
         with ir.InsertionPoint(operation), operation.location:
             all_ones = np.array(-1).astype(mlir.dtype_of(kind))
-            by_zero = stablehlo.compare(divisor, mlir.constant(0, kind), stablehlo.ComparisonDirectionAttr.get("EQ"))
+            by_zero = mlir.compare(divisor, "EQ", mlir.constant(0, kind))
             operation.operands[1] = stablehlo.select(by_zero, mlir.constant(1, kind), divisor)
             guarded = operation.clone()
             instead = mlir.constant(all_ones, kind) if operation.name == "stablehlo.divide" else dividend

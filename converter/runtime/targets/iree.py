@@ -20,6 +20,7 @@ from converter.errors import (
 )
 from converter.runtime import mlir
 from converter.runtime.options import CompileOptions
+from converter.runtime.rewrites.powers import spell_out_powers
 from converter.runtime.target import Target, host_processor, register_target
 
 # A norm fused with a product overflows IREE's default of 32 KiB of stack for a dispatch.
@@ -118,6 +119,7 @@ class IreeTarget(Target):
             raise LibraryLoadError(f"IREE's compiler is missing ({error}): pip install 'scopefuse[iree]'.") from None
         # Text, because the two libraries' bytecode need not agree.
         with mlir.parsed(module) as parsed:
+            spell_out_powers(parsed)
             text = mlir.text(parsed, enable_debug_info=True)
         flags = [*_COMMON_FLAGS, *self.flags, f"{self.processor_flag}={self.processor}"]
         try:

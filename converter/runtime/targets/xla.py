@@ -24,6 +24,7 @@ from converter.errors import (
 )
 from converter.runtime import mlir
 from converter.runtime.options import CompileOptions
+from converter.runtime.rewrites.grouping import keep_grouping
 from converter.runtime.target import Executable, Target, device_index, host_processor
 
 _environment = threading.Lock()
@@ -75,6 +76,7 @@ class XlaTarget(Target):
             return buffer.block_until_ready()
 
     def _compile(self, module: ir.Module, device: int, flags: Sequence[tuple[str, str]] = ()) -> Executable:
+        keep_grouping(module)
         options = self._options(device)
         options.env_option_overrides = list(flags)
         with _translated("compile"):

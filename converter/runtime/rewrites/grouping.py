@@ -1,0 +1,58 @@
+"""Keeps XLA from regrouping float arithmetic, which it does as if nothing could overflow.
+
+It would turn (x * 512) * 512 into x * inf in float16, (x / y) / z into x / (y * z), and (x + c) - c into x.
+"""
+
+import ml_dtypes
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from converter.runtime import mlir
+
+_SUMS = ("stablehlo.add", "stablehlo.subtract")
+_PRODUCTS = ("stablehlo.multiply", "stablehlo.divide")
+_MOVES = ("stablehlo.reshape", "stablehlo.transpose")
+
+
+def keep_grouping(module: ir.Module) -> None:
+    """Only the operands that XLA would take apart are hidden, since that may also hide them from its libraries."""
+    # The values that XLA folds into constants, and single numbers that are spread over a tensor.
+    uniform: set[ir.Value] = set()
+
+    def applies_number(operation: ir.Operation | None, names: tuple[str, ...]) -> bool:
+        return operation is not None and operation.name in names and not uniform.isdisjoint(operation.operands)
+
+    for operation in mlir.nested_operations(module.operation):
+        name, operands = operation.name, list(operation.operands)
+        if uniform.issuperset(operands) or (name == "stablehlo.broadcast_in_dim" and mlir.count(operands[0]) == 1):
+            uniform.update(operation.results)
+        elif name in (*_SUMS, *_PRODUCTS) and isinstance(operation.result.type.element_type, ir.FloatType):
+            inner = list(map(_maker, operands))
+            both_scaled = all(applies_number(each, _PRODUCTS) for each in inner)
+            with ir.InsertionPoint(operation), operation.location:
+                for position, maker in enumerate(inner):
+                    is_chain = any(
+                        applies_number(operation, k) and applies_number(maker, k) for k in (_SUMS, _PRODUCTS)
+                    )
+                    is_fraction = name == "stablehlo.divide" and maker is not None and maker.name == name
+                    if operands[position] not in uniform and (both_scaled or is_chain or is_fraction):
+                        # More bits than any type has: it changes no number, and XLA still fuses it with its neighbours.
+                        operation.operands[position] = stablehlo.reduce_precision(operands[position], 11, 52)
+                if name == "stablehlo.divide" and operands[1] in uniform:
+                    _keep_division(operation)
+
+
+def _keep_division(division: ir.Operation) -> None:
+    """XLA multiplies by a constant divisor's inverse, even where that is 0 or infinite in its type."""
+    dividend, divisor = division.operands
+    spread = mlir.producer(divisor, "stablehlo.broadcast_in_dim")
+    least = float(ml_dtypes.finfo(mlir.dtype_of(divisor.type)).smallest_normal)
+    if not least <= abs(mlir.splat(divisor if spread is None else spread.operands[0]) or 0) <= 1 / least:
+        # This is no constant, and gives the same quotient.
+        division.operands[1] = stablehlo.select(mlir.compare(dividend, "NE", dividend), dividend, divisor)
+
+
+def _maker(value: ir.Value) -> ir.Operation | None:
+    while (move := mlir.producer(value, *_MOVES)) is not None:
+        value = move.operands[0]
+    return mlir.producer(value, *_SUMS, *_PRODUCTS)

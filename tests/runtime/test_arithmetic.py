@@ -1,0 +1,40 @@
+"""Compilers must compute what the module says, also near the ends of a type's range."""
+
+import numpy as np
+import pytest
+
+from converter import hlir
+from converter.hlir import Builder, Type
+from converter.runtime import Executor, Program
+
+
+def assert_as_numpy(formulas, arrays, numbers, tolerance, **options):
+    with Builder() as builder:
+        inputs = {name: builder.input(name, Type.tensor(x.shape, x.dtype)) for name, x in arrays.items()}
+        for formula in formulas:
+            builder.output(formula, eval(formula, {"m": hlir}, inputs | numbers))
+    for formula, found in Executor(Program(builder).compile(**options)).run(arrays).items():
+        with np.errstate(all="ignore"):
+            wanted = eval(formula, {"m": np}, arrays | numbers)
+        np.testing.assert_allclose(found, wanted, tolerance, 1e-37, err_msg=formula, strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "big", "top"), [(np.float16, 512.0, 6e4), (np.float32, 2.0**70, 3e38)])
+def test_arithmetic_is_not_regrouped(dtype, big, top):
+    formulas = """
+        x * big * big; y / big / big; (x * big) * (x * big); y / y / y; y / (y / (y / 4)); y + top + top; x + top - top;
+        y * 0.5 + y * 0.5; y / top; m.reshape(x * big, [2, 2]) * big
+    """
+    arrays = {"x": np.array([0, 1 / big, -2 / big, 4 / big], dtype), "y": np.array([big, -top, top, 2 * big], dtype)}
+    assert_as_numpy(map(str.strip, formulas.split(";")), arrays, {"big": big, "top": top}, 2e-3)
+
+
+def test_a_half_is_divided_by_a_number_whose_inverse_overflows():
+    assert_as_numpy(["x / small"], {"x": np.array([0, 1e-3, -0.5], np.float16)}, {"small": 1e-5}, 1e-3)
+
+
+@pytest.mark.parametrize("arch", ["xla-cpu", "iree-cpu"])
+def test_powers_of_any_base(arch):
+    numbers = np.array([0, 1, -1, -2, 3, 0.5, -0.5, 20, -21, np.inf, -np.inf, np.nan], np.float32)
+    x, y = np.meshgrid(numbers, numbers)
+    assert_as_numpy(["x ** y", "x ** 2", "x ** 1.5"], {"x": x, "y": y}, {}, 1e-5, arch=arch)
