@@ -6,14 +6,14 @@ import ml_dtypes
 import numpy as np
 
 from converter.agreement import tolerances
-from converter.agreement.inputs import RECIPES, Operand, Recipe, holds_floats, shaken, telling_inputs
+from converter.agreement.inputs import NOT_FINITE, RECIPES, Operand, Recipe, holds_floats, shaken, telling_inputs
 from converter.errors import ScopeFuseError
 
 Implementation = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 _LEAST_MASK_VALUE = 1e3
 _MOST_RETREATS = 6
-_KERNEL_RECIPES = (*RECIPES, Recipe("inputs around 12", 12), Recipe("fully masked inputs", masks_all=True))
+_KERNEL_RECIPES = (*RECIPES, Recipe("inputs around 12", 12), Recipe("fully masked inputs", masks_all=True), *NOT_FINITE)
 """In float32, an exponential overflows on inputs around 30, which excuses them. It does not around 12."""
 
 
@@ -65,13 +65,16 @@ def disagreement(run: Implementation, reference: Implementation, operands: Seque
             results = run(inputs)
         except ScopeFuseError as error:
             # To refuse extreme inputs aloud gives nobody a wrong number.
-            if recipe.may_overflow:
+            if recipe.may_overflow or recipe.strewn:
                 continue
             return f"it fails on {recipe.name}: {error}"
         if is_excused(recipe, wanted, results):
             continue
         for port, (expected, found) in enumerate(zip(wanted, results, strict=True)):
             excess = errors(expected, found)
+            if recipe.strewn and holds_floats(found):
+                # Where such a number reaches the result, the order of a sum or of a maximum decides what it becomes.
+                excess = np.where(np.isfinite(expected), excess, 0)
             if holds_floats(found) and np.any(excess):
                 largest = np.max(np.abs(expected.astype(np.float64)), initial=0, where=np.isfinite(expected))
                 rounding = tolerances.of_kernel(found.dtype) * np.minimum(scales(expected, recipe), largest + 1e-30)

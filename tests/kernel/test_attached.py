@@ -234,6 +234,19 @@ def test_a_limit_is_found_just_before_an_overflow_and_among_integers(element, li
     assert (compiled.native_kernels, len(caught)) == (kernels, 1 - len(kernels))
 
 
+def test_a_kernel_that_lets_a_masked_nan_through_is_not_used():
+    masked = FusedOp(lambda x, keep: op.Where(keep > 0, x, 0), "masked")
+
+    @k.register_kernel(masked)
+    def multiplied(y, x, keep):
+        for i, j in k.foreach(*y.shape):
+            y[i, j] = x[0, j] * k.cast(keep[i, j] > 0, k.f32)
+
+    with pytest.warns(KernelWarning, match="on inputs with a NaN it gives nan for 0"):
+        compiled = program_of(lambda x, keep: [masked(x, keep)], x=(1, 20), keep=(9, 20)).compile(plugins=multiplied)
+    assert compiled.native_kernels == []
+
+
 @pytest.mark.parametrize("definition", [lambda query, key, value, *, scale: key * scale, lambda a, b, c, *, size: -a])
 def test_another_op_of_a_known_name_keeps_its_decomposition(definition):
     attention = FusedOp(definition, "attention")

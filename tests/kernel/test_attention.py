@@ -95,6 +95,16 @@ def test_masked_rows_and_numbers_that_are_not_finite(mask_value, zero_masked_row
     np.testing.assert_allclose(found, wanted, 0, 4e-6)
 
 
+def test_what_is_masked_does_not_leak_and_large_values_do_not_overflow():
+    given = operands(mask=(150,))
+    given["value"] = np.abs(given["value"]) * np.float32(3e37)
+    attributes = {"scale": 0.01, "causal": True}
+    wanted = defined(given, **attributes)
+    given["key"][:, :, ~given["mask"]], given["key"][:, :, 53:] = np.nan, np.inf
+    assert np.isfinite(wanted).all()
+    np.testing.assert_allclose(computed(given, **attributes), wanted, 4e-6)
+
+
 def by_the_formula(given, scale, causal, mask_value, zero_masked_rows):
     """In plain IEEE arithmetic, since ONNX leaves open what Softmax makes of infinities."""
     with np.errstate(all="ignore"):

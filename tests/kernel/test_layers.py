@@ -126,6 +126,15 @@ def test_nan_passes_a_relu_and_stays_in_its_row(block):
     np.testing.assert_array_equal(np.isnan(found), np.broadcast_to(np.arange(9)[:, None] == 4, found.shape))
 
 
+def test_a_depthwise_filter_that_is_not_finite_meets_the_padding(tmp_path):
+    text = "g (float[1, 3, 4] x, float[3, 1, 3] w) => (float[1, 3, 4] y) { y = Conv<group=3, pads=[1, 1]>(x, w) }"
+    model, program = converted(tmp_path, text, {})
+    feeds = normal(x=(1, 3, 4), w=(3, 1, 3))
+    feeds["w"][0, 0, 0], feeds["w"][1, 0, 2] = np.nan, np.inf
+    assert_agrees(model, compiled := program.compile(), feeds)
+    assert compiled.native_kernels == [CONVOLUTION]
+
+
 def test_values_that_others_read_and_odd_broadcasts_end_the_epilogue(tmp_path):
     text = """reads (float[2, 5, 20] x, float[2, 5, 1] column, float[5, 20] table, float s, float[20] last)
         => (float[2, 5, 20] a, float[2, 5, 20] b, float[2, 5, 20] c, float[2, 5, 20] d, float[2, 100] e, float[20] f) {

@@ -136,6 +136,8 @@ class _Task:
     ) -> None:
         self.query, self.key, self.value, self.scoring, self.first = query, key, value, scoring, first
         self.rows, self.lanes = tile
+        self.shrinkage = 0.5 ** key.shape[0].bit_length()
+        """Of the values. Their weights are not yet divided by their sum, so the totals could overflow otherwise."""
         self.queries = k.alloca(k.f32, [most, query.shape[1], self.lanes]).named("queries")
         self.totals = k.alloca(k.f32, [most, value.shape[1], self.lanes]).named("totals")
         self.peaks = k.alloca(k.f32, [most, self.lanes]).named("peaks")
@@ -159,10 +161,10 @@ class _Task:
 
         for start, count in k.tiled(self.key.shape[0], _KEY_BLOCK):
             # Copies, so that the panels read float32 from the cache whatever the operands' types and strides.
-            for source, block in ((self.key, self.keys), (self.value, self.values)):
+            for source, block, factor in ((self.key, self.keys, 1), (self.value, self.values, self.shrinkage)):
                 part = k.subview(source, [start, 0], [count, source.shape[1]])
                 for row, column in k.foreach(*part.shape):
-                    block[row, column] = k.cast(part[row, column], k.f32)
+                    block[row, column] = k.cast(part[row, column], k.f32) * factor
             for panel in k.loop(panels):
                 with k.when(~(finite & self._weightless(panel, start)) if self.scoring.hides_later_keys else True):
                     self._score(panel, start, count)
@@ -225,7 +227,7 @@ class _Task:
     def _finish(self, panel: Size, result: Memref, zero_masked_rows: bool) -> None:
         totals, sums, start = self.totals[panel], self._row(self.sums, panel), self._start(panel)
         for row in k.loop(totals.shape[0]):
-            mean = self._row(totals, row) / sums
+            mean = self._row(totals, row) / (sums * self.shrinkage)
             # The sum is 0 or NaN exactly where the definition's weights are NaN.
             k.store_tile(k.select(sums > 0, mean, self.unweighted[row]) if zero_masked_rows else mean, totals, row, 0)
 

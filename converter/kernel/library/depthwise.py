@@ -47,6 +47,7 @@ def depthwise(epilogue: Epilogue) -> Function:
     def trace(given: Memref, x: Memref, weights: Memref, *others: Memref) -> None:
         *sides, result = others
         down, across = (Axis(*(given[axis, field] for field in range(given.shape[1]))) for axis in range(2))
+        k.sum(0, k.fuse(weights, 0, 2), 0, zero_if_finite := k.alloca(k.f32, []))
         for image, line in k.parallel(x.shape[0], down.windows):
             block = k.alloca(k.f32, [_PIXELS, _CHANNELS], zeroed=False).named("sums")
             vertical = down.taps(line, weights.shape[0], x.shape[1])
@@ -56,7 +57,10 @@ def depthwise(epilogue: Epilogue) -> Function:
                     found, factors = (each[:, :, channel : channel + channels] for each in (x[image], weights))
                     for row in k.loop(pixels):
                         horizontal = across.taps(pixel + row, weights.shape[1], x.shape[2])
-                        _Taps(found, factors, down, across, vertical, horizontal).add_up(sums, row)
+                        taps = _Taps(found, factors, down, across, vertical, horizontal)
+                        taps.add_up(sums, row)
+                        with k.when(zero_if_finite[()] != 0):
+                            taps.add_padding(sums[row])
                     epilogue.finish(
                         sums, sides, result, (image * down.windows + line) * across.windows + pixel, channel
                     )
@@ -87,6 +91,13 @@ class _Taps(NamedTuple):
                 at = done + tile * width
                 k.store_tile(self._sum(at, width), sums, row, at)
             done = done + tiles * width
+
+    def add_padding(self, sums: Memref) -> None:
+        """The zeros that `add_up` skips. Times a weight that is not finite, they are NaN."""
+        (_, top, bottom), (_, left, right) = self.vertical, self.horizontal
+        for line, column, channel in k.foreach(*self.weights.shape):
+            with k.when((line < top) | (line >= bottom) | (column < left) | (column >= right)):
+                sums[channel] += self.weights[line, column, channel] * 0
 
     def _sum(self, channel: Number, width: int) -> Number:
         (top, *lines), (left, *columns) = self.vertical, self.horizontal
