@@ -40,6 +40,7 @@ def command(
     compiled, notices = commands.open_program(
         program, arch=arch, resource=resource, hlir=hlir, kernels=kernels, plugins=plugin
     )
+    commands.verify_weights(program)
     shapes = commands.shape_sets(compiled, requested, dim or ()) if requested or dim or not inputs else []
     notices += commands.precompile(compiled, shapes, inputs or ())
     for notice in notices:

@@ -27,6 +27,7 @@ def command(
     plugin: Plugins = None,
     device: Annotated[str, typer.Option(help="The device, by index or by name.")] = "0",
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep compiled code here between runs.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Compare the weights with their checksum.")] = False,
 ) -> int:
     """Run a converted model on given inputs."""
     from converter.report.text import printable
@@ -40,6 +41,8 @@ def command(
     compiled, notices = commands.open_program(
         program, arch=arch, resource=resource, hlir=hlir, cache=cache, kernels=kernels, plugins=plugin
     )
+    if verify and not commands.verify_weights(program):
+        notices.append("the weights have no checksum, so they were not verified")
     feeds, ignored = commands.split_inputs(given, compiled)
     for notice in notices + ignored:
         typer.echo(f"note: {printable(notice)}", err=True)

@@ -20,6 +20,7 @@ from converter.runtime.options import CompileOptions
 from converter.runtime.program import Program
 from converter.runtime.signature import by_index
 from converter.runtime.storage.binary import is_binary
+from converter.runtime.storage.tensors import verify_checksum
 
 
 def is_folder(path: Path) -> bool:
@@ -39,6 +40,11 @@ def open_program(path: Path, **options: Any) -> tuple[CompiledProgram, list[str]
         warnings.simplefilter("always", RecompiledWarning)
         compiled = CompiledProgram.load(path, **given)
     return compiled, [str(each.message) for each in caught if each.category is RecompiledWarning]
+
+
+def verify_weights(path: Path) -> bool:
+    """Refuses a folder whose weights have changed. False if it has no checksum. A binary is verified as it is read."""
+    return not is_folder(path) or verify_checksum((path if path.is_dir() else path.parent) / "weights.safetensors")
 
 
 def split_inputs(given: Mapping[str, np.ndarray], program: CompiledProgram) -> tuple[dict[str, np.ndarray], list[str]]:

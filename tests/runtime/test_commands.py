@@ -4,9 +4,11 @@ import re
 import shutil
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from converter.runtime import CompiledProgram, Executor
 from tests.support import cli, save_model
@@ -116,6 +118,26 @@ def test_mistakes_are_explained(out, monkeypatch, arguments, status, message):
     ran = cli(*arguments.split())
     assert (ran.status, message in ran.text) == (status, True), ran.text
     assert not (out.parent / "m.bin").exists()
+
+
+def test_a_changed_weight_is_found_by_its_checksum(out, tmp_path):
+    path, run = out / "weights.safetensors", ["run", out, "--inputs", tmp_path / "in.npz"]
+    weights = {name: weight.copy() for name, weight in safetensors.numpy.load_file(path).items()}
+    safetensors.numpy.save_file(weights, path)
+    ran = cli(*run, "--verify")
+    assert (ran.status, "no checksum" in ran.text) == (0, True)
+
+    (weight,) = weights.values()
+    safetensors.numpy.save_file(weights, path, {"crc32": f"{zlib.crc32(weight.tobytes()):08x}"})
+    ran = cli(*run, "--verify")
+    assert (ran.status, "checksum" in ran.text) == (0, False)
+
+    content = bytearray(path.read_bytes())
+    content[-4] ^= 1
+    path.write_bytes(content)
+    for ran in (cli(*run, "--verify"), cli("compile", out, "-o", tmp_path / "m.bin", "--dim", "batch=1")):
+        assert (ran.status, "weights.safetensors is damaged" in " ".join(ran.text.split())) == (2, True), ran.text
+    assert not (tmp_path / "m.bin").exists()
 
 
 def test_a_damaged_folder_is_explained(out, tmp_path):
