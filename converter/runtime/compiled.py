@@ -179,9 +179,10 @@ class CompiledProgram:
             self._weight(info).shape if None in info.shape else _sizes(info.shape)
             for info in self._signature.weights.values()
         ]
-        found, complete = rehearse(self._schedule, weights, given, visit)
+        with self._signature.blaming_namesakes(given):
+            found, complete = rehearse(self._schedule, weights, given, visit)
         declared = [
-            tuple(named.get(name) if name else size for size, name in zip(info.shape, info.dims, strict=True))
+            tuple(named.get(name) if name else size for size, name in zip(info.shape, info.symbols, strict=True))
             for info in self.outputs
         ]
         return [known if known is not None else rest for known, rest in zip(found, declared, strict=True)], complete

@@ -57,9 +57,10 @@ class Executor:
         signature = self.program._signature
         buffers = by_index(outputs, self.outputs, "output")
         given = [_checked(item, info) for item, info in zip(signature.in_order(inputs), self.inputs, strict=True)]
-        signature.named_sizes([tensor.shape for tensor in given])
+        signature.named_sizes(shapes := [tensor.shape for tensor in given])
         uploaded = [self._target.upload(tensor._array, self._device) for tensor in given]
-        results = self.program._execute(uploaded, self._device)
+        with signature.blaming_namesakes(shapes):
+            results = self.program._execute(uploaded, self._device)
         tensors = [Tensor._holding(self._target.finish(result)) for result in results]
 
         # An input that is passed straight through may still share the caller's memory.

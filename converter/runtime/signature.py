@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxlib.mlir import ir
 
 from converter.errors import InvalidParameterError, InvalidProgramError, context, suggestion
 from converter.runtime import mlir
+from converter.runtime.stages.steps import IllShapedError
 
 T = TypeVar("T")
 ByNameOrIndex = Mapping[Any, T] | Sequence[T]
@@ -28,9 +30,11 @@ class TensorInfo:
     shape: tuple[int | None, ...]
     """None stands for a dynamic size."""
     dims: tuple[str | None, ...]
-    """The names of the dynamic sizes. Sizes of one name must be equal."""
+    """The names of the dynamic sizes. Sizes of one name need be equal only if the program relies on that."""
     bounds: tuple[tuple[int, int | None], ...]
     """The least and the greatest size on each axis."""
+    symbols: tuple[str | None, ...] = field(default=(), repr=False, compare=False)
+    """Like `dims`, but sizes of one symbol must be equal."""
 
     def __str__(self) -> str:
         sizes = (name or "?" if size is None else str(size) for size, name in zip(self.shape, self.dims, strict=True))
@@ -68,7 +72,7 @@ class Signature:
         return [found[index] for index in range(len(found))]
 
     def named_sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
-        """The size of each named dimension. Refuses shapes that the inputs do not allow."""
+        """The size of each symbol. Refuses shapes that the inputs do not allow."""
         seen: dict[str, tuple[int, str]] = {}
         for info, shape in zip(self.inputs, shapes, strict=True):
             problem = f"Input {info.name!r} has shape {list(shape)}, but"
@@ -82,11 +86,26 @@ class Signature:
                     )
                 if size > _LARGEST_SIZE and info.shape[axis] is None:
                     raise InvalidParameterError(f"{problem} a dynamic size can be at most {_LARGEST_SIZE:,}.")
-                if name and (first := seen.setdefault(name, (size, info.name)))[0] != size:
+                if (symbol := info.symbols[axis]) and (first := seen.setdefault(symbol, (size, info.name)))[0] != size:
                     raise InvalidParameterError(
                         f"{problem} its axis {axis} is the dimension {name!r}, which is {first[0]} in {first[1]!r}."
                     )
-        return {name: size for name, (size, _) in seen.items()}
+        return {symbol: size for symbol, (size, _) in seen.items()}
+
+    @contextmanager
+    def blaming_namesakes(self, shapes: Sequence[tuple[int, ...]]) -> Iterator[None]:
+        """Where shapes fail inside the model, the likely cause is two axes of one name that differ."""
+        try:
+            yield
+        except IllShapedError as error:
+            seen: dict[str, tuple[int, str]] = {}
+            for info, shape in zip(self.inputs, shapes, strict=True):
+                for axis, (name, size) in enumerate(zip(info.dims, shape, strict=True)):
+                    place = f"axis {axis} of {info.name!r}"
+                    if name and (first := seen.setdefault(name, (size, place)))[0] != size:
+                        cause = f"{first[1]} and {place} are both called {name!r}, but are {first[0]} and {size}"
+                        raise IllShapedError(f"{str(error).rstrip('.')}. Note that {cause}.") from None
+            raise
 
 
 def fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
@@ -119,13 +138,18 @@ def _describe(tensor: ir.Type, tags: Any, key: str, default_name: str) -> Tensor
         name = ir.StringAttr(tags[key]).value if key in tags else default_name
         with context(repr(name)):
             dtype, shape = mlir.dtype_of(tensor), mlir.declared_shape(tensor)
-        rank = len(shape)
-        names = [ir.StringAttr(each).value for each in tags["hlir.dims"]] if "hlir.dims" in tags else ["?"] * rank
-        least = list(ir.DenseI64ArrayAttr(tags["hlir.min_shape"])) if "hlir.min_shape" in tags else [0] * rank
-        most = list(ir.DenseI64ArrayAttr(tags["hlir.max_shape"])) if "hlir.max_shape" in tags else [-1] * rank
-        axes = list(zip(shape, names, least, most, strict=True))
+        dims = _names(tags, "hlir.dims", shape)
+        symbols = _names(tags, "hlir.symbols", shape) if "hlir.symbols" in tags else dims
+        least = list(ir.DenseI64ArrayAttr(tags["hlir.min_shape"])) if "hlir.min_shape" in tags else [0] * len(shape)
+        most = list(ir.DenseI64ArrayAttr(tags["hlir.max_shape"])) if "hlir.max_shape" in tags else [-1] * len(shape)
+        axes = list(zip(shape, least, most, strict=True))
     except (TypeError, ValueError):
         raise InvalidProgramError(f"The attributes {tags} of @main do not describe a {tensor}.") from None
-    dims = tuple(dim if size is None and dim not in ("", "?") else None for size, dim, _, _ in axes)
-    bounds = tuple((low, high if high >= 0 else None) if size is None else (size, size) for size, _, low, high in axes)
-    return TensorInfo(name, dtype, shape, dims, bounds)
+    bounds = tuple((low, high if high >= 0 else None) if size is None else (size, size) for size, low, high in axes)
+    return TensorInfo(name, dtype, shape, dims, bounds, symbols)
+
+
+def _names(tags: Any, key: str, shape: mlir.DeclaredShape) -> tuple[str | None, ...]:
+    names = [ir.StringAttr(each).value for each in tags[key]] if key in tags else ["?"] * len(shape)
+    axes = zip(shape, names, strict=True)
+    return tuple(name if size is None and name not in ("", "?") else None for size, name in axes)

@@ -58,6 +58,19 @@ def test_shapes_that_the_inputs_do_not_allow_are_refused(a, b, message):
     assert run.run([np.ones((8, 2), np.float32), np.ones(8, np.float32)])["y"].tolist() == [3] * 8
 
 
+def test_axes_of_one_name_may_differ_unless_the_model_fails_on_them():
+    with Builder() as builder:
+        a, b = (builder.input(name, Type.tensor([size], np.float32)) for name, size in ("an", "bm"))
+        builder.output("joined", joined := hlir.concatenate([a, b]))
+        builder.output("pairs", hlir.reshape(joined, [joined.shape[0] // 2, 2]))
+    text = builder.text.replace('hlir.dims = ["m"]', 'hlir.dims = ["n"], hlir.symbols = ["n#1"]')
+    run = Executor(Program(text).compile())
+    assert [info.dims for info in run.inputs] == [("n",), ("n",)]
+    assert run.run([floats(1), floats(2, 3, 4)])["joined"].tolist() == [1, 2, 3, 4]
+    with pytest.raises(InvalidParameterError, match="of 'a' and axis 0 of 'b' are both called 'n', but are 1 and 2"):
+        run.run([floats(1), floats(2, 3)])
+
+
 def test_a_shape_that_fails_inside_names_the_op():
     with Builder() as builder:
         x = builder.input("x", VECTOR)
