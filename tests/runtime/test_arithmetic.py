@@ -30,7 +30,8 @@ def test_arithmetic_is_not_regrouped(dtype, big, top):
 
 
 def test_a_half_is_divided_by_a_number_whose_inverse_overflows():
-    assert_as_numpy(["x / small"], {"x": np.array([0, 1e-3, -0.5], np.float16)}, {"small": 1e-5}, 1e-3)
+    arrays = {"x": np.array([[0, 1e-3, -0.5]] * 2, np.float16), "rows": np.array([[1e-5], [2]], np.float16)}
+    assert_as_numpy(["x / small", "x / rows"], arrays, {"small": 1e-5}, 1e-3)
 
 
 @pytest.mark.parametrize("arch", ["xla-cpu", "iree-cpu"])

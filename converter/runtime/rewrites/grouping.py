@@ -27,25 +27,28 @@ def keep_grouping(module: ir.Module) -> None:
         if uniform.issuperset(operands) or (name == "stablehlo.broadcast_in_dim" and mlir.count(operands[0]) == 1):
             uniform.update(operation.results)
         elif name in (*_SUMS, *_PRODUCTS) and isinstance(operation.result.type.element_type, ir.FloatType):
-            inner = list(map(_maker, operands))
+            inner, family = list(map(_maker, operands)), _SUMS if name in _SUMS else _PRODUCTS
             both_scaled = all(applies_number(each, _PRODUCTS) for each in inner)
             with ir.InsertionPoint(operation), operation.location:
                 for position, maker in enumerate(inner):
-                    is_chain = any(
-                        applies_number(operation, k) and applies_number(maker, k) for k in (_SUMS, _PRODUCTS)
-                    )
+                    is_chain = applies_number(operation, family) and applies_number(maker, family)
                     is_fraction = name == "stablehlo.divide" and maker is not None and maker.name == name
                     if operands[position] not in uniform and (both_scaled or is_chain or is_fraction):
                         # More bits than any type has: it changes no number, and XLA still fuses it with its neighbours.
                         operation.operands[position] = stablehlo.reduce_precision(operands[position], 11, 52)
-                if name == "stablehlo.divide" and operands[1] in uniform:
-                    _keep_division(operation)
+                if name == "stablehlo.divide":
+                    _keep_division(operation, is_uniform=operands[1] in uniform)
 
 
-def _keep_division(division: ir.Operation) -> None:
-    """XLA multiplies by a constant divisor's inverse, even where that is 0 or infinite in its type."""
+def _keep_division(division: ir.Operation, *, is_uniform: bool) -> None:
+    """XLA multiplies by the inverse of a constant or broadcast divisor, even where that is 0 or infinite.
+
+    In float16, ordinary numbers have such inverses. Wider types keep the faster way for the sums of norms and softmax.
+    """
     dividend, divisor = division.operands
     spread = mlir.producer(divisor, "stablehlo.broadcast_in_dim")
+    if not is_uniform and (spread is None or not isinstance(divisor.type.element_type, ir.F16Type)):
+        return
     least = float(ml_dtypes.finfo(mlir.dtype_of(divisor.type)).smallest_normal)
     if not least <= abs(mlir.splat(divisor if spread is None else spread.operands[0]) or 0) <= 1 / least:
         # This is no constant, and gives the same quotient.
