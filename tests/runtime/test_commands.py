@@ -135,8 +135,10 @@ def test_a_changed_weight_is_found_by_its_checksum(out, tmp_path):
     content = bytearray(path.read_bytes())
     content[-4] ^= 1
     path.write_bytes(content)
-    for ran in (cli(*run, "--verify"), cli("compile", out, "-o", tmp_path / "m.bin", "--dim", "batch=1")):
-        assert (ran.status, "weights.safetensors is damaged" in " ".join(ran.text.split())) == (2, True), ran.text
+    compile_ = ["compile", out, "-o", tmp_path / "m.bin", "--dim", "batch=1"]
+    for command, status in (([*run, "--verify"], 2), (compile_, 2), (["check", tmp_path / "model.onnx", out], 1)):
+        ran = cli(*command)
+        assert (ran.status, "weights.safetensors is damaged" in " ".join(ran.text.split())) == (status, True), ran.text
     assert not (tmp_path / "m.bin").exists()
 
 

@@ -25,7 +25,9 @@ class HlirFormat(OutputFormat):
 
     def open(self, folder: Path, **compile_options: Any) -> Runner:
         from converter.runtime import Executor, Program
+        from converter.runtime.storage.tensors import verify_checksum
 
         program = Program.from_folder(folder).compile(**compile_options)
+        verify_checksum(folder / "weights.safetensors")
         executor = Executor(program)
         return Runner(f"model.mlir on {program.options.arch}", lambda feeds: executor.run(dict(feeds)))
