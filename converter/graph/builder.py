@@ -12,7 +12,7 @@ import numpy as np
 
 from converter import dims
 from converter.dims import Dim, Shape
-from converter.errors import InternalError, InvalidProgramError
+from converter.errors import InternalError, InvalidProgramError, context
 from converter.graph import folding, inference, simplification
 from converter.graph.budget import Budget
 from converter.graph.ir import SIZES_DOMAIN, Graph, Node, ScopePath, SourceOp, Value, active_sink
@@ -185,12 +185,14 @@ class _Ops:
     """
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
-        if schema_of(op_type) is None:
+        if (schema := schema_of(op_type)) is None:
             raise AttributeError(f"ONNX has no op {op_type!r}")
 
         def add(*inputs: Any, outputs: int | None = None, **attrs: Any) -> Any:
             for key in attrs.keys() & {"to", "dtype"}:
                 attrs[key] = onnx_type(numpy_type(attrs[key]) if isinstance(attrs[key], int) else attrs[key])
+            with context(op_type):
+                schema.require_attributes({name: given for name, given in attrs.items() if given is not None})
             results = active_builder.get().emit(op_type, inputs, attrs, outputs=outputs or 1)
             return results if outputs else results[0]
 

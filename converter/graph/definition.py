@@ -7,10 +7,11 @@ from typing import Any
 
 from converter import dims
 from converter.dims import Dim, Shape
-from converter.errors import InvalidParameterError
+from converter.errors import InvalidParameterError, InvalidProgramError
 from converter.graph.builder import GraphBuilder, active_builder
 from converter.graph.inference import fresh_size
 from converter.graph.ir import FUSED_DOMAIN, Graph, Node, Value
+from converter.graph.schemas import schema_of
 
 _MOST_CACHED_BODIES = 256
 
@@ -73,13 +74,23 @@ class FusedOp:
             with GraphBuilder() as builder:
                 arguments = {name: builder.input(name, *type_) for name, type_ in types.items()}
                 results = self.function(*map(arguments.get, self.operands), **attrs)
-                self._bodies[key] = builder.finish([results] if isinstance(results, Value) else results)
+                body = builder.finish([results] if isinstance(results, Value) else results)
+            _require_onnx_types(body)
+            self._bodies[key] = body
         return self._bodies[key]
 
 
 def fused_op(function: Callable[..., Value | Sequence[Value]]) -> FusedOp:
     """Makes a function the definition of the composite `hlir.<its name>`."""
     return FusedOp(function)
+
+
+def _require_onnx_types(body: Graph) -> None:
+    """The body is written as an ONNX function, so its ops must allow their operands' types."""
+    for node in body.walk():
+        for port, value in enumerate(node.inputs if (schema := schema_of(node.op_type, node.domain)) else ()):
+            if schema and value and value.dtype is not None and not schema.allows(port, value.dtype):
+                raise InvalidProgramError(f"{node.op_type}: ONNX does not allow {value.type_text} as its input {port}")
 
 
 def _inner_symbols(operands: Mapping[str, Value]) -> dict[Dim, Dim]:

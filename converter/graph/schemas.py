@@ -6,12 +6,24 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, defs, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 
-from converter.errors import InvalidProgramError
+from converter.errors import InvalidProgramError, suggestion
 
 NEWEST_OPSET = defs.onnx_opset_version()
 STANDARD_DOMAINS = ("", "ai.onnx")
+
+_PYTHON_TYPES: dict[int, Any] = {
+    AttributeProto.INT: int | np.integer,
+    AttributeProto.FLOAT: float | int | np.number,
+    AttributeProto.STRING: str | bytes,
+    AttributeProto.TENSOR: np.ndarray,
+}
+_ITEM_KINDS: dict[int, int] = {
+    AttributeProto.INTS: AttributeProto.INT,
+    AttributeProto.FLOATS: AttributeProto.FLOAT,
+    AttributeProto.STRINGS: AttributeProto.STRING,
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,31 @@ class Schema:
         for name in self.required_attrs:
             if name not in attrs:
                 raise InvalidProgramError(f"attribute {name!r} is missing")
+
+    def require_attributes(self, attrs: Mapping[str, Any]) -> None:
+        """Raises InvalidProgramError for an attribute that the op lacks, or that holds another kind of value."""
+        for name, value in attrs.items():
+            if (kind := self.attribute_types.get(name)) is None:
+                inputs = [formal.name for formal in self.onnx.inputs]
+                advice = f"It is an input: give {', '.join(inputs)} in this order." if name in inputs else ""
+                raise InvalidProgramError(
+                    f"it has no attribute {name!r}. {advice or suggestion(name, self.attribute_types)}"
+                )
+            if not is_of_kind(value, kind):
+                wanted = AttributeProto.AttributeType.Name(kind).lower()
+                raise InvalidProgramError(f"attribute {name!r} takes {wanted}, not {value!r}")
+
+    def allows(self, port: int, kind: np.dtype | str) -> bool:
+        """Whether an input may have this element type, or be this kind of container, such as "sequence_type"."""
+        start = kind[:3] if isinstance(kind, str) else f"tensor({TensorProto.DataType.Name(onnx_type(kind)).lower()})"
+        return any(name.startswith(start) for name in self.onnx.inputs[min(port, len(self.input_types) - 1)].types)
+
+
+def is_of_kind(value: Any, kind: int) -> bool:
+    """Whether a Python value can be written as an attribute of this `AttributeProto` type."""
+    if kind in _ITEM_KINDS:
+        return isinstance(value, tuple | list | range) and all(is_of_kind(item, _ITEM_KINDS[kind]) for item in value)
+    return isinstance(value, _PYTHON_TYPES.get(kind, object))
 
 
 @cache

@@ -8,8 +8,9 @@ import pytest
 
 from converter import fused
 from converter.dims import symbol
-from converter.errors import InvalidParameterError
+from converter.errors import InvalidParameterError, InvalidProgramError
 from converter.export import HlirFormat
+from converter.graph import fused_op, op
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Model
 from tests.fusion_patterns.patterns_support import normal
@@ -128,3 +129,19 @@ def test_small_results_keep_their_digits(tmp_path):
 def test_wrong_arguments_are_named(composite, operands, attrs, message):
     with pytest.raises(InvalidParameterError, match=message):
         traced(composite, operands, attrs)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        (lambda x: op.ReduceMean(x, axes=[1]), "ReduceMean: it has no attribute 'axes'. It is an input"),
+        (lambda x: op.Softmax(x, axes=1), "Did you mean 'axis'"),
+        (lambda x: op.Softmax(x, axis=1.0), "attribute 'axis' takes int, not 1.0"),
+        (lambda x: op.Transpose(x, perm=1), "attribute 'perm' takes ints"),
+        (lambda x: op.Elu(x, alpha="1"), "attribute 'alpha' takes float"),
+        (lambda x: op.Not(x), "Not: ONNX does not allow float32"),
+    ],
+)
+def test_invalid_onnx_is_refused_where_it_is_traced(formula, message):
+    with pytest.raises(InvalidProgramError, match=message):
+        traced(fused_op(formula), {"x": X}, {})

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from onnx import AttributeProto, TensorProto
+from onnx import AttributeProto
 
 from converter.errors import InvalidProgramError
 from converter.graph.ir import Value
-from converter.graph.schemas import Schema, onnx_type, schema_of
+from converter.graph.schemas import Schema, schema_of
 
 _VALUE_FIELDS = {
     "f": AttributeProto.FLOAT,
@@ -51,7 +51,7 @@ def require_operand_types(op_type: str, source: Schema, inputs: Sequence[Value |
     for port, value in enumerate(inputs[: source.onnx.max_input]):
         if value is None or (value.dtype is None and value.container is None):
             continue
-        kind = value.container.WhichOneof("value") if value.container else value.dtype
+        kind = str(value.container.WhichOneof("value")) if value.container else value.dtype
         formal = min(port, len(source.input_types) - 1)
         if not _allows(op_type, source.onnx.since_version, formal, kind):
             found = str(kind).replace("_", " ") if value.container else value.type_text
@@ -59,10 +59,6 @@ def require_operand_types(op_type: str, source: Schema, inputs: Sequence[Value |
 
 
 @cache
-def _allows(op_type: str, opset: int, port: int, kind: object) -> bool:
-    if isinstance(kind, str | None):
-        start = str(kind)[:3]
-    else:
-        start = f"tensor({TensorProto.DataType.Name(onnx_type(kind)).lower()})"
-    schemas = (schema.onnx for schema in (schema_of(op_type, "", opset), schema_of(op_type)) if schema)
-    return any(name.startswith(start) for s in schemas for formal in s.inputs[port : port + 1] for name in formal.types)
+def _allows(op_type: str, opset: int, port: int, kind: Any) -> bool:
+    schemas = (schema_of(op_type, "", opset), schema_of(op_type))
+    return any(schema.allows(port, kind) for schema in schemas if schema and port < len(schema.input_types))
