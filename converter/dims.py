@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 from numbers import Integral
 from typing import Literal, NamedTuple, TypeAlias
@@ -131,6 +131,7 @@ def symbol(name: str, lower: float = 0, upper: float = math.inf) -> Dim:
     return from_atom(Symbol(name, lower, upper))
 
 
+@_remembered
 def from_atom(atom: Atom) -> Dim:
     return Dim({(atom,): 1})
 
@@ -169,6 +170,7 @@ def maximum(left: Size, right: Size) -> Size:
     return right if at_most(left, right) else left if at_most(right, left) else _symmetric("max", left, right)
 
 
+@_remembered
 def broadcast(left: Size, right: Size) -> Size:
     """The size that two broadcast to. Raises ValueError if they never can."""
     if left == right or right == 1:
@@ -212,30 +214,33 @@ def is_unwieldy(size: Size) -> bool:
     return isinstance(size, Dim) and size._length > _LONGEST_FORMULA
 
 
-def symbols(size: Size) -> Iterator[Symbol]:
-    """The symbols that a size depends on, possibly repeated."""
-    for monomial in _terms(size):
-        for atom in monomial:
-            if isinstance(atom, Symbol):
-                yield atom
-            else:
-                yield from symbols(atom.left)
-                yield from symbols(atom.right)
+@_remembered
+def symbols(size: Size) -> tuple[Symbol, ...]:
+    """The symbols that a size depends on."""
+    atoms = (atom for monomial in _terms(size) for atom in monomial)
+    found = ([atom] if isinstance(atom, Symbol) else symbols(atom.left) + symbols(atom.right) for atom in atoms)
+    return tuple(dict.fromkeys(itertools.chain.from_iterable(found)))
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     """The size with symbols replaced by name. Symbols that `values` lacks stay."""
     if not isinstance(size, Dim):
         return size
+    given = {symbol.name: values[symbol.name] for symbol in symbols(size) if symbol.name in values}
+    return _substituted(size, frozenset((name, n if isinstance(n, Dim) else int(n)) for name, n in given.items()))
 
+
+@_remembered
+def _substituted(size: Size, values: frozenset[tuple[str, Size]]) -> Size:
     def replaced(atom: Atom) -> Size:
         if isinstance(atom, Symbol):
-            return values[atom.name] if atom.name in values else from_atom(atom)
-        return _FUNCTIONS[atom.function](substitute(atom.left, values), substitute(atom.right, values))
+            return dict(values).get(atom.name, from_atom(atom))
+        return _FUNCTIONS[atom.function](_substituted(atom.left, values), _substituted(atom.right, values))
 
-    return reduce(operator.add, (product(map(replaced, monomial)) * n for monomial, n in size.terms.items()))
+    return reduce(operator.add, (product(map(replaced, monomial)) * n for monomial, n in _terms(size).items()))
 
 
+@_remembered
 def labelled(size: Size) -> Size:
     """The size as it is where all dimensions that the model calls by one name are equal."""
     return substitute(size, {s.name: symbol(s.label, s.lower, s.upper) for s in symbols(size) if s.label})

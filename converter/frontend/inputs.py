@@ -1,16 +1,18 @@
 """Gives a model's inputs their shapes, from what the file declares and what the user asks for."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from converter.dims import Shape, Size, symbol
+from converter.dims import Shape, Size, Symbol, from_atom
 from converter.errors import InvalidParameterError, context, suggestion
 from converter.frontend.options import ImportOptions, SizeRequest
 from converter.graph.builder import GraphBuilder
 from converter.graph.inference import require_possible
 from converter.graph.ir import Value
+from converter.graph.names import unique_name
 
 
 class DeclaredInput(NamedTuple):
@@ -36,11 +38,12 @@ def add_inputs(
                 named.setdefault(size, wanted)
 
     values = {}
+    taken: dict[str, int] = {}
     for name, (dtype, shape) in declared.items():
         if name in options.frozen:
             values[name] = _frozen(name, dtype, options.frozen[name])
         else:
-            values[name] = builder.input(name, dtype, _shape(name, shape, requests.get(name), named))
+            values[name] = builder.input(name, dtype, _shape(name, shape, requests.get(name), named, taken))
             with context(f"input {name!r}"):
                 require_possible(values[name].shape or ())
     return values
@@ -73,7 +76,9 @@ def _shape(
     declared: Sequence[int | str | None] | None,
     request: Sequence[SizeRequest] | None,
     named: Mapping[str, SizeRequest],
+    taken: dict[str, int],
 ) -> Shape | None:
+    """Each open axis is a symbol of its own: exporters give one name to different sizes, and runtimes accept that."""
     if declared is None:
         if request is None:
             return None
@@ -87,6 +92,8 @@ def _shape(
         if isinstance(wanted, int):
             return wanted
         # A dimension that is asked to differ from its namesakes is a dimension of its own.
-        return symbol(given if given and wanted == shared else f"{name}.{axis}", *(wanted or ()))
+        label = given if given and wanted == shared else f"{name}.{axis}"
+        own, (lower, upper) = unique_name(label, taken, "#"), wanted or (0, math.inf)
+        return from_atom(Symbol(own, lower, upper, "" if own == label else label))
 
     return tuple(size(axis, given) for axis, given in enumerate(declared))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from converter.dims import Dim
 from converter.errors import InternalError
 from converter.graph.ir import Graph
 from converter.graph.to_onnx import Serialiser
@@ -35,11 +36,18 @@ def open_session(model: bytes | Path, *, threads: int = 0, data_folder: Path | N
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
+class _DistinctDimensions(Serialiser):
+    """onnxruntime shares memory between tensors whose dimensions have the same names, and fails if they differ."""
+
+    def dimension_name(self, size: Dim) -> str:
+        return str(size)
+
+
 class Evaluator:
     """A graph that is loaded once and run many times. It raises EvaluationError."""
 
     def __init__(self, graph: Graph) -> None:
-        model = Serialiser().model(graph)
+        model = _DistinctDimensions().model(graph)
         self._names = [info.name for info in model.graph.input]
         try:
             self._session = open_session(model.SerializeToString(), threads=1)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from converter.dims import Shape
+from converter.dims import Shape, labelled
 from converter.errors import UnsupportedOpError
 from converter.graph.budget import Budget
 from converter.graph.data import ArrayData, Data
@@ -118,7 +118,7 @@ class Value:
 
     @property
     def type_text(self) -> str:
-        shape = "?" if self.shape is None else ", ".join(map(str, self.shape))
+        shape = "?" if self.shape is None else ", ".join(str(labelled(size)) for size in self.shape)
         return f"{'?' if self.dtype is None else self.dtype.name}[{shape}]"
 
     def __repr__(self) -> str:

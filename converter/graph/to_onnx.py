@@ -120,6 +120,9 @@ class Serialiser:
             self._names[value] = self._constant(value.data, value.name or "constant")
         return self._names[value]
 
+    def dimension_name(self, size: Dim) -> str:
+        return str(dims.labelled(size))
+
     def unique(self, wanted: str) -> str:
         return unique_name(wanted, self._taken, "_")
 
@@ -134,7 +137,7 @@ class Serialiser:
         return name
 
     def _info(self, name: str, value: Value) -> ValueInfoProto:
-        named = {size: str(size) for size in value.shape or () if isinstance(size, Dim) and not is_fresh(size)}
+        named = {s: self.dimension_name(s) for s in value.shape or () if isinstance(s, Dim) and not is_fresh(s)}
         described = type_proto(value, named)
         return helper.make_value_info(name, described) if described.ByteSize() else ValueInfoProto(name=name)
 

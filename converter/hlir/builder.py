@@ -278,8 +278,10 @@ def _shape_tags(
             raise InvalidParameterError(f"input {name!r}: no size of dimension {axis} of {type_} is within its bounds")
         lows.append(int(low))
         highs.append(-1 if high == math.inf else int(high))
-    names = [str(size) for size in type_.shape]
+    names, symbols = [str(dims.labelled(size)) for size in type_.shape], [str(size) for size in type_.shape]
     tags = {"hlir.dims": Attribute.array(names) if names else Attribute("array", (), "[]")}
+    if symbols != names:
+        tags["hlir.symbols"] = Attribute.array(symbols)
     if any((lows[axis], highs[axis]) != (0, -1) for axis in type_.dynamic_dimensions):
         tags |= {"hlir.min_shape": Attribute.array(lows), "hlir.max_shape": Attribute.array(highs)}
     return tags

@@ -112,7 +112,7 @@ def test_an_initializer_that_is_an_input_is_a_weight_until_it_is_given_a_shape(t
 def test_a_named_dimension_is_pinned_or_bounded_in_every_input(tmp_path):
     path = save_model(tmp_path, "g (float[b, n] x, float[b, n] z) => (float[] y) { y = Add(x, z) }")
     shapes = [value.shape for value in frontend.load(path, ImportOptions({"x": [3, (1, 8)]})).graph.inputs]
-    assert shapes == [(3, dims.symbol("n", 1, 8))] * 2
+    assert [tuple(map(dims.labelled, shape)) for shape in shapes] == [(3, dims.symbol("n", 1, 8))] * 2
 
 
 def test_a_model_is_cut_by_tensor_or_node_names(tmp_path):

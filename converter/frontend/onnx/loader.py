@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, TypeProto
 
+from converter import dims
 from converter.errors import InvalidParameterError, InvalidProgramError, UnsupportedOpError, suggestion
 from converter.frontend import wire
 from converter.frontend.inputs import DeclaredInput, add_inputs
@@ -135,7 +136,7 @@ def _declare_inner(path: Path, names: Sequence[str], options: ImportOptions) -> 
     upstream = load(path, ImportOptions(input_shapes=shapes, out_nodes=names))
 
     def declared(value: Value) -> DeclaredInput:
-        shape = [s if isinstance(s, int) else None if is_fresh(s) else str(s) for s in value.shape or ()]
+        shape = [s if isinstance(s, int) else None if is_fresh(s) else str(dims.labelled(s)) for s in value.shape or ()]
         return DeclaredInput(value.dtype, None if value.shape is None else shape)
 
     return dict(zip(upstream.output_names, map(declared, upstream.graph.outputs), strict=True))
