@@ -1,6 +1,7 @@
 """What the definitions share: the type that they compute in, and the checks of their arguments."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,18 @@ def widened(x: Value) -> Value:
     if x.dtype is None or not is_float(x.dtype):
         raise InvalidParameterError(f"expected a floating-point tensor, found {x.type_text}")
     return op.Cast(x, to=np.float32) if x.dtype.itemsize < 4 else x
+
+
+def in_float32(function: Callable[..., Any], *operands: Value | None, **attrs: Any) -> Any:
+    """Calls a function of Values with float32 in place of float16, and narrows its float32 results again."""
+    if not any(x and x.dtype == np.float16 for x in operands):
+        return function(*operands, **attrs)
+
+    def recast(values: Sequence[Value | None], old: type, new: type) -> list[Value | None]:
+        return [op.Cast(x, to=new) if x and x.dtype == old else x for x in values]
+
+    results = function(*recast(operands, np.float16, np.float32), **attrs)
+    return recast([results] if isinstance(results, Value) else results, np.float32, np.float16)
 
 
 def cast_like(x: Value, like: Value) -> Value:

@@ -109,6 +109,12 @@ def _erased(node: Node) -> Items | None:
     return items[:at] + items[at + 1 :]
 
 
+def _drops_axis(node: Node) -> bool:
+    """ONNX ignores `keepdims` where a split is given. onnxruntime and PyTorch apply it to a scalar 1 too."""
+    split = node.input(1)
+    return not node.attrs["keepdims"] and (split is None or (split.rank == 0 and split.scalar in (1, None)))
+
+
 def _split(node: Node) -> Items | None:
     x, split, axis = node.operands[0], node.input(1), node.attrs["axis"]
     sizes = [1] if split is None else split.elements
@@ -124,7 +130,7 @@ def _split(node: Node) -> Items | None:
             return None
         sizes = [dims.minimum(step, length - start) for start in range(0, length, step)]
     pieces = active_sink.get().emit("Split", [x, sizes], {"axis": axis}, outputs=len(sizes)) if sizes else []
-    if split is None and not node.attrs["keepdims"]:
+    if _drops_axis(node):
         return tuple(emit("Squeeze", piece, [axis]) for piece in pieces)
     return tuple(pieces)
 
@@ -162,11 +168,12 @@ def _piece(sequence: Value, position: Value) -> Value | None:
     if (count := _piece_count(sequence)) is None or (maker := sequence.producer) is None:
         return None
     x, axis = maker.operands[0], maker.attrs["axis"]
-    if maker.input(1) is None:
-        return emit("Gather", x, emit("Reshape", position, [1]) if maker.attrs["keepdims"] else position, axis=axis)
+    if maker.input(1) is None or maker.operands[1].scalar == 1:
+        return emit("Gather", x, position if _drops_axis(maker) else emit("Reshape", position, [1]), axis=axis)
     position = emit("Cast", position, to=TensorProto.INT64)
     start = emit("Unsqueeze", emit("Where", position < 0, position + count, position) * _piece_size(maker), [0])
-    return emit("Slice", x, start, start + _piece_size(maker), [axis])
+    piece = emit("Slice", x, start, start + _piece_size(maker), [axis])
+    return emit("Squeeze", piece, [axis]) if _drops_axis(maker) else piece
 
 
 def _joined(node: Node) -> Value | None:

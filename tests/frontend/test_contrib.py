@@ -24,9 +24,9 @@ def ms(op_type, *inputs, **how):
     return case(f"com.microsoft:{op_type}", *inputs, **how)
 
 
-def grouped(batch, length, room, filled, *more, **how):
+def grouped(batch, length, room, filled, *more, has_keys=True, **how):
     """GroupQueryAttention with four heads over two, given `length` new tokens."""
-    new = [normal(batch, length, width, seed=i) for i, width in enumerate((64, 32, 32))]
+    new = [normal(batch, length * (has_keys or not i), width, seed=i) for i, width in enumerate((64, 32, 32))]
     past = [normal(batch, 2, room, 16, seed=i) for i in range(2)]
     lengths = np.int32(filled) - 1, np.int32(max(filled))
     return ms("GroupQueryAttention", *new, *past, *lengths, *more, num_heads=4, kv_num_heads=2, **{"outputs": 3, **how})
@@ -76,6 +76,9 @@ test_matches_onnxruntime = matches_onnxruntime(
     grouped(1, 3, 12, [7], None, None, None, normal(1, 4, 3, 7)),
     grouped(1, 3, 6, [9], COS, SIN, np.array([[9, 2, 4]]), do_rotary=1),
     grouped(1, 3, 0, [3], COS, SIN, np.array([[9, 2, 4]]), do_rotary=1),
+    grouped(1, 5, 5, [5], has_keys=False),
+    grouped(1, 3, 7, [7], COS, SIN, has_keys=False, do_rotary=1),
+    grouped(2, 1, 6, [6, 4], COS, SIN, has_keys=False, do_rotary=1, local_window_size=3, symbolic=[0]),
     ms("FusedMatMul", normal(3, 2, 5, 4), normal(2, 5, 4, 6), transBatchA=1, alpha=0.5),
     ms("FusedMatMul", normal(2, 4, 3), normal(6, 4), transA=1, transB=1),
     ms(

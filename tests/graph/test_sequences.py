@@ -12,7 +12,8 @@ from tests.single_op import assert_model_matches, normal
 def model(body):
     return parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18]>
         g (float[n, 6] x, int64 i) => (float[?, ?] y)
-        <int64 zero = {{0}}, int64 three = {{3}}, int64 four = {{4}}, int64 last = {{-1}}, bool yes = {{1}}>
+        <int64 zero = {{0}}, int64 one = {{1}}, int64 three = {{3}}, int64 four = {{4}}, int64 last = {{-1}},
+         bool yes = {{1}}>
         {{ {body} }}""")
 
 
@@ -39,6 +40,9 @@ def appending_loop(count):
         "  y = ConcatFromSequence<axis = 1>(t)",
         "s = SplitToSequence(x, three)  y = SequenceAt(s, last)",
         "s = SplitToSequence(x)  row = SequenceAt(s, i)  n = SequenceLength(s)  f = Cast<to = 1>(n)  y = Mul(row, f)",
+        "s = SplitToSequence<axis = 1, keepdims = 0>(x, one)  c = SequenceAt(s, last)"
+        '  y = Einsum<equation = "i,j">(c, c)',
+        's = SplitToSequence<keepdims = 0>(x, one)  row = SequenceAt(s, i)  y = Einsum<equation = "i,j">(row, row)',
         appending_loop("three"),
     ],
 )

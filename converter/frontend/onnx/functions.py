@@ -4,12 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from converter.errors import UnsupportedOpError, context
 from converter.frontend.onnx.bodies import function_body
 from converter.frontend.onnx.importer import Frame, Importer
 from converter.frontend.onnx.tensors import TensorReader
+from converter.fused.operands import in_float32
 from converter.graph.builder import GraphBuilder
-from converter.graph.ir import Graph, Model, Node
+from converter.graph.ir import Graph, Model, Node, Value
 from converter.graph.schemas import NEWEST_OPSET, onnx_attributes, schema_of
 
 
@@ -58,12 +61,17 @@ def _expansion(parent: GraphBuilder, node: Node) -> list[Node]:
     schema = schema_of(node.op_type)
     assert schema is not None
     attributes = onnx_attributes(node.attrs, schema, defaults_too=True)
-    function = function_body(schema, attributes, node.inputs, len(node.outputs))
     frame = Frame({}, NEWEST_OPSET, node.scope, {attribute.name: attribute for attribute in attributes})
-    with GraphBuilder(parent) as builder, context(f"{node.op_type} {node.name!r}"):
-        if function is None:
+
+    def define(*inputs: Value | None) -> list[Value]:
+        if (function := function_body(schema, attributes, inputs, len(node.outputs))) is None:
             raise UnsupportedOpError("ONNX has no definition for these operands and attributes")
-        results = Importer(TensorReader(Path()), {}).call(function, node.inputs, len(node.outputs), frame)
+        return Importer(TensorReader(Path()), {}).call(function, inputs, len(node.outputs), frame)
+
+    with GraphBuilder(parent) as builder, context(f"{node.op_type} {node.name!r}"):
+        # A definition's squares and sums can overflow float16 where its result does not.
+        is_half = all(value.dtype == np.float16 for value in node.outputs)
+        results = in_float32(define, *node.inputs) if is_half else define(*node.inputs)
     for inner in builder.nodes:
         inner.name, inner.source = f"{node.name}/{inner.name.rpartition('/')[2]}", node.source
     ties = zip(results, node.outputs, strict=True)

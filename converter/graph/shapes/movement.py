@@ -3,6 +3,8 @@
 import math
 from functools import reduce
 
+import numpy as np
+
 from converter import dims
 from converter.dims import Dim, Shape, Size
 from converter.graph.ir import Value
@@ -205,6 +207,8 @@ def range_(start: Value, limit: Value, delta: Value) -> Shape:
         return (fresh_size(),)
     span, step = limit.elements[0] - start.elements[0], delta.scalar
     if is_float(start.dtype):
+        # onnxruntime subtracts in the type of the bounds, and divides in float64.
+        span = float(np.float32(span)) if start.dtype == np.float32 and abs(span) < 2.0**127 else span
         if not math.isfinite(span / step):
             raise ValueError("its length is not finite")
         return (max(math.ceil(span / step), 0),)

@@ -30,12 +30,12 @@ def activate(x: Value, name: str | None, parameters: Sequence[float] = ()) -> Va
 
 
 @contrib_op("Gelu")
-@contrib_op("BiasGelu")
+@contrib_op("BiasGelu", widen=True)
 def gelu(x: Value, bias: Value | None = None) -> Value:
     return op.Gelu(plus(x, bias))
 
 
-@contrib_op("FastGelu")
+@contrib_op("FastGelu", widen=True)
 def fast_gelu(x: Value, bias: Value | None = None) -> Value:
     return op.Gelu(plus(x, bias), approximate="tanh")
 
@@ -45,12 +45,12 @@ def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     return x * op.Sigmoid(x if alpha == 1 else x * alpha)
 
 
-@contrib_op("BiasSplitGelu")
+@contrib_op("BiasSplitGelu", widen=True)
 def bias_split_gelu(x: Value, bias: Value) -> Value:
     left, right = op.Split(x + bias, axis=-1, num_outputs=2, outputs=2)
     return left * op.Gelu(right)
 
 
-@contrib_op("BiasAdd")
+@contrib_op("BiasAdd", widen=True)
 def bias_add(x: Value, bias: Value, skip: Value) -> Value:
     return x + bias + skip

@@ -7,6 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from converter import dims
 from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.onnx.contrib.quantized import dequantized_product
@@ -55,15 +56,14 @@ def _kept_keys(mask: Value, batch: Size, keys: Size) -> Value:
     if len(shape) > 1:
         return op.Unsqueeze(mask > 0, [1, 2] if len(shape) == 2 else [1])
     position, limits = op.Range(0, keys, 1), op.Unsqueeze(op.Cast(mask, to=np.int64), [1, 2, 3])
-    if shape[0] == 2 * batch:
-        end, start = op.Split(limits, axis=0, num_outputs=2, outputs=2)
-        return (position < end) & (position >= start)
-    if shape[0] != batch:
-        raise UnsupportedOpError(
-            f"its mask has {shape[0]} elements for a batch of {batch}, which is neither one nor two for each. "
-            "If these sizes are equal, pin them with --input-shape."
-        )
-    return position < limits
+    # The vector has the end of each entry of the batch, and may then have the starts.
+    if dims.is_static((shape[0], batch)) and shape[0] not in (batch, 2 * batch):
+        raise UnsupportedOpError(f"its mask has {shape[0]} elements for a batch of {batch}, not one or two for each")
+    if shape[0] == batch:
+        return position < limits
+    limits = op.Pad(limits, [0, dims.maximum(2 * batch - shape[0], 0)], None, [0])
+    end, start = (op.Gather(op.Reshape(limits, [2, batch, 1, 1, 1], allowzero=1), side) for side in (0, 1))
+    return (position < end) & (position >= start)
 
 
 def _attend(
@@ -89,7 +89,7 @@ def _attend(
     return merge_heads(op.Softmax(scores, axis=-1) @ value)
 
 
-@contrib_op("Attention", **_PACKED_ATTRIBUTES)
+@contrib_op("Attention", widen=True, **_PACKED_ATTRIBUTES)
 def attention(
     x: Value,
     weights: Value,
@@ -102,7 +102,7 @@ def attention(
     return _packed_attention(plus(x @ weights, bias), mask, past, attention_bias, attrs)
 
 
-@contrib_op("QAttention", **_PACKED_ATTRIBUTES)
+@contrib_op("QAttention", widen=True, **_PACKED_ATTRIBUTES)
 def quantized_attention(
     x: Value,
     weights: Value,
@@ -137,7 +137,7 @@ def _packed_attention(
     return results
 
 
-@contrib_op("MultiHeadAttention")
+@contrib_op("MultiHeadAttention", widen=True)
 def multi_head_attention(
     query: Value,
     key: Value | None = None,
@@ -171,9 +171,12 @@ def multi_head_attention(
     if past_key is not None:
         key, value = op.Concat(past_key, key, axis=2), op.Concat(past_value, value, axis=2)
     offset = 0 if past_key is None else ranked_shape(past_key, 4)[2]
-    if unidirectional and key.known_shape[2] != offset + query.known_shape[2]:
+    if unidirectional and key.known_shape[2] != (keys := offset + query.known_shape[2]):
         # Nothing defines how the mask is aligned then, and onnxruntime's implementations differ.
-        raise UnsupportedOpError("it is unidirectional, but its queries and keys may differ in number")
+        if dims.labelled(key.known_shape[2]) != dims.labelled(keys):
+            raise UnsupportedOpError("it is unidirectional, but its queries and keys may differ in number")
+        # The model calls the two lengths by one name. This fails at run time where they differ all the same.
+        key = op.Reshape(key, [0, 0, keys, width_of(key)])
     y = _attend(query, key, value, mask, attention_bias, offset if unidirectional else None, scale, mask_filter_value)
     return [y, key, value]
 

@@ -5,7 +5,7 @@ import numpy as np
 from converter import dims
 from converter.frontend.onnx.contrib.attention import lowest, merge_heads, scaled_scores, split_heads, width_of
 from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
-from converter.fused.operands import plus
+from converter.fused.operands import cast_like, plus, widened
 from converter.graph import Value, op
 
 
@@ -50,31 +50,35 @@ def group_query_attention(
     is_prompt = op.Equal(total, length)
     filled = op.Cast(op.Reshape(last_positions, [-1, 1]), to=np.int64) + 1
     cached = op.Where(is_prompt, 0, filled - length)
-    steps = op.Range(0, length, 1)
-    positions = cached + steps
+    positions = cached + op.Range(0, length, 1)
+    # There are as many new keys as queries, or none: then the past holds those of the queries too.
+    new = key.known_shape[2]
+    cached += length - new
     if do_rotary:
         angles = positions
         if position_ids is not None:
             first = op.Gather(op.Reshape(position_ids, [-1]), 0)
             angles = op.Where(is_prompt, positions + first, position_ids)
         rotation = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * width_of(cos or query)}
-        query, key = (op.RotaryEmbedding(x, cos, sin, angles, **rotation) for x in (query, key))
+        query = op.RotaryEmbedding(query, cos, sin, angles, **rotation)
+        if new != 0:
+            key = op.RotaryEmbedding(key, cos, sin, op.Slice(angles, [0], [new], [1]), **rotation)
 
     room = 0 if past_key is None else ranked_shape(past_key, 4)[2]
     slots = op.Range(0, dims.maximum(total.elements[0], room) if total.elements else op.Max(total, room), 1)
     key, value = _appended(past_key, key, cached, slots), _appended(past_value, value, cached, slots)
 
-    scores = scaled_scores(query, _repeated(key, num_heads // kv_num_heads), scale)
+    scores = scaled_scores(widened(query), _repeated(widened(key), num_heads // kv_num_heads), scale)
     if softcap:
         scores = op.Tanh(scores / softcap) * softcap
     if bias is not None:
-        bias = op.Pad(bias, [0, slots.known_shape[0] - ranked_shape(bias, 4)[3]], None, [3])
+        bias = op.Pad(widened(bias), [0, slots.known_shape[0] - ranked_shape(bias, 4)[3]], None, [3])
     own = op.Unsqueeze(positions, [1, 3])
     seen = (slots <= own) & (slots < op.Unsqueeze(filled, [2, 3]))
     if local_window_size >= 0:
         seen = seen & (slots > own - local_window_size)
     weights = op.Softmax(op.Where(seen, plus(scores, bias), lowest(scores)), axis=-1)
-    return [merge_heads(weights @ _repeated(value, num_heads // kv_num_heads)), key, value]
+    return [cast_like(merge_heads(weights @ _repeated(widened(value), num_heads // kv_num_heads)), query), key, value]
 
 
 def _appended(past: Value | None, new: Value, cached: Value, slots: Value) -> Value:

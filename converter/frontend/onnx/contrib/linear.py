@@ -9,8 +9,8 @@ from converter.fused.operands import plus
 from converter.graph import Value, op
 
 
-@contrib_op("FusedMatMul")
-@contrib_op("TransposeMatMul")
+@contrib_op("FusedMatMul", widen=True)
+@contrib_op("TransposeMatMul", widen=True)
 def fused_matmul(
     a: Value,
     b: Value,
@@ -37,7 +37,7 @@ def _transposed(x: Value, matrix: int, batch: int) -> Value:
     return op.Transpose(x, perm=axes)
 
 
-@contrib_op("FusedConv", like="Conv")
+@contrib_op("FusedConv", like="Conv", widen=True)
 def fused_conv(
     x: Value,
     weights: Value,
@@ -51,7 +51,7 @@ def fused_conv(
     return activate(plus(op.Conv(x, weights, bias, **attrs), addend), activation, activation_params)
 
 
-@contrib_op("FusedGemm", like="Gemm", activation_alpha=float, activation_beta=float, activation_gamma=float)
+@contrib_op("FusedGemm", like="Gemm", widen=True, activation_alpha=float, activation_beta=float, activation_gamma=float)
 def fused_gemm(a: Value, b: Value, c: Value | None = None, *, activation: str | None = None, **attrs: Any) -> Value:
     names = ("activation_alpha", "activation_beta", "activation_gamma")
     parameters = [attrs.pop(name) for name in names if name in attrs]

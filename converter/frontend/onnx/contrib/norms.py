@@ -12,7 +12,7 @@ def simplified(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5,
     return op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
 
 
-@contrib_op("SkipLayerNormalization")
+@contrib_op("SkipLayerNormalization", widen=True)
 def skip_norm(
     x: Value, skip: Value, gamma: Value, beta: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> list[Value | None]:
@@ -20,7 +20,7 @@ def skip_norm(
     return [op.LayerNormalization(total, gamma, beta, epsilon=epsilon), None, None, total]
 
 
-@contrib_op("SkipSimplifiedLayerNormalization")
+@contrib_op("SkipSimplifiedLayerNormalization", widen=True)
 def skip_simplified(
     x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> list[Value | None]:
@@ -28,7 +28,7 @@ def skip_simplified(
     return [op.RMSNormalization(total, gamma, epsilon=epsilon), None, None, total]
 
 
-@contrib_op("EmbedLayerNormalization")
+@contrib_op("EmbedLayerNormalization", widen=True)
 def embed(
     ids: Value,
     segment_ids: Value | None = None,

@@ -29,7 +29,7 @@ def _leading(x: Value, size: dims.Size, axis: int) -> Value:
     return x if x.known_shape[axis] == size else op.Slice(x, [0], [size], [axis])
 
 
-@contrib_op("MatMulNBits")
+@contrib_op("MatMulNBits", widen=True)
 def matmul_n_bits(
     a: Value,
     packed: Value,
@@ -88,7 +88,7 @@ def gather_block_quantized(
     return op.Where(op.Unsqueeze(inside, list(range(1 - rank, 0))), values, 0)
 
 
-@contrib_op("MatMulIntegerToFloat")
+@contrib_op("MatMulIntegerToFloat", widen=True)
 def dequantized_product(
     a: Value,
     b: Value,

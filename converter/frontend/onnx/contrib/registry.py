@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NewType, TypeVar, get_args, get_origin
 
 from onnx import AttributeProto
 
 from converter.dims import Shape
 from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.fused.operands import in_float32
 from converter.graph.ir import Value
 from converter.graph.schemas import schema_of
 
@@ -30,11 +32,12 @@ _KINDS: dict[int, Any] = {
 
 
 def contrib_op(
-    op_type: str, domain: str = "com.microsoft", like: str = "", **more: Any
+    op_type: str, domain: str = "com.microsoft", like: str = "", *, widen: bool = False, **more: Any
 ) -> Callable[[Expansion], Expansion]:
     """Registers a function whose signature is the op's schema. An input or attribute that it lacks is refused.
 
     Its `**attrs` take the attributes of the standard op that it is `like`, and those whose types `more` gives.
+    With `widen`, float16 is computed in float32, as onnxruntime does: a step can overflow where the result does not.
     """
 
     def register(function: Expansion) -> Expansion:
@@ -53,15 +56,16 @@ def contrib_op(
             for operand, value in zip(operands, [*inputs, *[None] * len(operands)], strict=False):
                 if value is None and operand.default is operand.empty:
                     raise InvalidProgramError(f"input {operand.name!r} is missing")
-            for name, given in sorted(attrs.items()):
+            for name, setting in sorted(attrs.items()):
                 if name not in kinds:
                     raise UnsupportedOpError(f"its attribute {name!r} is not supported")
-                if not _is_of(given, kinds[name]):
-                    raise InvalidProgramError(f"attribute {name!r} cannot be {given!r}")
+                if not _is_of(setting, kinds[name]):
+                    raise InvalidProgramError(f"attribute {name!r} cannot be {setting!r}")
             for name, attribute in attributes.items():
                 if attribute.default is attribute.empty and name not in attrs:
                     raise InvalidProgramError(f"attribute {name!r} is missing")
-            results = function(*(inputs if variadic else inputs[: len(operands)]), **attrs)
+            given = inputs if variadic else inputs[: len(operands)]
+            results = (partial(in_float32, function) if widen else function)(*given, **attrs)
             return [*([results] if isinstance(results, Value) else results), *[None] * outputs][:outputs]
 
         CONTRIB[domain, op_type] = expand
