@@ -12,7 +12,7 @@ from converter.errors import InvalidProgramError, UnsupportedDataTypeError, Unsu
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_HINTS = """N validate_indices use_cudnn_on_gpu grad_a grad_b grad_x grad_y message bad_indices_policy clear_after_read
+_HINTS = """N validate_indices use_cudnn_on_gpu grad_a grad_b grad_x grad_y message clear_after_read
     identical_element_shapes tensor_array_name"""
 HINTS = frozenset(_HINTS.split())
 """Attributes that change no result."""

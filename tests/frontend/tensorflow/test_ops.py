@@ -8,7 +8,7 @@ from tensorflow.python.framework import op_def_registry
 from converter.frontend.tensorflow import ops  # noqa: F401
 from converter.frontend.tensorflow.registry import HINTS, IMPORTERS
 from converter.frontend.tensorflow.source import SourceNode
-from tests.frontend.tensorflow.graphs import compare, floats, op_types
+from tests.frontend.tensorflow.graphs import compare, floats, imported, op_types, run, write_graph
 from tests.frontend.tensorflow.op_cases import ANY_SHAPE, FIXED_SHAPE, OPEN_IMAGE
 
 CASES = ANY_SHAPE | OPEN_IMAGE | FIXED_SHAPE
@@ -54,3 +54,37 @@ def test_space_to_batch_around_a_convolution_is_a_dilation(tmp_path, open_axes):
         tmp_path, lambda x: tf.nn.atrous_conv2d(x, weights, 2, "SAME"), floats(1, 7, 8, 2), open_axes=open_axes
     )
     assert op_types(model) == ["Transpose", "Conv", "Transpose"]
+
+
+@pytest.mark.parametrize(("dtype", "last", "tolerance"), [(np.float32, 9, 1e-5), (np.float64, 26, 1e-12)])
+def test_erfc_keeps_its_tail(tmp_path, dtype, last, tolerance):
+    x = np.r_[np.linspace(-6, last, 200), 1e4, np.inf, -np.inf, np.nan].astype(dtype)
+    # A product with x, but no GELU.
+    wanted = write_graph(tmp_path / "m.pb", lambda x: [tf.math.erfc(x), tf.math.erfc(x) * x], [x])
+    np.testing.assert_allclose(run(imported(tmp_path / "m.pb", 2), [x]), wanted, rtol=tolerance, strict=True)
+
+
+@pytest.mark.parametrize("bounds", [(0, 0.3, 0.1), (0, 0.6, 0.1), (1, -0.2, -0.3), (0, 100, 0.1)])
+def test_a_float_range_is_counted_in_its_own_type(tmp_path, bounds):
+    compare(tmp_path, lambda x: [tf.range(*bounds, dtype=tf.float32), tf.range(*tf.unstack(x))], np.float32(bounds))
+
+
+@pytest.mark.parametrize("open_axes", [(), (0,)])
+def test_bad_indices_are_ignored_on_request(tmp_path, open_axes):
+    def ignoring(x, indices, updates):
+        given = {"indices": indices, "bad_indices_policy": "IGNORE"}
+        scatters = (getattr(tf.raw_ops, f"TensorScatter{kind}") for kind in ("Update", "Add", "Sub", "Min", "Max"))
+        return [
+            tf.raw_ops.GatherNd(params=x, **given),
+            tf.raw_ops.ScatterNd(updates=updates, shape=[3, 4, 2], **given),
+            *(scatter(tensor=x, updates=updates, **given) for scatter in scatters),
+        ]
+
+    indices = np.int32([[0, 1], [3, 0], [1, -1], [2, 3], [-1, 0], [0, 4]])
+    compare(tmp_path, ignoring, floats(3, 4, 2), indices, floats(6, 2), open_axes=open_axes)
+
+
+def test_the_mean_of_a_float16_segment_does_not_overflow(tmp_path):
+    x = np.float16([60000, 50000, 40000])
+    write_graph(tmp_path / "m.pb", lambda x: tf.math.segment_mean(x, [0, 0, 0]), [x])
+    assert run(imported(tmp_path / "m.pb"), [x])[0] == np.float16(50000)

@@ -17,7 +17,7 @@ from converter.graph import Value, constant, is_float, op
 from converter.graph.builder import active_builder
 
 _SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Exp Floor Log Neg Reciprocal Relu Selu
-    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh Add Sub Mul Div Pow Less Greater BitwiseAnd BitwiseOr
+    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh Add Sub Div Pow Less Greater BitwiseAnd BitwiseOr
     BitwiseXor"""
 _RENAMED = {
     "AddV2": "Add",
@@ -103,11 +103,6 @@ def squared_difference(x: Value, y: Value) -> Value:
 @imports("Rsqrt")
 def rsqrt(x: Value) -> Value:
     return op.Reciprocal(op.Sqrt(x))
-
-
-@imports("Erfc")
-def erfc(x: Value) -> Value:
-    return 1 - op.Erf(x)
 
 
 @imports("Atan2")

@@ -1,12 +1,24 @@
 """Ops that read or write elements by index."""
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from converter import dims
-from converter.frontend.tensorflow.moves import full, iota, move_axis, reshape, unsqueeze
-from converter.frontend.tensorflow.operands import INT32, cast, entries, like, rank_of, scalar, static_axes
+from converter.errors import InvalidProgramError
+from converter.frontend.tensorflow.moves import full, iota, move_axis, narrow, reshape, unsqueeze
+from converter.frontend.tensorflow.operands import (
+    INT32,
+    cast,
+    choose,
+    entries,
+    like,
+    rank_of,
+    scalar,
+    static,
+    static_axes,
+    vector,
+)
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, constant, op
 
@@ -33,40 +45,54 @@ def _gather(x: Value, indices: Value, axis: int, batch: int) -> Value:
     return op.Transpose(picked, perm=[*order, *range(between_end, rank_of(picked))])
 
 
+def _good_indices(x: Value, indices: Value, policy: str) -> Value | None:
+    """Where int64 `indices` lie inside `x`, with a last axis of 1. None if any other would be an error."""
+    if policy.upper() not in ("", "DEFAULT", "ERROR", "IGNORE"):
+        raise InvalidProgramError(f"bad_indices_policy cannot be {policy!r}")
+    if policy.upper() != "IGNORE":
+        return None
+    (depth,) = static(indices.known_shape[-1:], "number of coordinates")
+    return op.ReduceMin((indices >= 0) & (indices < vector(x.known_shape[:depth])), [-1])
+
+
 @imports("GatherNd", "ResourceGatherNd")
-def gather_nd(x: Value, indices: Value) -> Value:
-    *leading, depth = indices.known_shape
-    return full([*leading, *x.known_shape], x) if depth == 0 else op.GatherND(x, cast(indices, np.int64))
+def gather_nd(x: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
+    (*leading, depth), indices = indices.known_shape, cast(indices, np.int64)
+    if depth == 0:
+        return full([*leading, *x.known_shape], x)
+    if (good := _good_indices(x, indices, bad_indices_policy)) is None:
+        return op.GatherND(x, indices)
+    found = op.GatherND(x, op.Where(good, indices, 0))
+    return choose(reshape(good, [*leading, *[1] * (rank_of(found) - len(leading))]), found, like(x, 0))
 
 
-def _scatter(reduction: str) -> Callable[[Value, Value, Value], Value]:
-    def scatter(x: Value, indices: Value, updates: Value) -> Value:
-        return op.ScatterND(x, cast(indices, np.int64), updates, reduction=reduction)
+def _scatter(reduction: str, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = "") -> Value:
+    indices = cast(indices, np.int64)
+    updates, reduction = (-updates, "add") if reduction == "subtract" else (updates, reduction)
+    if (good := _good_indices(x, indices, bad_indices_policy)) is None:
+        return op.ScatterND(x, indices, updates, reduction=reduction)
+    # Updates at bad indices go to a spare last row, which is dropped.
+    rows, (depth,) = x.known_shape[0], static(indices.known_shape[-1:], "number of coordinates")
+    places = op.Where(good, indices, vector([rows, *[0] * (depth - 1)]))
+    return narrow(op.ScatterND(op.Pad(x, [0, 1], None, [0]), places, updates, reduction=reduction), 0, 0, rows)
 
-    return scatter
 
-
-for _name, _reduction in {"Update": "none", "Add": "add", "Min": "min", "Max": "max"}.items():
-    imports(f"TensorScatter{_name}")(_scatter(_reduction))
-
-
-@imports("TensorScatterSub")
-def scatter_sub(x: Value, indices: Value, updates: Value) -> Value:
-    return _scatter("add")(x, indices, -updates)
+for _name, _reduction in {"Update": "none", "Add": "add", "Sub": "subtract", "Min": "min", "Max": "max"}.items():
+    imports(f"TensorScatter{_name}")(partial(_scatter, _reduction))
 
 
 @imports("ScatterNd")
-def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
-    if updates.dtype == bool:
-        return scatter_nd(indices, cast(updates, np.int32), shape) > 0
-    return _scatter("add")(full(entries(shape), like(updates, 0)), indices, updates)
+def scatter_nd(indices: Value, updates: Value, shape: Value, *, bad_indices_policy: str = "") -> Value:
+    numbers = cast(updates, np.int32) if updates.dtype == bool else updates
+    zeros = full(entries(shape), like(numbers, 0))
+    return cast(_scatter("add", zeros, indices, numbers, bad_indices_policy=bad_indices_policy), updates.dtype)
 
 
 @imports("SparseToDense")
 def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value) -> Value:
     count = indices.known_shape[0] if indices.rank else 1
     sizes = entries(shape)
-    return _scatter("none")(full(sizes, default), reshape(indices, [count, len(sizes)]), full([count], values))
+    return _scatter("none", full(sizes, default), reshape(indices, [count, len(sizes)]), full([count], values))
 
 
 @imports("Where")
@@ -162,4 +188,4 @@ def upper_bound(ordered: Value, values: Value, *, out_type: np.dtype = INT32) ->
 
 @imports("SparseTensorDenseAdd")
 def sparse_add(indices: Value, values: Value, shape: Value, dense: Value) -> Value:
-    return _scatter("add")(dense, indices, values)
+    return _scatter("add", dense, indices, values)

@@ -9,9 +9,14 @@ from converter.frontend.tensorflow.moves import full, iota, narrow, reshape, uns
 from converter.frontend.tensorflow.operands import INT32, Entry, cast, dtype_of, entries, like, rank_of, scalar
 from converter.frontend.tensorflow.ops.gathering import rows_by_index
 from converter.frontend.tensorflow.registry import imports
+from converter.fused.operands import widened
 from converter.graph import Value, constant, is_float, op
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
+
+
+def _wide(x: Value) -> Value:
+    return widened(x) if is_float(x.dtype) else x
 
 
 def _combine(kind: str, x: Value, ids: Value, count: Entry) -> Value:
@@ -21,7 +26,8 @@ def _combine(kind: str, x: Value, ids: Value, count: Entry) -> Value:
     start = {"Sum": 0, "Prod": 1, "Max": limits.min, "Min": limits.max}[kind]
     places = unsqueeze(op.Where((ids < 0) | (ids > scalar(count)), scalar(count), ids), 1)
     totals = full([count + 1, *rows.known_shape[1:]], like(x, start))
-    return narrow(op.ScatterND(totals, places, rows, reduction=_REDUCTIONS[kind]), 0, 0, count)
+    combined = op.ScatterND(_wide(totals), places, _wide(rows), reduction=_REDUCTIONS[kind])
+    return cast(narrow(combined, 0, 0, count), x.dtype)
 
 
 def _sorted_segments(kind: str, x: Value, ids: Value, count: Entry | None = None) -> Value:
@@ -33,8 +39,9 @@ def _sorted_segments(kind: str, x: Value, ids: Value, count: Entry | None = None
     members = unsqueeze(members, *range(1, rank_of(x)))
     if kind in ("Max", "Min"):
         return op.Where(members > 0, _combine(kind, x, ids, count), like(x, 0))
-    divisor = cast(op.Max(members, 1), x.dtype)
-    return _combine("Sum", x, ids, count) / (op.Sqrt(divisor) if kind == "SqrtN" else divisor)
+    totals = _combine("Sum", _wide(x), ids, count)
+    divisor = cast(op.Max(members, 1), totals.dtype)
+    return cast(totals / (op.Sqrt(divisor) if kind == "SqrtN" else divisor), x.dtype)
 
 
 def _unsorted_segments(kind: str, x: Value, ids: Value, count: Value) -> Value:

@@ -79,8 +79,11 @@ def broadcast_to(x: Value, sizes: Value) -> Value:
 
 @imports("Range")
 def range_(start: Value, limit: Value, delta: Value) -> Value:
-    wide = np.float32 if is_float(start.dtype) and start.dtype != np.float64 else start.dtype
-    return cast(op.Range(*(cast(reshape(bound, []), wide) for bound in (start, limit, delta))), start.dtype)
+    start, limit, delta = (reshape(bound, []) for bound in (start, limit, delta))
+    if not is_float(start.dtype):
+        return op.Range(start, limit, delta)
+    # TensorFlow counts in the type of the bounds, and ONNX in float64, where 0.3f / 0.1f is just above 3.
+    return start + cast(iota(cast(op.Ceil((limit - start) / delta), np.int64)), start.dtype) * delta
 
 
 @imports("LinSpace")
