@@ -66,6 +66,7 @@ def test_a_missing_file_gets_the_nearest_name(tmp_path):
         ("y = com.microsoft.FusedGemm<transA=1.0>(x, x)", "'transA' cannot be 1.0"),
         ("y = com.microsoft.QLinearWhere(x, x)", "cannot have 1 inputs"),
         ("y = Concat<axis=0>(x, , x)", "input 'inputs' is missing"),
+        ("k = Constant<value_ints=[3]>()  y, i = TopK(x, k)", "cannot take 3 of 2 elements"),
         ("y = Neg(x)  y = Abs(x)", "two nodes give"),
         ('y = Softmax<axis="last">(x)', "'axis' has the wrong type"),
     ],

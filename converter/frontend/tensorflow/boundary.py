@@ -9,7 +9,7 @@ from converter.errors import InvalidParameterError, InvalidProgramError, suggest
 from converter.frontend.options import ImportOptions
 from converter.frontend.tensorflow.frames import Structure
 from converter.frontend.tensorflow.registry import IMPORTERS
-from converter.frontend.tensorflow.source import Body, Port, Source, SourceNode
+from converter.frontend.tensorflow.source import RESULT_COUNTS, Body, Port, Source, SourceNode
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _GIVE_NO_RESULT = ("NoOp", "Assert", "Assign", "Save", "Restore", "MergeV2Checkpoints", "VarIsInitializedOp", "PrintV2")
@@ -114,6 +114,6 @@ def _result_count(node: SourceNode) -> int:
     if node.op in IMPORTERS and IMPORTERS[node.op].outputs:
         return len(IMPORTERS[node.op].outputs)
     if node.op in ("Split", "SplitV", "Unpack", "DynamicPartition"):
-        return next((node.attrs[name] for name in ("num_split", "num", "num_partitions") if name in node.attrs), 1)
+        return next((node.attrs[name] for name in RESULT_COUNTS if name in node.attrs), 1)
     listed = node.attrs.get("Tout", node.attrs.get("T"))
     return len(node.inputs) if node.op == "ShapeN" else len(listed) if isinstance(listed, tuple) else 1

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from converter.errors import InvalidProgramError
-from converter.frontend.limits import require_depth, require_node_count
+from converter.frontend.limits import MOST_NODES, require_depth, require_node_count
 from converter.frontend.tensorflow.registry import IMPORTERS
 from converter.frontend.tensorflow.tensors import declared_shape, element_type
 from converter.graph.data import Data
+
+RESULT_COUNTS = ("num_split", "num", "num_partitions")
+"""The attributes that say how many results a node has."""
 
 
 class Port(NamedTuple):
@@ -45,7 +48,11 @@ class SourceNode:
     @cached_property
     def attrs(self) -> dict[str, Any]:
         """Python values. A type that the graph lacks is None, and a tensor stays a message."""
-        return {name: _decoded(attr) for name, attr in self.raw_attrs.items() if not name.startswith("_")}
+        attrs = {name: _decoded(attr) for name, attr in self.raw_attrs.items() if not name.startswith("_")}
+        for name in attrs.keys() & RESULT_COUNTS:
+            if not isinstance(attrs[name], int) or not 0 <= attrs[name] <= MOST_NODES:
+                raise InvalidProgramError(f"{self.op} {self.name!r} cannot have {name} = {attrs[name]!r}")
+        return attrs
 
     @property
     def functions(self) -> list[str]:

@@ -77,5 +77,7 @@ def recurrent(x: Value, w: Value, r: Value, *others: Value | None, hidden_size: 
 @shape_rule("TopK")
 def top_k(x: Value, k: Value, *, axis: int) -> Shape:
     shape: list[Size] = list(x.known_shape)
-    shape[axis_of(axis, len(shape))] = (sizes_in(k) or [fresh_size()])[0]
+    length, shape[axis] = shape[axis_of(axis, len(shape))], (sizes_in(k) or [fresh_size()])[0]
+    if dims.bounds(length - shape[axis])[1] < 0:
+        raise ValueError(f"it cannot take {shape[axis]} of {length} elements")
     return tuple(shape)

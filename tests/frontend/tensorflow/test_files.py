@@ -297,3 +297,13 @@ def test_a_damaged_placeholder_is_refused(frozen, attribute):
     frozen.write_bytes(graph.SerializeToString())
     with pytest.raises(errors.InvalidProgramError, match="placeholder"):
         load(frozen, ImportOptions())
+
+
+@pytest.mark.parametrize("damage", [{"i": 2**40}, {"type": 10}])
+def test_an_impossible_number_of_results_is_refused(tmp_path, damage):
+    path = saved_graph(tmp_path / "m.pb", lambda x: tf.split(x, 2, axis=1))
+    graph = v1.GraphDef.FromString(path.read_bytes())
+    graph.node[-1].attr["num_split"].CopyFrom(v1.AttrValue(**damage))
+    path.write_bytes(graph.SerializeToString())
+    with pytest.raises(errors.InvalidProgramError, match="cannot have num_split"):
+        load(path, ImportOptions())
