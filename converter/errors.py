@@ -1,5 +1,6 @@
 """The one family of exceptions that ScopeFuse raises."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -133,6 +134,20 @@ def context(where: str) -> Iterator[None]:
     except ScopeFuseError as error:
         error.args = (f"{where}: {error}",)
         raise
+
+
+@contextmanager
+def reporting_memory() -> Iterator[None]:
+    """Turns a failed allocation inside into an OutOfMemoryError."""
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.ENOMEM:
+            raise
+        cause = f" ({error})" if str(error) else ""
+        raise OutOfMemoryError(
+            f"out of memory{cause}. Free some, or give smaller inputs. A conversion needs far less with --no-check."
+        ) from error
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -15,7 +15,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from converter.cli.flags import plugins_to_ask, with_flags
-from converter.errors import ScopeFuseError
+from converter.errors import ScopeFuseError, reporting_memory
 from converter.version import __version__
 
 _DEFAULT_COMMAND = "convert"
@@ -31,7 +31,8 @@ def main(argv: list[str] | None = None) -> int:
         application = typer.main.get_command(_application())
         if (plugins := plugins_to_ask(arguments, application)) is not None:
             application = typer.main.get_command(_application(plugins))
-        application.main(arguments, prog_name="convert-model")
+        with reporting_memory():
+            application.main(arguments, prog_name="convert-model")
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else 4
     except Exception as error:

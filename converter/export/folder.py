@@ -1,14 +1,13 @@
-"""The output folder, which appears whole or not at all, and never takes the place of someone else's files."""
+"""The report of an output folder, which says whose files it holds and so what may be replaced."""
 
 import json
-import secrets
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import os
+import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from converter.errors import InvalidParameterError, InvalidProgramError, MissingFileError, StorageError
+from converter.errors import InvalidParameterError, InvalidProgramError, MissingFileError
 from converter.version import __version__
 
 REPORT = "report.json"
@@ -38,8 +37,16 @@ def write_report(folder: Path, contents: dict[str, Any]) -> None:
     (folder / REPORT).write_text(json.dumps(report, default=str, allow_nan=False) + "\n", encoding="ascii")
 
 
-def replaceable_files(folder: Path, sources: Iterable[Path] = ()) -> set[str]:
-    """What an earlier conversion wrote there. Raises if the folder must not be written."""
+def origin_of(source: str) -> str:
+    """A name for a model's source that is the same from every folder."""
+    return source if "://" in source else os.path.realpath(Path(source).expanduser())
+
+
+def replaceable_files(folder: Path, sources: Iterable[Path] = (), origin: str | None = None) -> set[str]:
+    """What an earlier conversion wrote there. Raises if the folder must not be written.
+
+    With `origin`, for a folder that the user did not name, that conversion must have had the same.
+    """
     if not folder.exists():
         return set()
     if not folder.is_dir():
@@ -49,46 +56,19 @@ def replaceable_files(folder: Path, sources: Iterable[Path] = ()) -> set[str]:
             f"the output folder {folder} is replaced as a whole, so it cannot be the current one"
         )
     try:
-        written = set(read_report(folder).get("files", ())) if any(folder.iterdir()) else set()
+        report = read_report(folder) if any(folder.iterdir()) else {}
     except (MissingFileError, InvalidProgramError) as error:
         raise InvalidParameterError(f"{folder} is left as it is, because {error}. Choose another with -o.") from None
+    # A report without an origin has the source as it was typed, from where a default folder lies.
+    if report and origin and origin != (earlier := report.get("origin") or origin_of(str(report.get("model")))):
+        raise InvalidParameterError(
+            f"{folder} is left as it is, because it was converted from {earlier}. "
+            f"Choose another folder with -o, or replace this one with -o {shlex.quote(str(folder))}."
+        )
+    written = set(report.get("files", ()))
     for source in sources:
         if any(source.resolve().is_relative_to(folder.resolve() / name) for name in written):
             raise InvalidParameterError(
                 f"writing {folder} would overwrite the source {source}. Choose another with -o."
             )
     return written
-
-
-@contextmanager
-def drafting(folder: Path) -> Iterator[Path]:
-    """An empty folder beside `folder`, which is removed unless it is published."""
-    draft = folder.resolve().with_name(f".scopefuse-{secrets.token_hex(6)}.part")
-    try:
-        draft.mkdir(parents=True)
-        yield draft
-    except OSError as error:
-        raise StorageError(f"cannot write {folder}: {error.strerror or error}. Nothing was changed.") from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def publish(draft: Path, folder: Path, sources: Iterable[Path] = ()) -> None:
-    """Puts the draft in the place of `folder`. Files that the user added to an earlier output stay in it."""
-    written, folder = replaceable_files(folder, sources), folder.resolve()
-    if not written:
-        draft.rename(folder)
-        return
-    added = [entry.name for entry in folder.iterdir() if entry.name not in written]
-    if clash := next((name for name in added if (draft / name).exists()), None):
-        raise InvalidParameterError(f"{folder / clash} was not written by ScopeFuse. Move it, or choose another -o.")
-    earlier = draft.with_suffix(".old")
-    try:
-        folder.rename(earlier)
-        draft.rename(folder)
-    finally:
-        if not folder.exists():
-            earlier.rename(folder)
-    for name in added:
-        (earlier / name).rename(folder / name)
-    shutil.rmtree(earlier)

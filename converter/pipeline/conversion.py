@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from converter.accuracy import CheckOptions, CheckResult, Verdict
-from converter.errors import InvalidOptionError
-from converter.export import folder
+from converter.errors import InvalidOptionError, reporting_memory
+from converter.export import folder, publishing
 from converter.frontend import hub, locate
 from converter.pipeline.settings import Names, Settings, Shapes
+from converter.pipeline.source_files import SourceFiles
 from converter.pipeline.stages import count_nodes, prepare
 from converter.pipeline.writing import Writer
 from converter.report.document import Conversion, NodeCounts
@@ -22,6 +23,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Sample: TypeAlias = PathLike | Mapping[str, Any]
 
 
+@reporting_memory()
 def convert(
     model: PathLike,
     output: PathLike | None = None,
@@ -81,12 +83,17 @@ def convert(
     writer = Writer(emit, passes, settings.options, options.inputs)
     path = locate(model)
     target = Path(output).expanduser() if output else _default_output(os.fspath(model), path, emit)
-    has_earlier_output = bool(folder.replaceable_files(target, [path]))
+    origin = folder.origin_of(os.fspath(model) if os.fspath(model).startswith(hub.SCHEME) else str(path))
+    required_origin = None if output else origin
+    publishing.settle_abandoned(target)
+    has_earlier_output = bool(folder.replaceable_files(target, [path], required_origin))
 
     started = time.perf_counter()
-    prepared = prepare(path, settings, options.inputs[0] if options.inputs else None, passes=passes)
+    with SourceFiles(path) as sources:
+        prepared = prepare(path, settings, options.inputs[0] if options.inputs else None, passes=passes)
+    sources.add(prepared.model.files)
     graph = prepared.model.graph
-    with folder.drafting(target) as draft:
+    with publishing.drafting(target) as draft, sources:
         writer.write(prepared.model, draft)
         details = deepcopy(writer.details)
         seconds = time.perf_counter() - started
@@ -116,8 +123,9 @@ def convert(
             from converter.pipeline.checking import write_html
 
             write_html(prepared, checked, draft)
-        folder.write_report(draft, asdict(conversion))
-        folder.publish(draft, target, prepared.model.files)
+        folder.write_report(draft, {"origin": origin, **asdict(conversion)})
+        sources.require_unchanged()
+        publishing.publish(draft, target, prepared.model.files, required_origin)
     return conversion
 
 

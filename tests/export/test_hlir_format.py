@@ -1,6 +1,8 @@
 import tracemalloc
+from zlib import crc32
 
 import numpy as np
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from converter.export import HlirFormat
@@ -54,3 +56,10 @@ def test_a_large_weight_is_never_in_memory(tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < 4 * CHUNK_BYTES < (tmp_path / "weights.safetensors").stat().st_size
+
+
+def test_the_weights_record_their_checksum(tmp_path):
+    write(tmp_path, lambda x: [x * Value.of(np.arange(300_000, dtype=np.float32), "w"), x + np.ones(99, np.float32)])
+    stored = (tmp_path / "weights.safetensors").read_bytes()
+    with safe_open(tmp_path / "weights.safetensors", "numpy") as file:
+        assert file.metadata() == {"crc32": f"{crc32(stored[8 + int.from_bytes(stored[:8], 'little') :]):08x}"}
