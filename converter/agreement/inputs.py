@@ -69,6 +69,20 @@ def telling_inputs(
             yield recipe, [np.asarray(_draw(random, recipe, operand), operand.dtype) for operand in operands]
 
 
+def edge_inputs(operands: Sequence[Operand]) -> Iterator[tuple[Recipe, list[np.ndarray]]]:
+    """Flat operands; then NaN and infinities in one operand at a time, so that none hides another."""
+    random = np.random.default_rng(0)
+    ordinary = [np.asarray(_draw(random, ORDINARY, operand), operand.dtype) for operand in operands]
+    pairs = zip(ordinary, operands, strict=True)
+    yield Recipe("flat inputs"), [np.full_like(x, 255) if holds_floats(x) and not like.kind else x for x, like in pairs]
+    for port, operand in enumerate(operands):
+        for recipe in NOT_FINITE if holds_floats(operand) else ():
+            yield (
+                recipe,
+                [*ordinary[:port], _draw(random, recipe, operand).astype(operand.dtype), *ordinary[port + 1 :]],
+            )
+
+
 def holds_floats(array: np.ndarray | Operand) -> bool:
     """Also true for the float types of ml-dtypes, which NumPy does not count as floating."""
     return "float" in array.dtype.name

@@ -95,8 +95,8 @@ class Rewriter:
         removed = self._editor.replace(old, confirmed.nodes, takeovers)
         new = [node for node in confirmed.nodes if not node.is_sizes]
         whole = [node for node in new if node.is_fused]
-        if len(old) == len(whole) == 1:
-            whole[0].was = old[0].op_type
+        if len(whole) == 1:
+            whole[0].was = tuple(node.op_type for node in old)
         kind: Kind = "rewritten"
         op, attributes = "+".join(dict.fromkeys(node.op_type for node in new)), {}
         if len(whole) == 1 and (len(new) == 1 or confirmed.result.type != SCOPE_TO_MULTI_NODES):

@@ -177,8 +177,8 @@ class Node:
     """The FusedOp that `body` was traced from."""
     obstacle: str = ""
     """Why the importer left an op of another domain as it was, where it knows other uses of that op."""
-    was: str = ""
-    """For a fused op that took the place of a single op: the type of that op."""
+    was: tuple[str, ...] = ()
+    """For a fused op: the types of the ops whose place it took."""
 
     @property
     def output(self) -> Value:

@@ -13,6 +13,16 @@ _NO_LATER_KERNEL = (
 )
 """Opset 22 gave these bfloat16, and onnxruntime has no kernel for that version of them."""
 _LATER_TYPES = ("bfloat16", "float4_e2m1fn")
+_ONLY_AS_FUNCTIONS = {
+    "float64": "Elu HardSigmoid HardSwish LeakyRelu Mish PRelu Selu Softplus Softsign ThresholdedRelu".split(),
+    "int32": ["PRelu"],
+    "int64": ["PRelu", "Relu"],
+}
+"""onnxruntime has no kernel for these types, and spells the op out only in opset 18."""
+
+
+def lacks_kernel(node: Node) -> bool:
+    return not node.domain and node.op_type in _ONLY_AS_FUNCTIONS.get(str(node.output.dtype), ())
 
 
 def opset_for(model: Model) -> int:

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from converter.export.onnx.forms.attention import attention_forms
 from converter.export.onnx.forms.contrib import CONTRIB_FORMS
 from converter.export.onnx.forms.form import CONTRIB_DOMAIN, Attributes, Form, NoFormError, Operands
 from converter.export.onnx.forms.rotary import rotary_forms
-from converter.export.onnx.opset import opset_for
+from converter.export.onnx.opset import lacks_kernel, opset_for
 from converter.export.onnx.tidying import Adapters, without_round_trips
+from converter.frontend.onnx import expand_functions
 from converter.fusion.log import RefusedError
 from converter.fusion.probe import Prober
 from converter.graph import Node, Value, is_float
@@ -27,16 +29,21 @@ from converter.graph.schemas import schema_of
 _FORMS = norms.FORMS | {fused.attention: attention_forms, fused.rotary_embedding: rotary_forms}
 _TYPES = (np.dtype(np.float32), np.dtype(np.float16))
 """The probe runs in float32, in which onnxruntime also computes the float16 of every op that a form gives it."""
+_INEXACT = frozenset(["Attention", "InstanceNormalization"])
+"""These differ from the definitions at the edges. That is right only where the source has them too."""
 _IN_ANY_TYPE = ("softmax", "log_softmax")
 """Of the others, onnxruntime lacks the kernel for float64, or the op computes in float32."""
 
 
 def standardised(model: Model, *, contrib_ops: bool) -> tuple[Model, dict[str, dict[str, int]]]:
     """The changed model, and for each fused op what it became and how often."""
+    model = replace(model)
+    expand_functions(model, lambda node: not lacks_kernel(node) or node.op_type == "Softplus", model.opsets[""])
     opsets = {**model.opsets, "": opset_for(model)}
     standardiser = _Standardiser(opsets[""], contrib_ops=contrib_ops)
     graph = standardiser.graph(model.graph)
-    if any(name.startswith(CONTRIB_DOMAIN) for name in standardiser.ops.values()):
+    forms = filter(None, standardiser.confirmed.values())
+    if any(node.domain == CONTRIB_DOMAIN for form in forms for node in form.walk()):
         opsets.setdefault(CONTRIB_DOMAIN, 1)
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for node in model.graph.walk():
@@ -49,8 +56,8 @@ class _Standardiser:
     def __init__(self, opset: int, *, contrib_ops: bool) -> None:
         self.opset = opset
         self._tables = [CONTRIB_FORMS, _FORMS] if contrib_ops else [_FORMS]
-        self._prober = Prober(native=True)
-        self._confirmed: dict[Hashable, Graph | None] = {}
+        self._prober, self._strict_prober = Prober(native=True), Prober(native=True, edges=True)
+        self.confirmed: dict[Hashable, Graph | None] = {}
         self._bodies: dict[Graph, Graph] = {}
         self.ops: dict[Node, str] = {}
 
@@ -65,6 +72,10 @@ class _Standardiser:
         for node in graph.nodes:
             if written := self._in_best_form(node, outer, reads):
                 nodes += adapters.without_repeats(written, node.operands)
+            elif lacks_kernel(node) and node.op_type == "Softplus":
+                with GraphBuilder(outer) as builder, builder.at(node.scope, node.source):
+                    *steps, last = builder.finish([norms.softplus(node.operands[0])]).nodes
+                nodes += [*steps, replace(last, outputs=node.outputs)]
             elif node.body is not None:
                 if node.body not in self._bodies:
                     self._bodies[node.body] = self.graph(node.body)
@@ -109,21 +120,30 @@ class _Standardiser:
     def _confirm(self, node: Node, form: Form, operands: Operands, attrs: Attributes) -> Graph | None:
         """The form's graph, if the opset has its ops and it agrees with the definition."""
         assert node.definition is not None and node.body is not None
+        weights = [name for name, value in (form.operands or operands).items() if value.is_constant]
         # A body has symbols of its own.
         operands = dict(zip(operands, node.body.inputs, strict=True)) if form.op is None else form.operands or operands
         types = {name: (v.dtype, (form.probed_shapes or {}).get(name, v.shape)) for name, v in operands.items()}
-        key = repr(form.write), form.definition, repr(attrs), *types.items()
-        if key not in self._confirmed:
-            self._confirmed[key] = None
+        kinds: dict[str, Any] = dict.fromkeys(weights, _finite) | dict.fromkeys(form.masks, "mask")
+        inexact = _INEXACT.intersection(node.was)
+        key = repr(form.write), form.definition, repr(attrs), inexact, *kinds, *types.items()
+        if key not in self.confirmed:
+            self.confirmed[key] = None
             try:
                 traced = _traced(form.write, types, attrs)
-                if all(each.domain or schema_of(each.op_type, "", self.opset) for each in traced.nodes):
+                if all(each.domain or schema_of(each.op_type, "", self.opset) for each in traced.walk()):
                     source = _traced(form.definition or node.definition, types, attrs)
-                    self._prober.confirm(source, traced, {v: "mask" for v in source.inputs if v.name in form.masks})
-                    self._confirmed[key] = traced
+                    is_as_in_source = any(each.op_type in inexact for each in traced.nodes)
+                    prober = self._prober if is_as_in_source else self._strict_prober
+                    prober.confirm(source, traced, {v: kinds[v.name] for v in source.inputs if v.name in kinds})
+                    self.confirmed[key] = traced
             except (NoFormError, InvalidProgramError, RefusedError):
                 pass
-        return self._confirmed[key]
+        return self.confirmed[key]
+
+
+def _finite(weight: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(weight), weight, 1)
 
 
 def _home(node: Node) -> ScopePath:

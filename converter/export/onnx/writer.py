@@ -10,7 +10,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, ValueInfoPro
 from converter.export.onnx.opset import opset_for
 from converter.graph.data import Data
 from converter.graph.inference import type_proto
-from converter.graph.ir import FUSED_ATTRIBUTES_KEY, FUSED_DOMAIN, FUSED_DOMAIN_VERSION, Graph, Model, Node
+from converter.graph.ir import FUSED_ATTRIBUTES_KEY, FUSED_DOMAIN, FUSED_DOMAIN_VERSION, Graph, Model, Node, Value
 from converter.graph.schemas import onnx_type
 from converter.graph.to_onnx import Serialiser
 from converter.version import __version__
@@ -73,6 +73,10 @@ class _FunctionWriter(Serialiser):
     def unique(self, wanted: str) -> str:
         """Values are numbered, so that equal bodies give equal functions."""
         return super().unique("t")
+
+    def _info(self, name: str, value: Value) -> ValueInfoProto:
+        """Without names for the sizes, which differ from call to call: onnxruntime reuses buffers by those names."""
+        return helper.make_value_info(name, type_proto(value, {}))
 
     def function(self, body: Graph, opsets: dict[str, int]) -> FunctionProto:
         graph = self.graph(body)

@@ -9,13 +9,17 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 from converter.errors import InvalidProgramError
 from converter.graph.inference import type_proto
 from converter.graph.ir import FUSED_ATTRIBUTES_KEY, FUSED_DOMAIN, Value
-from converter.graph.schemas import Schema
+from converter.graph.schemas import NEWEST_OPSET, Schema
 
 
 def function_body(
-    schema: Schema, attributes: Sequence[AttributeProto], inputs: Sequence[Value | None], outputs: int
+    schema: Schema,
+    attributes: Sequence[AttributeProto],
+    inputs: Sequence[Value | None],
+    outputs: int,
+    opset: int = NEWEST_OPSET,
 ) -> FunctionProto | None:
-    """The newest definition for this use of the op, or None if ONNX has none."""
+    """The newest definition for this use of the op up to `opset`, or None if ONNX has none."""
     op, body = schema.onnx, b""
     if op.has_context_dependent_function:
         call = NodeProto(
@@ -26,10 +30,10 @@ def function_body(
             attribute=attributes,
         )
         types = [(type_proto(value, {}) if value else TypeProto()).SerializeToString() for value in inputs]
-        version = max(op.context_dependent_function_opset_versions)
+        version = max(v for v in op.context_dependent_function_opset_versions if v <= opset)
         body = op.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
     elif op.has_function:
-        body = op.get_function_with_opset_version(max(op.function_opset_versions))
+        body = op.get_function_with_opset_version(max(v for v in op.function_opset_versions if v <= opset))
     function = FunctionProto.FromString(body)
     return function if function.node else None
 

@@ -16,7 +16,7 @@ from converter.graph.ir import Graph, Model, Node, Value
 from converter.graph.schemas import NEWEST_OPSET, onnx_attributes, schema_of
 
 
-def expand_functions(model: Model, keep: Callable[[Node], bool]) -> None:
+def expand_functions(model: Model, keep: Callable[[Node], bool], opset: int = NEWEST_OPSET) -> None:
     """Replaces each node that `keep` rejects by its definition, if ONNX has one. Existing values stay."""
 
     def wanted(node: Node) -> bool:
@@ -29,7 +29,7 @@ def expand_functions(model: Model, keep: Callable[[Node], bool]) -> None:
 
     def add(builder: GraphBuilder, node: Node) -> None:
         if wanted(node):
-            for inner in _expansion(builder, node):
+            for inner in _expansion(builder, node, opset):
                 add(builder, inner)
             return
         attrs = {
@@ -57,14 +57,14 @@ def expand_functions(model: Model, keep: Callable[[Node], bool]) -> None:
     model.graph = expanded(model.graph, None)
 
 
-def _expansion(parent: GraphBuilder, node: Node) -> list[Node]:
+def _expansion(parent: GraphBuilder, node: Node, opset: int) -> list[Node]:
     schema = schema_of(node.op_type)
     assert schema is not None
     attributes = onnx_attributes(node.attrs, schema, defaults_too=True)
     frame = Frame({}, NEWEST_OPSET, node.scope, {attribute.name: attribute for attribute in attributes})
 
     def define(*inputs: Value | None) -> list[Value]:
-        if (function := function_body(schema, attributes, inputs, len(node.outputs))) is None:
+        if (function := function_body(schema, attributes, inputs, len(node.outputs), opset)) is None:
             raise UnsupportedOpError("ONNX has no definition for these operands and attributes")
         return Importer(TensorReader(Path()), {}).call(function, inputs, len(node.outputs), frame)
 

@@ -35,12 +35,13 @@ class Prober:
     """Equal pairs of graphs cost one probe.
 
     With `native`, both graphs run in float32 on onnxruntime's own kernels. That tests those kernels, but less tightly.
+    With `edges`, they must also agree on flat inputs, and on what a NaN or an infinity reaches.
     """
 
-    def __init__(self, *, native: bool = False) -> None:
+    def __init__(self, *, native: bool = False, edges: bool = False) -> None:
         self.probes_run = 0
         self._precisions: list[np.dtype] = [_FLOAT32] if native else [_FLOAT64, _FLOAT32]
-        self._native = native
+        self._native, self._edges = native, edges
         self._verdicts: dict[Hashable, float | RefusedError] = {}
 
     def confirm(
@@ -112,7 +113,7 @@ class Prober:
         before, after = (runnable(graph, sizes, partial(self._falls_back, precision)) for graph in pair)
         for side in (before, after):
             _require_feasible(side.graph)
-        drawn = samples(source.inputs, before.graph, kinds, moderate=precision != _FLOAT64)
+        drawn = samples(source.inputs, before.graph, kinds, moderate=precision != _FLOAT64, edges=self._edges)
         return compare(before, after, drawn, guards.float_types(source), precision, keep_overflow)
 
     def _falls_back(self, precision: np.dtype, error: EvaluationError) -> bool:

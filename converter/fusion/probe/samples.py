@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
-from converter.agreement.inputs import ORDINARY, RECIPES, Operand, Recipe, telling_inputs
+from converter.agreement.inputs import ORDINARY, RECIPES, Operand, Recipe, edge_inputs, telling_inputs
 from converter.errors import InvalidParameterError
 from converter.fusion.log import RefusedError
 from converter.fusion.probe.shrinking import fixed_shape
@@ -18,7 +19,7 @@ _INDEXING = frozenset("Gather GatherElements GatherND ScatterElements ScatterND 
 
 
 def samples(
-    originals: Sequence[Value], graph: Graph, kinds: Sequence[ProbeInput | None], *, moderate: bool
+    originals: Sequence[Value], graph: Graph, kinds: Sequence[ProbeInput | None], *, moderate: bool, edges: bool
 ) -> Iterator[tuple[Recipe, list[np.ndarray]]]:
     """Seeded arrays for the first inputs of the small graph, each of which stands for one of `originals`."""
     op_types = {node.op_type for node in graph.walk()}
@@ -26,7 +27,7 @@ def samples(
     elements = max((math.prod(fixed_shape(value)) for value in graph.inputs), default=1)
     recipes = [ORDINARY] * min(31, _LEAST_ELEMENTS // max(elements, 1))
     recipes += [recipe for recipe in RECIPES if not moderate or recipe.scale <= ORDINARY.scale]
-    for recipe, arrays in telling_inputs(operands, recipes):
+    for recipe, arrays in chain(telling_inputs(operands, recipes), edge_inputs(operands) if edges else ()):
         yield recipe, list(map(_constrained, arrays, kinds))
 
 

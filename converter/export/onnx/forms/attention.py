@@ -5,41 +5,64 @@ float16, where they overflow, so the op always gets float32.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from converter import fused
+from converter.dims import broadcast, broadcast_shapes
 from converter.export.onnx.forms.form import Attributes, Form, Operands, require
 from converter.export.onnx.forms.heads import merges_freely, split_like
 from converter.frontend.onnx.contrib.attention import merge_heads
 from converter.fused.operands import cast_like, widened
 from converter.graph import Value, constant, op
+from converter.graph.control_flow import if_
 
 HEADS = ("query", "key", "value")
 
 ABSORBING = -1e30
 """Adding a score to a number below this leaves it as it is, so a bias can stand for such a `mask_value`."""
 
+_LARGEST_SCORE = 1e20
+"""ABSORBING still absorbs this."""
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def attention_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
+def attention_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
     if attrs["mask_value"] > ABSORBING and (attrs["causal"] or "mask" in operands):
+        return
+    needs_guard = not _needs_no_guard(operands, attrs)
+    if "Attention" not in was and (attrs["causal"] or "mask" in operands or attrs["zero_masked_rows"]):
+        inside = partial(_attention, merged=False, guarded=needs_guard)
+        yield Form(None, partial(where_scores_are_finite, inside), masks=("bias",) if needs_guard else ())
         return
     write = partial(_attention, merged=all(merges_freely(operands[name]) for name in HEADS))
     as_it_is = Form("Attention", partial(write, guarded=False))
-    if _needs_no_guard(operands, attrs):
+    if not needs_guard:
         yield as_it_is
-    elif was == "Attention" and "mask" not in operands:
+    elif "Attention" in was and "mask" not in operands:
         # The source's op zeroes the same rows.
         yield as_it_is._replace(definition=_without_zeroing)
     if masking := [name for name in ("bias", "mask") if name in operands]:
         # Guarding a bias that is as large as the scores costs one layer more than it gains.
         per_head = tuple(name for name in masking if _varies_with_heads(operands[name]))
         yield Form("Attention", partial(write, guarded=True), masks=("bias",), shared=per_head)
+
+
+def where_scores_are_finite(fast: Callable[..., Value], **arguments: Any) -> Value:
+    """`fast` if every score and value is sure to be of moderate size, and else the definition.
+
+    The ops add their mask to the scores, which hides no NaN or infinity, and they zero no weights that are NaN.
+    No product of a query and a key exceeds the sum of all squares.
+    """
+    parts = [op.ReduceSumSquare(widened(arguments[name]), keepdims=0) for name in HEADS]
+    if "bias" in arguments:
+        parts.append(op.ReduceSum(op.Relu(widened(arguments["bias"])), keepdims=0))
+    is_moderate = op.Sum(*parts) < _LARGEST_SCORE / max(1, abs(arguments["scale"]))
+    defined: Callable[..., Any] = fused.attention.function
+    return if_(is_moderate, lambda: [fast(**arguments)], lambda: [defined(**arguments)])[0]
 
 
 def _without_zeroing(**arguments: Any) -> Value:
@@ -67,11 +90,11 @@ def _attention(
     merged: bool,
     guarded: bool,
 ) -> Value:
-    (batch, heads, queries, _), (_, groups, keys, _) = query.known_shape, key.known_shape
-    require(scale > 0 and key.known_shape[:3] == value.known_shape[:3] and key.known_shape[0] == batch)
-    full = (batch, heads, queries, keys)
-    for each in filter(None, (bias, mask)):
-        require(all(size in (1, own) for size, own in zip(each.known_shape[::-1], full[::-1], strict=False)))
+    heads, groups = query.known_shape[1], key.known_shape[1]
+    scores = (broadcast(query.known_shape[0], key.known_shape[0]), heads, query.known_shape[2], key.known_shape[2])
+    full = broadcast_shapes(scores, (value.known_shape[0], 1, 1, 1), *(x.known_shape for x in (bias, mask) if x))
+    require(scale > 0 and len(full) == 4 and full[1] == heads and value.known_shape[1] == groups)
+    batch, _, queries, keys = full
     bias = bias and widened(bias)
     given = bias or mask
     if guarded:
@@ -86,10 +109,12 @@ def _attention(
     given = given and op.Expand(given, [queries, keys])
 
     attend = partial(op.Attention, scale=scale, is_causal=int(causal), softcap=softcap)
+    # Attention does not broadcast its operands. Expand goes wherever their sizes are known to be the same.
+    lengths = zip((query, key, value), (queries, keys, keys), strict=True)
     if not merged:
-        return cast_like(attend(*map(widened, (query, key, value)), given), query)
-    y = attend(*(widened(merge_heads(x)) for x in (query, key, value)), given, q_num_heads=heads, kv_num_heads=groups)
-    return split_like(cast_like(y, query), query)
+        return cast_like(attend(*(op.Expand(widened(x), [batch, 1, n, 1]) for x, n in lengths), given), query)
+    operands = [op.Expand(widened(merge_heads(x)), [batch, n, 1]) for x, n in lengths]
+    return split_like(cast_like(attend(*operands, given, q_num_heads=heads, kv_num_heads=groups), query), query)
 
 
 def _as_bias(bias: Value | None, mask: Value | None, mask_value: float, bias_after_mask: bool) -> Value:

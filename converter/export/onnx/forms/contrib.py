@@ -1,13 +1,13 @@
 """The forms of `--contrib-ops`. Only those that beat the standard form on onnxruntime's CPU provider are here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from converter import dims, fused
-from converter.export.onnx.forms.attention import ABSORBING, HEADS
+from converter.export.onnx.forms.attention import ABSORBING, HEADS, where_scores_are_finite
 from converter.export.onnx.forms.form import CONTRIB_DOMAIN, Attributes, Form, Forms, Operands
 from converter.export.onnx.forms.heads import has_fixed_heads, split_like
 from converter.export.onnx.forms.norms import mish_by_exponential
@@ -22,7 +22,7 @@ _LEAST_CAUSAL_KEYS = 384
 """From here on it pays that GroupQueryAttention skips the scores above the diagonal."""
 
 
-def _attention_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
+def _attention_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
     """Both ops lose to Attention with a mask or a bias, and with few queries, as in a decoder's cross-attention."""
     if len(operands) > len(HEADS) or not all(map(has_fixed_heads, operands.values())) or attrs["scale"] <= 0:
         return
@@ -34,8 +34,9 @@ def _attention_forms(operands: Operands, attrs: Attributes, was: str) -> Iterato
     shapes = {name: (batch, x.known_shape[1], length, x.known_shape[3]) for name, x in operands.items()}
     if attrs["causal"]:
         if most_keys >= _LEAST_CAUSAL_KEYS and attrs["mask_value"] <= ABSORBING:
-            yield Form(f"{CONTRIB_DOMAIN}.GroupQueryAttention", _group_query_attention, probed_shapes=shapes)
-    elif query[1] == key[1] and most_keys >= _LEAST_TILED_KEYS and not attrs["softcap"]:
+            # It also turns a row of NaN into zeros.
+            yield Form(None, partial(where_scores_are_finite, _group_query_attention), probed_shapes=shapes)
+    elif query[1] == key[1] and most_keys >= _LEAST_TILED_KEYS and not (attrs["softcap"] or attrs["zero_masked_rows"]):
         yield Form(f"{CONTRIB_DOMAIN}.MultiHeadAttention", _multi_head_attention, probed_shapes=shapes)
 
 
@@ -65,7 +66,7 @@ def _group_query_attention(query: Value, key: Value, value: Value, *, scale: flo
     return split_like(cast_like(y, query), query)
 
 
-def _gelu_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
+def _gelu_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
     """onnxruntime makes these itself in float32. In float16 it spells Gelu out."""
     x, name = operands["x"], {"none": "BiasGelu", "tanh": "FastGelu"}.get(attrs["approximate"])
     if x.dtype != np.float16 or not name or not x.shape:

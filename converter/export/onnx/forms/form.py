@@ -1,6 +1,6 @@
 """What a composite may be written as, in place of its definition. A form is a claim, which the exporter probes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from converter.dims import Shape
@@ -29,8 +29,8 @@ class Form(NamedTuple):
     """Symbolic stand-ins for the operands' shapes, where the probe cannot tell which sizes it may shrink."""
 
 
-Forms: TypeAlias = Callable[[Operands, Attributes, str], Iterator[Form]]
-"""The forms to try for one use of a composite, best first. The text is its `Node.was`."""
+Forms: TypeAlias = Callable[[Operands, Attributes, Sequence[str]], Iterator[Form]]
+"""The forms to try for one use of a composite, best first. The third argument is its `Node.was`."""
 
 
 class NoFormError(Exception):

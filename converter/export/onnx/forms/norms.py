@@ -39,7 +39,7 @@ def _with_axes_last(name: str, x: Value, *, axes: tuple[int, ...], epsilon: floa
     return cast_like(_transposed_back(y, order), x)
 
 
-def _norm_forms(name: str, operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
+def _norm_forms(name: str, operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
     if name == "LayerNormalization" or "bias" not in operands:
         yield Form(name, partial(_trailing_norm, name))
     yield Form(None, partial(_with_axes_last, name))
@@ -53,19 +53,32 @@ def _instance_norm(
     return op.InstanceNormalization(x, scale, bias, epsilon=epsilon)
 
 
-def _groups_as_instances(x: Value, *, groups: int, channel_axis: int, epsilon: float, **affine: Value) -> Value:
+def _groups_as_instances(
+    x: Value, *, groups: int, channel_axis: int, epsilon: float, centred: bool, **affine: Value
+) -> Value:
     """Not GroupNormalization: onnxruntime runs ONNX's function for it, which is slower and whose variance cancels."""
     order = [0, channel_axis, *(axis for axis in range(1, len(x.known_shape)) if axis != channel_axis)]
     y = op.Transpose(widened(x), perm=order)
     batch, channels, *others = shape = y.known_shape
     affine = {name: widened(factor) for name, factor in affine.items()}
-    instances = partial(_instance_norm, groups=groups, channel_axis=1, epsilon=epsilon)
-    if channels == groups and others:
+
+    def instances(x: Value, *factors: Value | None) -> Value:
+        # The op scales before it subtracts the mean, so the bias of a flat channel would be rounded away.
+        x = x - op.ReduceMean(x, list(range(2, len(x.known_shape)))) if centred else x
+        return _instance_norm(x, *factors, groups=groups, channel_axis=1, epsilon=epsilon)
+
+    if channels == groups and others and centred:
         return cast_like(_transposed_back(instances(y, affine.get("scale"), affine.get("bias")), order), x)
     y = reshaped(instances(reshaped(y, [batch, groups, dims.product([channels // groups, *others])])), shape)
     for name, factor in affine.items():
         y = (op.Mul if name == "scale" else op.Add)(y, reshaped(factor, [channels, *[1] * len(others)]))
     return cast_like(_transposed_back(y, order), x)
+
+
+def _group_norm_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
+    if was == ("InstanceNormalization",):
+        yield Form(was[0], _instance_norm)
+    yield Form(None, partial(_groups_as_instances, centred="InstanceNormalization" not in was))
 
 
 def _l2_norm(x: Value, *, axes: tuple[int, ...], epsilon: float, guard: str) -> Value:
@@ -77,7 +90,7 @@ def _softmax(name: str, x: Value, *, axes: tuple[int, ...]) -> Value:
     return cast_like(getattr(op, name)(widened(x), axis=axes[0]), x)
 
 
-def _softmax_forms(name: str, operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
+def _softmax_forms(name: str, operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
     x, (axis, *others) = operands["x"], attrs["axes"]
     stride = dims.bounds(dims.product(x.known_shape[axis + 1 :]))[1]
     if not others and (name != "Softmax" or stride < _SLOW_SOFTMAX_STRIDE):
@@ -89,13 +102,19 @@ def _plainly(name: str, x: Value, **attrs: str) -> Value:
     return getattr(op, name)(x, **attrs)
 
 
+def softplus(x: Value) -> Value:
+    """ONNX's own function overflows. log(u) * e / (u - 1) is log(1 + e), less the error of rounding u."""
+    u = (e := op.Exp(-op.Abs(x))) + 1
+    return op.Max(x, 0) + op.Where(u > 1, op.Log(u) * e / (u - 1), e)
+
+
 def mish_by_exponential(x: Value) -> Value:
     """tanh(softplus(x)) = 1 / (1 + 2 / (e² + 2e)) for e = exp(x), which also holds where e is 0 or infinite."""
     e = op.Exp(wide := widened(x))
     return cast_like(wide / (2 / (e * (e + 2)) + 1), x)
 
 
-def _mish_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
+def _mish_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
     """In float16, Mish would bring in onnxruntime's slow Softplus kernel, which the source's own nodes avoid."""
     yield (
         Form("Mish", partial(_plainly, "Mish"))
@@ -111,7 +130,7 @@ def _always(*forms: Form) -> Forms:
 FORMS: dict[FusedOp, Forms] = {
     fused.layer_norm: partial(_norm_forms, "LayerNormalization"),
     fused.rms_norm: partial(_norm_forms, "RMSNormalization"),
-    fused.group_norm: _always(Form("InstanceNormalization", _instance_norm), Form(None, _groups_as_instances)),
+    fused.group_norm: _group_norm_forms,
     fused.l2_norm: _always(Form("LpNormalization", _l2_norm)),
     fused.softmax: partial(_softmax_forms, "Softmax"),
     fused.log_softmax: partial(_softmax_forms, "LogSoftmax"),

@@ -1,10 +1,11 @@
 """Rotary embedding as ONNX's RotaryEmbedding."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
+from converter.dims import broadcast_shapes
 from converter.export.onnx.forms.form import Attributes, Form, Operands, require
 from converter.export.onnx.forms.heads import merges_freely, split_like
 from converter.frontend.onnx.contrib.attention import merge_heads
@@ -14,21 +15,23 @@ _SAME_FOR_EACH_ELEMENT = ("Cos", "Sin", "Cast", "Neg", "Mul", "Div")
 _LARGEST_COMPARED_TABLE = 32 << 20
 
 
-def rotary_forms(operands: Operands, attrs: Attributes, was: str) -> Iterator[Form]:
+def rotary_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
     """RotaryEmbedding has one entry for each pair, so a wider table must be shown to repeat its first half."""
     width = attrs["width"]
     wide = [name for name in ("cos", "sin") if operands[name].known_shape[-1] == width and not attrs["interleaved"]]
-    if operands["x"].rank == 4 and all(_has_equal_halves(operands[name]) for name in wide):
+    is_of_heads = operands["x"].rank == 4 == max(len(each.known_shape) for each in operands.values())
+    if is_of_heads and all(_has_equal_halves(operands[name]) for name in wide):
         narrowed = operands | {name: op.Slice(operands[name], [0], [width // 2], [-1]) for name in wide}
         yield Form("RotaryEmbedding", partial(_rotary_embedding, merged=merges_freely(operands["x"])), narrowed)
 
 
 def _rotary_embedding(x: Value, cos: Value, sin: Value, *, interleaved: bool, width: int, merged: bool) -> Value:
-    batch, heads, length, full = x.known_shape
+    _, heads, _, full = x.known_shape
+    batch, _, length = broadcast_shapes(*(each.known_shape[:-1] for each in (x, cos, sin)))
 
     def cache(table: Value) -> Value:
         shape = (1,) * (4 - len(table.known_shape)) + table.known_shape
-        require(shape[0] in (1, batch) and shape[1] == 1 and shape[2] in (1, length) and shape[3] == width // 2)
+        require(shape[1] == 1 and shape[3] == width // 2)
         made = table.producer
         if table.rank == 4:
             is_widened = made and made.op_type == "Unsqueeze" and made.operands[1].elements == [1]
@@ -37,9 +40,10 @@ def _rotary_embedding(x: Value, cos: Value, sin: Value, *, interleaved: bool, wi
 
     tables = cache(cos), cache(sin)
     attrs = {"interleaved": int(interleaved), "rotary_embedding_dim": 0 if width == full else width}
-    if merged:
-        return split_like(op.RotaryEmbedding(merge_heads(x), *tables, num_heads=heads, **attrs), x)
-    return op.RotaryEmbedding(x, *tables, **attrs)
+    if not merged:
+        return op.RotaryEmbedding(op.Expand(x, [batch, 1, length, 1]), *tables, **attrs)
+    rows = op.Expand(merge_heads(x), [batch, length, 1])
+    return split_like(op.RotaryEmbedding(rows, *tables, num_heads=heads, **attrs), x)
 
 
 def _has_equal_halves(table: Value) -> bool:
