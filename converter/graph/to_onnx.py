@@ -170,7 +170,9 @@ class Serialiser:
             if call.function == "floordiv":
                 return self.add("Div", [self.add("Sub", [left, self.add("Mod", [left, right])]), right])
             if call.function == "broadcast":
-                return self.add("Where", [self.add("Equal", [left, self._size(1)]), right, left])
+                # As a shape, it is read back as the same size. A Where would be read back as data.
+                vector = self.add("Expand", [self.name(Value.of(np.zeros(1, np.uint8))), left])
+                return self.add("Shape", [self.add("Expand", [vector, right])])
             return self.add(call.function.capitalize(), [left, right])
         (monomial, factor), *others = size.terms.items()
         if others:

@@ -128,8 +128,8 @@ def test_contrib_attention_on_long_sequences(tmp_path, core, length, written):
 
 
 def test_contrib_attention_of_unknown_length_also_takes_one_token(tmp_path):
-    feeds = projections(2, 1)
-    body = f"{SPLIT} o = Attention<is_causal=1>(qt, kt, vt); {MERGE}"
+    feeds = {"q": normal(2, 1, 16)}
+    body = f"k = Neg(q); v = Abs(q); {SPLIT} o = Attention<is_causal=1>(qt, kt, vt); {MERGE}"
     source = write_graph(tmp_path, body, feeds, opset=23, symbolic=["batch", "length"], **CONSTANTS)
     assert "GroupQueryAttention" in converted(source, feeds, contrib_ops=True) + fast_ops(source)
 
