@@ -52,8 +52,6 @@ def test_gelu(fuse, body, approximate):
         ("e = Exp(x); p = Add(e, two); n = Mul(e, p); d = Add(n, two); r = Div(two, d); t = Sub(one, r);"
          "y = Mul(x, t)", "mish"),
         ("y = Mish(x)", "mish"),
-        ("a = Add(x, three); m = Mul(x, a); d = Div(m, six); low = Less(a, zero); high = Greater(x, three);"
-         "u = Where(high, x, d); y = Where(low, zero, u)", "hard_swish"),
         ("h = Mul(x, half); t = Tanh(h); p = Mul(x, t); y = Mean(x, p)", "silu"),
         ("a = Add(x, three); p = Clip(a, zero, six); m = Mul(x, p); y = Div(m, six)", "hard_swish"),
         ("a = Add(x, three); r = Relu(a); p = Min(r, six); m = Div(p, six); y = Mul(m, x)", "hard_swish"),
@@ -71,6 +69,32 @@ def test_gelu(fuse, body, approximate):
 )  # fmt: skip
 def test_other_activations(fuse, body, composite):
     assert fuse(body, X).ops == [composite]
+
+
+def test_a_hard_swish_that_is_zero_at_minus_infinity_stays_so(fuse):
+    body = "a = Add(x, three); m = Mul(x, a); d = Div(m, six); low = Less(a, zero); high = Greater(x, three);"
+    body += "u = Where(high, x, d); y = Where(low, zero, u)"
+    assert fuse(body, {"x": np.float32([-np.inf, -5, -1, 2, 7])}).ops == ["Max", "hard_swish"]
+
+
+@pytest.mark.parametrize(
+    ("gate", "x"),
+    [
+        ("a = Greater(x, ten); b = Less(x, more); w = Where(b, zero, s); g = Where(a, w, s)", 10.005),
+        ("d = Mul(x, k); a = Sub(d, half); m = Abs(a); b = Less(m, tiny); g = Where(b, zero, s)", 0.5 / 0.044715),
+        ("g = Add(s, tiny)", -1e4),
+        ("g = Max(s, tiny)", -1e4),
+        ("m = Max(x, low); g = Sigmoid(m)", -1e9),
+    ],
+    ids=["band", "band that no constant shows", "addend", "floor", "clipped input"],
+)
+def test_a_gate_that_differs_little_or_rarely_stays(fuse, gate, x):
+    numbers = {"ten": 10.0, "more": 10.01, "tiny": 1e-7, "low": -15.0}
+    assert not fuse(f"s = Sigmoid(x); {gate}; y = Mul(x, g)", {"x": np.float32([x])}, **numbers).composites
+
+
+def test_constants_with_four_digits_are_still_a_gelu(fuse):
+    assert fuse(TANH + GATED, X, k=0.04472, c=0.79788).ops == ["gelu"]
 
 
 def test_swish(fuse):

@@ -13,6 +13,7 @@ import numpy as np
 from converter.errors import InvalidParameterError
 from converter.graph import Node, Value, is_float, op
 from converter.match.casts import outside_casts, slack
+from converter.match.curve.exactness import compared
 from converter.match.curve.sampling import POINTS, SAMPLED, Curve, Sampler
 from converter.match.definitions import Definition, name_of, parameters, traced
 from converter.match.drafting import times
@@ -39,25 +40,31 @@ class Computes(BindingFeature):
         self._operands, self._variants, self._unknowns = parameters(definition, choices)
 
     def bind(self, bound: Bound, graph: ScopeGraph) -> Iterator[Bound]:
-        matches, nearest = [], (np.inf, 0.0)
+        matches, nearest = [], (_NEAR_MISS, "")
         with np.errstate(all="ignore"):
             for x, output, curve in _curves_around(bound.anchor, graph):
                 allowed = slack(*outside_casts(x, output, graph), x)
-                errors = [(self._error(curve, attrs), attrs) for attrs in self._guesses(curve)]
+                errors = [(*self._error(curve, attrs), attrs) for attrs in self._guesses(curve)]
                 if not errors:
                     continue
                 # Among numbers that all fit, the first is the one that the model holds.
-                error, attrs = min(errors, key=lambda pair: max(pair[0][0], allowed * bool(self._unknowns)))
-                if error[0] <= allowed:
-                    matches.append(_with_factors(bound.at(output).updated(**{self._operands[0]: x}, **attrs), x, curve))
-                    # With a number to choose, a longer block may fit too: tanh(y) is a cap of 1 inside one of 30.
-                    if not self._unknowns:
-                        break
-                nearest = min(nearest, error)
+                error, at, attrs = min(errors, key=lambda each: max(each[0], allowed * bool(self._unknowns)))
+                if error > allowed:
+                    nearest = min(nearest, (error, f"one that is off by {error:.2g} of its size at x = {at:.3g}"))
+                    continue
+                # A constant with four digits barely moves the curve, and is no other function.
+                wanted, _ = _curve_of(self._definition, tuple(attrs.items()))
+                deviation, floor = compared(curve.steps, wanted.steps, 10 * allowed)
+                if deviation:
+                    nearest = min(nearest, (error, deviation))
+                    continue
+                operand = {self._operands[0]: x if floor is None else op.Max(x, floor)}
+                matches.append(_with_factors(bound.at(output).updated(**operand, **attrs), x, curve))
+                # With a number to choose, a longer block may fit too: tanh(y) is a cap of 1 inside one of 30.
+                if not self._unknowns:
+                    break
         if not matches:
-            found = f"one that is off by {nearest[0]:.2g} of its size at x = {nearest[1]:.3g}"
-            is_far = nearest[0] >= _NEAR_MISS
-            raise Declined(f"the curve of {name_of(self._definition)}", "another" if is_far else found, quiet=is_far)
+            raise Declined(f"the curve of {name_of(self._definition)}", nearest[1] or "another", quiet=not nearest[1])
         yield from sorted(matches, key=lambda match: (len(match.steps), -len(match.nodes(graph) or ())))
 
     def _guesses(self, curve: Curve) -> Iterator[dict[str, Any]]:
@@ -69,7 +76,7 @@ class Computes(BindingFeature):
 
     def _error(self, curve: Curve, attrs: dict[str, Any]) -> tuple[float, float]:
         """The largest relative one, and the point at which it lies."""
-        wanted, sizes = _curve_of(self._definition, tuple(attrs.items()))
+        (wanted, *_), sizes = _curve_of(self._definition, tuple(attrs.items()))
         errors = np.nan_to_num(np.abs(curve.samples - wanted) / sizes, nan=np.inf)
         # Where exp overflows, a spelling may give NaN or infinity.
         is_forgiven = ~np.isfinite(curve.samples) & (curve.overflows | ~np.isfinite(wanted))
@@ -88,8 +95,8 @@ def _curves_around(anchor: Node, graph: ScopeGraph) -> Iterator[tuple[Value, Val
 
 
 @lru_cache(maxsize=4096)
-def _curve_of(definition: Definition, attrs: tuple[tuple[str, Any], ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The samples of a definition, and the sizes that errors are relative to."""
+def _curve_of(definition: Definition, attrs: tuple[tuple[str, Any], ...]) -> tuple[Curve, np.ndarray]:
+    """The curve of a definition, and the sizes that errors are relative to."""
     body = traced(definition, (1,), dict(attrs))
     if (curve := Sampler(body.inputs[0], ScopeGraph(body))(body.outputs[0])) is None or curve.factors:
         others = sorted({node.op_type for node in body.nodes} - SAMPLED.keys())
@@ -99,7 +106,7 @@ def _curve_of(definition: Definition, attrs: tuple[tuple[str, Any], ...]) -> tup
     # A tail that vanishes, such as GELU's left one, is measured against the other side. Near 0, where
     # 2 * sigmoid(x) - 1 cancels to nothing, the size at 0.001 counts.
     sizes = np.fmax(np.abs(curve.samples), np.abs(curve.samples[::-1]))
-    return curve.samples, np.fmax(sizes, sizes[POINTS == 1e-3])
+    return curve, np.fmax(sizes, sizes[POINTS == 1e-3])
 
 
 def _with_factors(bound: Bound, x: Value, curve: Curve) -> Bound:

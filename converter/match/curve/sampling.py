@@ -15,10 +15,12 @@ from converter.scope import ScopeGraph
 
 _MAGNITUDES = np.sort([1e-30, 1e-8, 1e-3, *np.arange(0.1, 7, 0.2), 3, 9, 15, 19, 25, 60, 1e3, 1e9, 1e30])
 POINTS = np.concatenate([-_MAGNITUDES[::-1], [0], _MAGNITUDES])
+EXPONENTIALS = ("Exp", "Sinh", "Cosh")
 _DEEPEST = 16
 _LARGEST_READ = 4096
 
 _erf = np.vectorize(math.erf, otypes=[float])
+_erfc = np.vectorize(math.erfc, otypes=[float])
 _softplus = partial(np.logaddexp, 0)
 
 
@@ -27,8 +29,10 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 
 
 def _gelu(x: np.ndarray, approximate: str) -> np.ndarray:
-    odd = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)) if approximate == "tanh" else _erf(x / math.sqrt(2))
-    return x * (1 + odd) / 2
+    """The tanh form as a sigmoid, whose tail does not cancel."""
+    if approximate == "tanh":
+        return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return x * _erfc(-x / math.sqrt(2)) / 2
 
 
 SAMPLED: dict[str, Callable[..., Any]] = {
@@ -70,6 +74,19 @@ SAMPLED: dict[str, Callable[..., Any]] = {
 """What each of these ONNX ops computes."""
 
 
+class Computed(NamedTuple):
+    index: int
+    """0 is x, 1 the result of the first step, and so on."""
+
+
+class Step(NamedTuple):
+    """A node without names, so that equal layers give equal steps."""
+
+    op_type: str
+    inputs: tuple[Computed | float | None, ...]
+    attrs: tuple[tuple[str, Any], ...]
+
+
 class Curve(NamedTuple):
     """A function of x at the points, times other tensors."""
 
@@ -79,12 +96,15 @@ class Curve(NamedTuple):
     """The constants and attributes on the way from x."""
     overflows: np.ndarray = np.zeros(POINTS.shape, bool)
     """The points at which an exponential on the way is infinite."""
+    steps: tuple[Step, ...] = ()
+    """What computes it: the result of the last one."""
 
 
 class Sampler:
     def __init__(self, x: Value, graph: ScopeGraph) -> None:
         self._graph = graph
         self._known: dict[Value, Curve | None] = {x: Curve(POINTS)}
+        self._steps: list[Step] = []
 
     def __call__(self, value: Value, depth: int = _DEEPEST) -> Curve | None:
         """None if the value is no function of x."""
@@ -106,11 +126,14 @@ class Sampler:
             return None
         present = iter(operands)
         samples = SAMPLED[node.op_type](*(value and next(present).samples for value in node.inputs), **node.attrs)
-        _, factors, numbers, overflows = zip(*operands, strict=True)
+        _, factors, numbers, overflows, _ = zip(*operands, strict=True)
+        read = (Computed(len(c.steps)) if c.samples.ndim else float(c.samples) for c in operands)
+        self._steps.append(Step(node.op_type, tuple(v and next(read) for v in node.inputs), tuple(node.attrs.items())))
         own = [number for number in node.attrs.values() if isinstance(number, float)]
-        infinite = [np.isinf(samples)] if node.op_type in ("Exp", "Sinh", "Cosh") else []
+        infinite = [np.isinf(samples)] if node.op_type in EXPONENTIALS else []
         held = tuple(dict.fromkeys(chain(*numbers, own)))
-        return Curve(samples, tuple(chain(*factors)), held, reduce(np.logical_or, [*overflows, *infinite]))
+        overflowed = reduce(np.logical_or, [*overflows, *infinite])
+        return Curve(samples, tuple(chain(*factors)), held, overflowed, tuple(self._steps))
 
     def _free_of_x(self, value: Value) -> Curve:
         number = uniform(value, self._graph, _LARGEST_READ)
