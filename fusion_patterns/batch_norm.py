@@ -31,7 +31,7 @@ class BatchNorm(ScopeBasePass):
 
     def generate_fusion_result(self, group: ScopesResult) -> FusionScopesResult:
         layer, *steps = nodes = group.find()
-        _require_usable_gain(steps, layer.output.dtype)
+        _require_range(layer, steps)
         read = [group.bound["x"], *(value for node in nodes for value in node.operands if value.is_constant)]
 
         def folded(*stand_ins: Value) -> Value:
@@ -105,24 +105,31 @@ def _folded(layer: Node, steps: list[Node], stand_ins: dict[Value, Value]) -> Va
     return x @ weight + shift if layer.op_type == "MatMul" else getattr(op, layer.op_type)(x, weight, shift, **attrs)
 
 
-def _elementary(step: Node, first: Value, *others: Value) -> list[tuple[bool, Value]]:
-    """A step as vectors that are multiplied (True) or added (False)."""
+def _elementary(step: Node, first: Any, *others: Any) -> list[tuple[bool, Any]]:
+    """A step as vectors, values or arrays, that are multiplied (True) or added (False)."""
     if step.op_type == "BatchNormalization":
         bias, mean, variance = others
-        return [(False, -mean), (True, first / op.Sqrt(variance + step.attrs["epsilon"])), (False, bias)]
+        root = op.Sqrt if isinstance(variance, Value) else np.sqrt
+        return [(False, -mean), (True, first / root(variance + step.attrs["epsilon"])), (False, bias)]
     if step.op_type in ("Mul", "Add"):
         return [(step.op_type == "Mul", first)]
-    return [(True, op.Reciprocal(first))] if step.op_type == "Div" else [(False, -first)]
+    return [(True, 1 / first)] if step.op_type == "Div" else [(False, -first)]
 
 
-def _require_usable_gain(steps: list[Node], dtype: Any) -> None:
+@np.errstate(all="ignore")
+def _require_range(layer: Node, steps: list[Node]) -> None:
     """The probe draws its own constants, so it cannot tell that the real ones leave the range of the weight's type."""
-    gain = np.ones(1)
-    with np.errstate(all="ignore"):
-        for step in (step for step in steps if step.op_type not in ("Add", "Sub")):
-            first, *others = (np.asarray(v.constant, np.float64).ravel() for v in step.operands if v.is_constant)
-            divisor = np.sqrt(others[-1] + step.attrs["epsilon"]) if others else 1
-            gain = gain / first if step.op_type == "Div" else gain * first / divisor
-    largest, limits = float(np.max(np.abs(gain))), ml_dtypes.finfo(dtype)
-    if largest and not float(limits.tiny) <= largest <= float(limits.max):
-        raise Declined(f"gains within the range of {dtype}", f"that the largest is {largest:g}")
+    limits, weight, bias = ml_dtypes.finfo(layer.output.dtype), layer.operands[1], layer.input(2)
+    gain, shift = np.ones(1), np.asarray(bias.constant if bias else 0, np.float64) * layer.attrs.get("beta", 1)
+    for step in steps:
+        vectors = (np.asarray(value.constant, np.float64).ravel() for value in step.operands if value.is_constant)
+        for is_gain, vector in _elementary(step, *vectors):
+            gain, shift = (gain * vector, shift * vector) if is_gain else (gain, shift + vector)
+    sizes = {"gain": np.abs(gain).max(), "bias": np.abs(shift).max()}
+    # Reading every weight would double the time. In single precision, only an absurd gain can make one overflow.
+    if limits.max < 1e30 or not 1e-12 < sizes["gain"] < 1e12:
+        by_channel = np.moveaxis(np.abs(np.asarray(weight.constant, np.float64)), _weight_axis(layer) or 0, -1)
+        sizes["weight"] = np.abs(by_channel * gain).max(initial=0)
+    for name, size in sizes.items():
+        if not size <= limits.max or (name != "bias" and 0 < size < limits.tiny):
+            raise Declined(f"a folded {name} within the range of {layer.output.dtype}", f"one that reaches {size:g}")

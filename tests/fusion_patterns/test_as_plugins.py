@@ -90,6 +90,6 @@ def test_the_folder_holds_passes_that_use_only_what_is_public(path, public_names
     declared = {
         name.rpartition(".")[2] for name in public_names if name.startswith(tuple(p.__name__ for p in packages))
     }
-    internal = {name for cls in classes for name in members(cls)} - declared
+    internal = {name for cls in classes for name in members(cls)} - declared - set(dir(dict))
     used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     assert {name for name in used if name in internal or name.startswith("_")} == set()

@@ -224,3 +224,27 @@ def test_a_softmax_whose_underflow_is_tested_for_stays(fuse):
     body = f"{PRODUCT} z = Add(s, m); e = Exp(z); t = ReduceSum(e, last); p = Div(e, t); u = MatMul(p, v);"
     feeds = QKV | {"m": np.where(KEEP, 0, -1e4).astype(np.float32)}
     assert not fuse(f"{body} nan = IsNaN(u); y = Where(nan, zero, u)", feeds, last=ints(-1)).composites
+
+
+@pytest.mark.parametrize(
+    ("scores", "guard", "fuses"),
+    [("s", "Add", False), ("s", "Max", False), ("d", "Add", True)],
+)
+def test_an_epsilon_on_the_sum_goes_only_where_the_sum_is_at_least_one(fuse, scores, guard, fuses):
+    body = f"{PRODUCT} m = ReduceMax(s, last); d = Sub(s, m); e = Exp({scores}); t = ReduceSum(e, last);"
+    body += f"g = {guard}(t, eps); o = MatMul(e, v); y = Div(o, g)"
+    feeds = QKV | {"q": QKV["q"] * 0.1 + 2, "k": QKV["k"] * 0.1 - 2}
+    assert fuse(body, feeds, last=ints(-1), eps=1e-9).composites == ["attention"] * fuses
+
+
+def test_masks_that_overflow_before_a_scale_stay(fuse):
+    body = f"{PRODUCT} a = Where(keep, s, lowest); m = Where(keep, zero, lowest); b = Add(a, m); c = Mul(b, half);"
+    body += f"n = Where(keep, lowest, zero); z = Add(c, n); {WEIGHTED}"
+    assert fuse(body, QKV | {"keep": KEEP}).composites == ["softmax"]
+
+
+def test_a_factor_of_half_precision_scores_does_not_overflow_the_query(fuse):
+    feeds = {"q": QKV["q"] * 300, "k": QKV["k"] * 1e-5, "v": QKV["v"], "f": np.full((4, 1, 1), 400)}
+    feeds = {name: array.astype(np.float16) for name, array in feeds.items()}
+    result = fuse(f"{PRODUCT} z = Mul(s, f); {WEIGHTED}", feeds, outputs="float16 y", tolerance=5e-3)
+    assert result.composites == ["attention"]

@@ -68,3 +68,15 @@ def test_a_gain_that_half_precision_cannot_hold_stays(tmp_path, gain, variance):
 def test_a_division_by_zero_is_not_folded(fuse):
     body = "a = MatMul(x, w); d = Div(a, some); s = Add(d, b); y = Sigmoid(s)"
     assert "Div" in fuse(body, ROWS, w=normal(4, 4), some=np.float32([1, 0, 1, 1])).ops
+
+
+@pytest.mark.parametrize(
+    ("weight", "steps", "x"),
+    [(300, "t = Mul(a, big); y = Add(t, one)", 1e-3), (1, "d = Sub(a, big); t = Mul(d, big); y = Add(t, one)", 300.25)],
+    ids=["weight", "bias"],
+)
+def test_what_would_not_fit_half_precision_is_not_folded(tmp_path, weight, steps, x):
+    constants = {"w": np.eye(2, dtype=np.float16) * weight, "big": np.float16([300, 300]), "one": np.float16([1, 1])}
+    feeds = {"x": np.float16([[x, x]])}
+    result = fused_and_checked(tmp_path, f"a = MatMul(x, w); {steps}", feeds, outputs="float16 y", **constants)
+    assert "within the range of float16" in result.log.refusals[0].expected

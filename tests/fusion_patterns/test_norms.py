@@ -256,3 +256,12 @@ def test_a_root_that_is_broadcast_to_another_tensor_keeps_that_shape(fuse):
     body = f"{SQUARES} {ROOT} size = Shape(like); wide = Expand(s, size); y = Div(x, wide)"
     feeds = {"x": normal(1, 6), "like": normal(3, 6)}
     assert fuse(body, feeds, symbolic=("?",)).composites == ["rms_norm"]
+
+
+@pytest.mark.parametrize(("second", "a", "b"), [("Div", 1e-4, 1e-5), ("Mul", 300, 300)])
+def test_two_scales_are_joined_in_a_type_that_holds_them(tmp_path, second, a, b):
+    body = f"{CENTRED} {ROOT} n = Div(d, s); t = Mul(n, a); u = {second}(t, b); y = Add(u, c)"
+    halves = {name: np.full(4, number, np.float16) for name, number in {"a": a, "b": b, "c": 1}.items()}
+    x = {"x": np.float16([[0.1, 0.2, -0.3, 0.05]])}
+    constants = {"axes": ints(-1), "eps": np.float16(1), "two": np.float16(2), **halves}
+    assert fused_and_checked(tmp_path, body, x, outputs="float16 y", tolerance=5e-3, **constants).ops == ["layer_norm"]

@@ -1,8 +1,11 @@
 """A block between two products: the first makes its scores, and the second sums its weights over one axis."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
+
+import ml_dtypes
 
 from converter import dims
 from converter.dims import Shape
@@ -18,7 +21,6 @@ from converter.scope import BindingFeature, Bound, Declined, ScopeGraph
 _MOVES = RESHAPES | {"Transpose", "Cast"}
 _ON_SCORES = _MOVES | {"Mul", "Div", "Neg", "Add", "Sub", "Sum", "Tanh", "Where", "Max", "Clip"}
 _ON_WEIGHTS = _MOVES | {"Where", "Mul", "Div"}
-_ON_TOTAL = _MOVES | {"Expand", "Reciprocal", "Div", "Add", "Max", "Clip"}
 _MOST_STEPS = 12
 
 
@@ -71,14 +73,23 @@ class UnnormalisedSoftmax(BindingFeature):
             return
         if (division := only_reader(product.output, ("Div", "Mul"), graph)) is None:
             return
-        # A probe's few keys give small sums, on which other functions of the sum pass for the sum itself.
+        scores, is_shifted = exp.operands[0], False
+        if (shift := made_by(scores, ("Sub",), graph)) and (peak := made_by(shift.operands[1], ("ReduceMax",), graph)):
+            scores, is_shifted = shift.operands[0], peak.operands[0] is shift.operands[0] and reduced_axes(peak) == axes
         for node in (graph.between([total.output, product.output], [division.output]) or [])[:-1]:
-            if node.op_type not in _ON_TOTAL or sum(value.scalar is None for value in data_operands(node)) > 1:
-                return
-        scores = exp.operands[0]
-        if (shift := made_by(scores, ("Sub",), graph)) and made_by(shift.operands[1], ("ReduceMax",), graph):
-            scores = shift.operands[0]
+            if not _keeps_total(node, is_shifted):
+                raise Declined("a result that is divided by the sum of the weights itself", f"a {node.op_type} on it")
         yield bound.at(exp.output).updated(x=scores, axes=axes, product=product, division=division)
+
+
+def _keeps_total(node: Node, is_shifted: bool) -> bool:
+    """Whether a node only moves or inverts the sum. A probe's sums are near 1, where an epsilon would not show."""
+    first, *others = (value.scalar for value in node.operands)
+    if node.op_type in {*_MOVES, "Expand", "Reciprocal"} or (node.op_type == "Div" and first == 1):
+        return True
+    # After the shift the sum is at least 1, and an addend below its last bit does nothing to it.
+    addend = first or (others and others[0]) or math.inf
+    return is_shifted and node.op_type == "Add" and abs(addend) < float(ml_dtypes.finfo(node.output.dtype).eps) / 4
 
 
 def _unflattened(block: Bound, graph: ScopeGraph) -> Bound:

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from converter.dims import Size
+from converter.fused.operands import widened
 from converter.graph import Value, constant, op
 from converter.match.contraction.products import Step
 from converter.match.drafting import cast, expanded, plus, reshaped, times, transposed
@@ -21,7 +23,6 @@ from converter.scope import BindingFeature, Bound, Declined, ScopeGraph, sources
 _ABSORBING = -1e30
 """No score changes a sum with a number below this."""
 
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _LARGEST_READ_MASK = 1 << 20
 _BOUND = "scale softcap bias mask mask_value bias_after_mask causal zero_masked_rows".split()
 
@@ -52,13 +53,15 @@ def _with_factors(query: Value, key: Value, factors: tuple[Value, ...]) -> tuple
     """A factor of the scores that is the same for all keys goes to the query, and any other to the key."""
     for factor in factors:
         (batch, groups, *matrix), (_, heads, _, keys) = key.known_shape, factor.known_shape
+        # In half precision, a query times the factor may overflow where the scores times the factor do not.
+        query = widened(query)
         if keys == 1:
-            query = times(query, factor)
+            query = cast(times(query, factor), query.dtype)
             continue
         if 1 not in (groups, heads) and groups != heads:
             repeated = expanded(op.Unsqueeze(key, [2]), [batch, groups, heads // groups, *matrix])
             key = reshaped(repeated, [batch, heads, *matrix])
-        key = times(key, transposed(factor, [0, 1, 3, 2]))
+        key = times(widened(key), transposed(factor, [0, 1, 3, 2]))
     return query, key
 
 
@@ -122,7 +125,10 @@ class _Scores:
         if self.row_gains or node.op_type != "Where" or [uniform(v, graph) for v in others[1:]] != [0]:
             raise Declined("weights that go to the values as they are, or with NaN set to 0", f"a {node.op_type}")
         # If the weights are masked once more, even a finite mask value leaves a fully masked row at zero.
-        is_masked_again = self.mask_value <= _ABSORBING and not made_by(node.operands[0], ("IsNaN",), graph)
+        test = made_by(node.operands[0], ("IsNaN",), graph)
+        if test and test.operands[0] is not weights:
+            raise Declined("weights that are set to 0 where they are NaN themselves", "a test of another tensor")
+        is_masked_again = self.mask_value <= _ABSORBING and not test
         return replace(self, zero_masked_rows=True, mask_value=-math.inf if is_masked_again else self.mask_value)
 
     def as_causal(self, queries: Size, keys: Size) -> _Scores | None:
@@ -142,6 +148,9 @@ class _Scores:
         return None
 
     def _times(self, number: float) -> _Scores:
+        if self.bias_after_mask and abs(number) < 1 and self._is_huge(self.mask_value):
+            # lowest + lowest is -inf, and stays so. lowest / 2 + lowest / 2 would tie with a key masked once.
+            raise Declined("masks that are added after the scale", "a sum of masks that may overflow before it")
         # cap * tanh(s / cap) is odd in s, so a negative number can go to the scale.
         return replace(
             self,
@@ -152,9 +161,12 @@ class _Scores:
         )
 
     def _rounded(self, number: float) -> float:
-        return (
-            math.copysign(math.inf, number) if self.dtype != np.float64 and abs(number) > _LARGEST_FLOAT32 else number
-        )
+        return math.copysign(math.inf, number) if abs(number) > float(ml_dtypes.finfo(self.dtype).max) else number
+
+    def _is_huge(self, number: float) -> bool:
+        """Whether it is finite, and makes the lowest number overflow."""
+        limits = ml_dtypes.finfo(self.dtype)
+        return float(limits.max) * float(limits.eps) / 4 <= abs(number) < math.inf
 
     def _plus(self, addend: Value, arrange: Callable[[Value], Value], graph: ScopeGraph) -> _Scores:
         if self.mask is None and (choice := made_by(addend, ("Where",), graph)):

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
+from converter.fused.operands import widened
 from converter.graph import Value, constant
 from converter.match.axes import alike, varying_axes
-from converter.match.drafting import plus, times
+from converter.match.drafting import cast, plus, times
 from converter.match.formula.algebra import Algebra, X
 from converter.match.formula.polynomial import Polynomial
 from converter.match.walks import RESHAPES, downstream, made_by
@@ -45,10 +48,29 @@ class Affine(NamedTuple):
         terms = []
         # Sorted, because the order of a set of tensors differs from run to run.
         for monomial, factor in sorted(formula.terms.items(), key=lambda term: not term[0]):
-            powers = [v if power == 1 else v**power for v, power in sorted(monomial, key=lambda item: item[0].name)]
+            powers = sorted(monomial, key=lambda item: (item[1] < 0, item[0].name))
             number = 1 if abs(factor - 1) <= self.slack else factor
-            terms.append(times(reduce(times, powers), number) if powers else constant(factor, like.dtype))
+            terms.append(_product(powers, number) if powers else constant(factor, _at_least_single(like.dtype)))
         return reduce(plus, terms)
+
+
+def _product(powers: list[tuple[Value, float]], number: float) -> Value:
+    """In at least float32: the model multiplied x by one weight at a time, and their product may not fit float16."""
+    (first, power), *others = powers
+    if (power, number, others) == (1, 1, []):
+        return first
+    result = widened(first) if power == 1 else widened(first) ** power
+    for tensor, power in others:
+        result = (
+            result / cast(tensor, result.dtype)
+            if power == -1
+            else times(result, tensor if power == 1 else widened(tensor) ** power)
+        )
+    return times(result, number)
+
+
+def _at_least_single(dtype: np.dtype | None) -> type:
+    return np.float64 if dtype == np.float64 else np.float32
 
 
 def affine_parts(algebra: Algebra, formula: Polynomial, unit: Polynomial, slack: float) -> Affine | None:
@@ -117,7 +139,7 @@ def _extensions(norm: Bound, graph: ScopeGraph) -> Iterator[Bound]:
         # A second scale would have to be folded into the first one, and into the bias.
         if scale and (old_bias or (old_scale and sources(old_scale))):
             continue
-        scale = times(scale, old_scale) if scale and old_scale else scale or old_scale
+        scale = times(widened(scale), old_scale) if scale and old_scale else scale or old_scale
         yield norm.at(output).updated(scale=scale, bias=plus(bias, old_bias) if bias and old_bias else bias or old_bias)
 
 
