@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import onnx
 
-from scripts.near_misses.trial import NearMiss, fault
+from .trial import NearMiss, fault
 
 
 def main() -> int:

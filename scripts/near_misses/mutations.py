@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from scripts.near_misses.spelling import Speller, ints
+from .spelling import Speller, ints
 
 OTHER_OP = {
     **{"Add": "Sub", "Sub": "Add", "Mul": "Add", "Div": "Mul", "Neg": "Abs", "Sqrt": "Abs", "Reciprocal": "Neg"},
@@ -33,7 +34,8 @@ def change_in_place(s: Speller) -> None:
     sliced = {name for line in s.lines if "Slice" in line for name in re.findall(r"c\d+", line)}
     axes = [name for name, value in s.weights.items() if value.tolist() == [-1] and name not in sliced]
     ops = [index for index, line in enumerate(s.lines) if re.split(r"[ (<]", line)[2] in OTHER_OP]
-    target = s.random.choice(s.random.choice([found for found in (numbers, axes, ops) if found]))
+    kinds: list[list[Any]] = [found for found in (numbers, axes, ops) if found]
+    target = s.random.choice(s.random.choice(kinds))
     if isinstance(target, int):
         s.lines[target] = re.sub(r"(?<== )\w+", lambda name: OTHER_OP[name[0]], s.lines[target])
     elif target in axes:

@@ -12,8 +12,9 @@ from onnx.reference import ReferenceEvaluator
 import converter
 from converter.graph.evaluate import open_session
 from converter.runtime import Executor, Program
-from scripts.near_misses.mutations import MUTATIONS
-from scripts.near_misses.spelling import BLOCKS, Speller, batch_norm, masked_attention
+
+from .mutations import MUTATIONS
+from .spelling import BLOCKS, Speller, batch_norm, masked_attention
 
 Feeds = dict[str, np.ndarray]
 
@@ -96,6 +97,10 @@ def _runner(folder: Path, emit: str) -> Callable[[Feeds], np.ndarray]:
     return lambda feeds: session.run(None, feeds)[0]
 
 
+def _by_the_specification(model: onnx.ModelProto, feeds: Feeds) -> np.ndarray:
+    return np.asarray(next(iter(ReferenceEvaluator(model).run(None, feeds))))
+
+
 @np.errstate(all="ignore")
 def _difference(case: NearMiss, feeds: Feeds, expected: np.ndarray, found: np.ndarray) -> str:
     """Only where the source gives a number. Where its own rounding shows, the exact result is right too."""
@@ -108,9 +113,9 @@ def _difference(case: NearMiss, feeds: Feeds, expected: np.ndarray, found: np.nd
     is_off = is_number & ~(np.abs(found - expected) <= allowed)
     if is_off.any():
         wide = {name: array.astype(np.float64) for name, array in feeds.items()}
-        (exact,) = ReferenceEvaluator(case.model(exact=True)).run(None, wide)
+        exact = _by_the_specification(case.model(exact=True), wide)
         # onnxruntime keeps float32 between half-precision ops. ONNX rounds after each, and so may overflow.
-        (rounded,) = ReferenceEvaluator(case.model()).run(None, feeds)
+        rounded = _by_the_specification(case.model(), feeds)
         noise = np.fmax(np.abs(expected - exact), np.abs(rounded - exact))
         is_off &= np.isfinite(rounded) & ~(
             np.abs(found - exact) <= allowed + 4 * noise[np.isfinite(noise)].max(initial=0)

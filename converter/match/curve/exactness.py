@@ -70,9 +70,9 @@ def _run(steps: tuple[Step, ...], points: np.ndarray, slack: float) -> _Run:
     for step in steps:
         # By port and by name: the operands and the attributes, and how far each may be off.
         listed: dict[Any, Any] = {**dict(enumerate(step.inputs)), **dict(step.attrs)}
-        given = {key: values[each.index] if isinstance(each, Computed) else each for key, each in listed.items()}
+        given = {key: values[each.position] if isinstance(each, Computed) else each for key, each in listed.items()}
         offsets: dict[Any, Any] = {
-            key: roundings[each.index] for key, each in listed.items() if isinstance(each, Computed)
+            key: roundings[each.position] for key, each in listed.items() if isinstance(each, Computed)
         }
         offsets |= {key: _rounding(each, slack) for key, each in listed.items() if isinstance(each, float)}
         values.append(samples := _result(step, given))

@@ -75,7 +75,7 @@ SAMPLED: dict[str, Callable[..., Any]] = {
 
 
 class Computed(NamedTuple):
-    index: int
+    position: int
     """0 is x, 1 the result of the first step, and so on."""
 
 
@@ -128,7 +128,8 @@ class Sampler:
         samples = SAMPLED[node.op_type](*(value and next(present).samples for value in node.inputs), **node.attrs)
         _, factors, numbers, overflows, _ = zip(*operands, strict=True)
         read = (Computed(len(c.steps)) if c.samples.ndim else float(c.samples) for c in operands)
-        self._steps.append(Step(node.op_type, tuple(v and next(read) for v in node.inputs), tuple(node.attrs.items())))
+        inputs = tuple(next(read) if value else None for value in node.inputs)
+        self._steps.append(Step(node.op_type, inputs, tuple(node.attrs.items())))
         own = [number for number in node.attrs.values() if isinstance(number, float)]
         infinite = [np.isinf(samples)] if node.op_type in EXPONENTIALS else []
         held = tuple(dict.fromkeys(chain(*numbers, own)))
