@@ -1,19 +1,29 @@
 """Pairs each sample of inputs with the outputs that it should give."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from converter.accuracy.coverage import branches, constant_outputs, taken_branches
 from converter.accuracy.options import CheckOptions, Tensors
 from converter.accuracy.references import open_reference
-from converter.accuracy.samples import as_saved_from, candidates, given_inputs, refuse_typos, why_not_generated
+from converter.accuracy.samples import (
+    as_saved_from,
+    candidates,
+    given_inputs,
+    refuse_typos,
+    variations,
+    why_not_generated,
+)
 from converter.errors import InvalidOptionError, InvalidParameterError, ScopeFuseError
 from converter.export import Runner
-from converter.graph.ir import Model, Value
+from converter.graph.ir import Graph, Model, Value
 from converter.graph.schemas import is_float
 
 _MOST_UNTELLING_RUNS = 4
+_MOST_VARIATIONS = 32
 
 
 class Case(NamedTuple):
@@ -21,6 +31,8 @@ class Case(NamedTuple):
     expected: Tensors
     generated: tuple[str, ...] = ()
     """The inputs that the user did not give."""
+    taken: frozenset[Graph] = frozenset()
+    """The branches that run on it."""
 
 
 class NoReferenceError(ScopeFuseError):
@@ -38,10 +50,12 @@ def make_cases(model: Model, options: CheckOptions) -> tuple[str, list[Case]]:
         raise NoReferenceError(reason)
     try:
         with open_reference(model, options) as reference:
-            return reference.description, [
+            cases = [
                 _first_telling(reference, sample, candidates(model, sample, options.seed, index))
                 for index, sample in enumerate(given)
             ]
+            cases = [case._replace(taken=taken_branches(model.graph, case.inputs)) for case in cases]
+            return reference.description, _widened(model, reference, cases, options.seed)
     except NoReferenceError:
         raise
     except ScopeFuseError as error:
@@ -49,11 +63,41 @@ def make_cases(model: Model, options: CheckOptions) -> tuple[str, list[Case]]:
         raise NoReferenceError(f"the reference cannot load the source model ({error}). {advice}") from None
 
 
+def untaken_branches(model: Model, cases: Sequence[Case]) -> dict[Graph, str]:
+    return {graph: name for graph, name in branches(model.graph).items() if all(graph not in c.taken for c in cases)}
+
+
+def untested_outputs(model: Model, cases: Sequence[Case]) -> set[str]:
+    return constant_outputs(model, [(case.inputs, case.expected) for case in cases])
+
+
 def is_telling(tensor: Any) -> bool:
     """Whether an expected output has any number that a wrong result could differ from."""
     if not isinstance(tensor, np.ndarray):
         return True
     return bool(np.isfinite(tensor).any() if is_float(tensor.dtype) else tensor.size)
+
+
+def _widened(model: Model, reference: Runner, cases: list[Case], seed: int) -> list[Case]:
+    """Adds the samples, among some less usual ones, that take a new branch or move a constant output."""
+    first = cases[0]
+    untaken, constant = set(untaken_branches(model, cases)), untested_outputs(model, cases)
+    if not first.generated or not (untaken or constant):
+        return cases
+    for inputs in islice(variations(model, first.inputs, first.generated, seed), _MOST_VARIATIONS):
+        if not (taken := taken_branches(model.graph, inputs)) & untaken and not constant:
+            continue
+        try:
+            case = Case(inputs, reference.run(inputs), first.generated, taken)
+        except ScopeFuseError:
+            continue
+        still_constant = constant & untested_outputs(model, [*cases, case])
+        moves = any(not _wasted_share(case.expected[name]) for name in constant - still_constant)
+        if moves or (taken & untaken and any(map(is_telling, case.expected.values()))):
+            cases, untaken, constant = [*cases, case], untaken - taken, still_constant
+        if not untaken and not constant:
+            break
+    return cases
 
 
 def _first_telling(reference: Runner, given: Tensors, attempts: Iterable[Tensors]) -> Case:
@@ -94,7 +138,8 @@ def _recorded(model: Model, inputs: Tensors, outputs: Tensors) -> Case:
     refuse_typos("--expect: the model has no output", outputs, values)
     if not outputs:
         raise InvalidParameterError("--expect: the file holds no arrays")
-    return Case(inputs, {name: _in_type_of(values[name], outputs[name]) for name in values if name in outputs})
+    expected = {name: _in_type_of(values[name], outputs[name]) for name in values if name in outputs}
+    return Case(inputs, expected, taken=taken_branches(model.graph, inputs))
 
 
 def _in_type_of(value: Value, recorded: Any) -> Any:

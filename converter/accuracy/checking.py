@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from converter.accuracy.cases import Case, NoReferenceError, is_telling, make_cases
+from converter.accuracy.cases import Case, NoReferenceError, is_telling, make_cases, untaken_branches, untested_outputs
 from converter.accuracy.comparison import Limits, compare, is_within_noise, limits_for, shake, type_text, worst
-from converter.accuracy.options import CheckOptions, Provenance, Tensors
+from converter.accuracy.options import PROGRESS, CheckOptions, Provenance, Tensors
 from converter.accuracy.randomness import random_values
 from converter.accuracy.references import IMPORTER_UNCHECKED, lacks_tensorflow, open_reference
-from converter.accuracy.results import CheckResult, OutputResult, Verdict
+from converter.accuracy.results import CheckResult, Localisation, OutputResult, Verdict
 from converter.accuracy.rounding import roundings
 from converter.errors import (
     InvalidOptionError,
@@ -21,7 +21,8 @@ from converter.errors import (
 from converter.export.onnx.session import first_line
 from converter.graph.ir import Model
 
-_WIDE = 0.05
+_NOT_ASKED = "--expect does not hold it"
+_RANDOM = "it depends on a random op, and each runtime draws its own numbers"
 
 
 def check(model: Model, folder: Path, options: CheckOptions, provenance: Provenance) -> CheckResult:
@@ -31,17 +32,30 @@ def check(model: Model, folder: Path, options: CheckOptions, provenance: Provena
     Localisation saves failing pieces in `folder`.
     """
     result, cases = _compare_outputs(model, folder, options, provenance)
-    is_wanted = options.localise == "always" or (options.localise == "on failure" and result.verdict is Verdict.FAILED)
-    if is_wanted and cases:
+    failed = result.verdict is Verdict.FAILED
+    doubted = [output.name for output in result.outputs if not output.is_close and not options.has_tolerance]
+    if cases and (options.localise == "always" or (options.localise == "on failure" and (failed or doubted))):
         from converter.accuracy.localisation import localise
 
         result.localisation = localise(model, folder, cases, result, options, provenance)
+    if failed or not cases:
+        return result
+    found = result.localisation or Localisation(obstacle="the blocks were not compared")
+    if found.faults and not options.has_tolerance:
+        reason = f"the outputs are within their tolerance, but {found.faults[0].scope} is wrong"
+        return replace(result, verdict=Verdict.FAILED, reason=reason)
+    if doubted and found.obstacle:
+        result.unchecked.append(f"output {doubted[0]!r} could hide a fault within its tolerance, and {found.obstacle}")
+    if result.unchecked:
+        others = f" ({len(result.unchecked) - 1} more parts went unchecked)" if len(result.unchecked) > 1 else ""
+        return replace(result, verdict=Verdict.NOT_CHECKED, reason=result.unchecked[0] + others)
     return result
 
 
 def _compare_outputs(
     model: Model, folder: Path, options: CheckOptions, provenance: Provenance
 ) -> tuple[CheckResult, list[Case]]:
+    PROGRESS.info("Running the source model")
     try:
         reference, cases = make_cases(model, options)
     except NoReferenceError as error:
@@ -57,6 +71,7 @@ def _compare_outputs(
         name: replace(limits_for(value, rounding[value]), atol=options.atol, rtol=options.rtol, top_k=options.top_k)
         for name, value in zip(model.output_names, model.graph.outputs, strict=True)
     }
+    PROGRESS.info("Compiling and running the written files")
     try:
         runner = provenance.open(folder, options)
         result.runtime = runner.description
@@ -67,9 +82,16 @@ def _compare_outputs(
         return replace(result, reason=f"the written files do not run: {first_line(error)}"), cases
 
     result.outputs = [_over_samples(results) for results in zip(*by_sample, strict=True)]
+    constant = untested_outputs(model, cases)
+    for output in result.outputs:
+        if output.verdict is Verdict.PASSED and output.name in constant:
+            output.verdict = Verdict.NOT_CHECKED
+            output.reason = "every sample leaves it constant. Give --inputs that move it."
+        if output.verdict is Verdict.NOT_CHECKED and output.reason not in (_NOT_ASKED, _RANDOM):
+            result.unchecked.append(f"output {output.name!r}: {output.reason}")
+    untaken = untaken_branches(model, cases).values()
+    result.unchecked += [f"no sample was seen to take {name}. Give --inputs that do." for name in untaken]
     result.verdict, result.reason = _verdict(result.outputs)
-    if options.localise != "always" and options.rtol is None and any((o.rtol or 0) > _WIDE for o in result.outputs):
-        result.notes.append("So wide a tolerance shows only gross faults. `convert-model check` compares each block.")
     if options.timed_runs:
         from converter.runtime.commands import median_latency
 
@@ -87,17 +109,15 @@ def _compare_case(
         if name not in got:
             result = replace(unchecked, verdict=Verdict.FAILED, reason="the written files have no such output")
         elif name not in case.expected:
-            result = replace(unchecked, reason="--expect does not hold it")
+            result = replace(unchecked, reason=_NOT_ASKED)
         elif value in random:
-            result = replace(unchecked, reason="it depends on a random op, and each runtime draws its own numbers")
+            result = replace(unchecked, reason=_RANDOM)
         else:
             result = compare(name, got[name], case.expected[name], limits[name])
-            if result.verdict is Verdict.PASSED and case.generated and not is_telling(case.expected[name]):
-                result = replace(
-                    unchecked, reason="the generated inputs leave it without a finite element. Use --inputs."
-                )
+            if result.verdict is Verdict.PASSED and not is_telling(case.expected[name]) and not value.is_constant:
+                result = replace(unchecked, reason="the inputs leave it without a finite element. Give other --inputs.")
         results.append(result)
-    if options.expect or options.atol is not None or options.rtol is not None:
+    if options.expect or options.has_tolerance:
         return results
     return _excuse_noise(model, case, results, limits, options)
 

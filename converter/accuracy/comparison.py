@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from converter.accuracy.options import Tensors
 from converter.accuracy.results import OutputResult, Verdict
 from converter.accuracy.rounding import MOVING_OPS, Rounding, is_quantiser
 from converter.agreement import tolerances
-from converter.agreement.comparison import errors
+from converter.agreement.comparison import errors, part_scales
 from converter.agreement.inputs import shaken
 from converter.graph.ir import Value
 from converter.graph.schemas import is_float
@@ -18,6 +19,7 @@ from converter.graph.schemas import is_float
 # Masks fill with -10000, -1e9 or a type's extremes. Such a value must not set the scale for the numbers beside it.
 _ORDINARY_RANGE = (-5e3, 1e30)
 _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
+_MOST_STRAYS = 8
 _BY_SEVERITY = (Verdict.PASSED, Verdict.NOT_CHECKED, Verdict.FAILED)
 
 
@@ -31,6 +33,8 @@ class Limits:
     top_k: int | None = None
     quantised: bool = False
     """Whether integers stand for real numbers, and so may be off by a little."""
+    rounds_once: bool = False
+    """Whether nothing was summed on the way, so that each element is as exact as its type, however small it is."""
 
 
 def limits_for(value: Value, rounding: Rounding) -> Limits:
@@ -77,7 +81,10 @@ def worst(results: Sequence[OutputResult]) -> OutputResult:
     gravest = max(results, key=lambda result: (_BY_SEVERITY.index(result.verdict), result.max_rel_error or 0))
     largest = {f: max(figures(f), default=None) for f in ("max_abs_error", "max_rel_error", "nan_count", "inf_count")}
     least = {f: min(figures(f), default=None) for f in ("cosine", "top_k_agreement")}
-    return replace(gravest, **largest, **least)  # type: ignore[arg-type]
+    if any(result.verdict is Verdict.FAILED and result.max_abs_error is None for result in results):
+        largest["max_abs_error"] = largest["max_rel_error"] = least["cosine"] = None
+    is_close = all(result.is_close for result in results)
+    return replace(gravest, is_close=is_close, **largest, **least)  # type: ignore[arg-type]
 
 
 def shake(tensors: Tensors) -> Tensors:
@@ -96,48 +103,79 @@ def is_within_noise(error: OutputResult, noise: OutputResult) -> bool:
 def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, limits: Limits) -> OutputResult:
     if got.dtype.kind == "c":
         got, wanted = (np.stack([side.real, side.imag], axis=-1) for side in (got, wanted))
-    ours, theirs = got.astype(np.float64), wanted.astype(np.float64)
-    result.nan_count, result.inf_count = int(np.isnan(ours).sum()), int(np.isinf(ours).sum())
+    result.nan_count, result.inf_count = int(np.isnan(got).sum()), int(np.isinf(got).sum())
+    error, finite = errors(wanted, got), np.isfinite(got) & np.isfinite(wanted)
+    if count := np.count_nonzero(error[~finite]):
+        return _failed(result, f"NaN or infinity differs from the reference in {count} of {got.size} elements")
+    if not finite.any():
+        return result
     if limits.top_k and is_float(got.dtype):
-        result.top_k_agreement = _top_k_agreement(ours, theirs, limits.top_k)
+        result.top_k_agreement = _top_k_agreement(got.astype(np.float64), wanted.astype(np.float64), limits.top_k)
 
-    gaps, finite = errors(wanted, got), np.isfinite(ours) & np.isfinite(theirs)
-    ours, theirs = ours[finite], theirs[finite]
-    error, magnitude = np.nan_to_num(gaps[finite]), np.abs(theirs)
+    ours, theirs = (np.where(finite, side.astype(np.float64), 0) for side in (got, wanted))
+    error, magnitude = np.nan_to_num(error), np.abs(theirs)
     ordinary = (theirs > _ORDINARY_RANGE[0]) & (theirs < _ORDINARY_RANGE[1])
     scale = float(magnitude.max(initial=0, where=ordinary))
-    result.max_abs_error = float(error.max(initial=0))
-    result.max_rel_error = float(np.nan_to_num(error / np.where(ordinary, scale or 1, magnitude)).max(initial=0))
-    result.cosine = _cosine(ours, theirs)
+    result.max_abs_error = float(error.max())
+    result.max_rel_error = float(np.nan_to_num(error / np.where(ordinary, scale or 1, magnitude)).max())
+    result.cosine = _cosine(ours.ravel(), theirs.ravel())
+    result.is_close = _is_close(error, magnitude, ordinary)
 
-    tolerance = limits.rounding.tolerance
     is_real = is_float(got.dtype) or limits.quantised
-    result.rtol = (tolerance if is_real else 0.0) if limits.rtol is None else limits.rtol
+    result.rtol = (limits.rounding.tolerance if is_real else 0.0) if limits.rtol is None else limits.rtol
     result.atol = result.rtol * scale if limits.atol is None else limits.atol
-    by_default = limits.atol is None and limits.rtol is None
-    if by_default and limits.quantised and tolerance and not is_float(got.dtype):
-        result.atol = max(result.atol, 1.0)
-    elif by_default and is_float(got.dtype):
-        # XLA flushes subnormal numbers to zero.
-        result.atol = max(result.atol, float(np.finfo(np.float64 if got.itemsize == 8 else np.float32).tiny))
+    if limits.atol is None and limits.rtol is None:
+        return _by_default(result, error, magnitude, ordinary, got.dtype, limits)
+    return _judged(result, error, magnitude)
 
-    if count := np.count_nonzero(gaps[~finite]):
-        return _failed(result, f"NaN or infinity differs from the reference in {count} of {got.size} elements")
-    beyond = int((error > result.atol + result.rtol * magnitude).sum())
-    # An index or a truth value that was computed from floats flips where two of them nearly tie.
-    flips = int(tolerances.share_of_flips(tolerance) * got.size) if by_default and not is_real else 0
-    if beyond > flips:
-        return _failed(result, f"{beyond} of {got.size} elements are beyond the tolerance")
+
+def _is_close(error: np.ndarray, magnitude: np.ndarray, ordinary: np.ndarray) -> bool:
+    strays = np.count_nonzero(error > tolerances.CLOSE * np.maximum(part_scales(magnitude * ordinary), magnitude))
+    # Small parts need not be slices: flattening mixes them with the large ones.
+    useless = np.count_nonzero(error > tolerances.LOOSEST * magnitude)
+    # A few elements and short slices are near zero by chance.
+    return bool(strays <= min(error.size // 200, _MOST_STRAYS) and useless <= error.size // 10)
+
+
+def _by_default(
+    result: OutputResult,
+    error: np.ndarray,
+    magnitude: np.ndarray,
+    ordinary: np.ndarray,
+    dtype: np.dtype,
+    limits: Limits,
+) -> OutputResult:
+    """The rules that hold unless the user gives a tolerance."""
+    tolerance, scale = limits.rounding.tolerance, float(magnitude.max(initial=0, where=ordinary))
+    if not is_float(dtype) and not limits.quantised:
+        return _judged(result, error, magnitude, int(tolerances.share_of_flips(tolerance) * error.size))
+    if not is_float(dtype):
+        result.atol = max(tolerance * scale, float(tolerance > 0))
+        if limits.rounds_once and (count := np.count_nonzero(error)) > 1 + tolerances.MOST_TIES * error.size:
+            return _failed(result, f"{count} of {error.size} elements are rounded otherwise")
+        return _judged(result, error, magnitude)
+
+    # XLA flushes subnormal numbers to zero.
+    result.atol = max(tolerance * scale, float(np.finfo(np.float64 if dtype.itemsize == 8 else np.float32).tiny))
+    if limits.rounds_once:
+        exact = tolerances.of_op(np.dtype(np.float32)) * scale + float(ml_dtypes.finfo(dtype).smallest_normal)
+        result.atol = min(result.atol, exact)
+    result = _judged(result, error, magnitude)
     # A few outliers can make `atol` larger than most elements, so the errors must also be small taken together.
-    overall = np.linalg.norm(error[ordinary]) / np.linalg.norm(theirs[ordinary])
-    if (
-        by_default
-        and is_float(got.dtype)
-        and scale > result.atol
-        and overall > max(tolerance, tolerances.LEAST_OVERALL)
-    ):
-        return _failed(result, f"the errors together are {overall:.0%} of the output's norm")
+    overall = np.linalg.norm(error[ordinary]) / np.linalg.norm(magnitude[ordinary])
+    if not result.reason and scale > (result.atol or 0) and overall > max(tolerance, tolerances.LEAST_OVERALL):
+        result = _failed(result, f"the errors together are {overall:.0%} of the output's norm")
+    if result.reason and limits.rounding.saturates and error.max() <= tolerances.SATURATED:
+        reason = (
+            "it lies so far in the tail of an activation that the reference has too few digits. Try other --inputs."
+        )
+        return replace(result, verdict=Verdict.NOT_CHECKED, reason=reason)
     return result
+
+
+def _judged(result: OutputResult, error: np.ndarray, magnitude: np.ndarray, flips: int = 0) -> OutputResult:
+    beyond = np.count_nonzero(error > (result.atol or 0) + (result.rtol or 0) * magnitude)
+    return _failed(result, f"{beyond} of {error.size} elements are beyond the tolerance") if beyond > flips else result
 
 
 def _cosine(ours: np.ndarray, theirs: np.ndarray) -> float:

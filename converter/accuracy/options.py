@@ -1,5 +1,6 @@
 """What the user decides about a check."""
 
+import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,9 @@ from converter.export import Runner
 from converter.frontend.options import ImportOptions
 from converter.fusion import FusionLog
 from converter.graph.ir import Model
+
+PROGRESS = logging.getLogger("converter.check")
+"""Gets a line, at the level INFO, as each step of a check begins."""
 
 Tensors: TypeAlias = Mapping[str, Any]
 """Arrays by name. An ONNX sequence is a list, and a map is a dict."""
@@ -33,10 +37,18 @@ class CheckOptions:
     kernels: bool = True
     """Whether HLIR runs with native kernels, as it does by default in `convert-model run`."""
     localise: Literal["on failure", "always", "never"] = "on failure"
+    """When blocks are compared. An output that is not close to its reference counts as a failure here."""
+    accumulate: bool = False
+    """Whether to measure the error that each block inherits even if the outputs pass. It doubles the time."""
     timed_runs: int = 0
     """How many further runs of the first sample to time."""
     import_options: ImportOptions = field(default_factory=ImportOptions)
     """Those that the model was loaded with."""
+
+    @property
+    def has_tolerance(self) -> bool:
+        """Then the user has said what is close enough, and the outputs alone decide."""
+        return self.atol is not None or self.rtol is not None
 
     def __post_init__(self) -> None:
         for flag, tolerance in (("--atol", self.atol), ("--rtol", self.rtol)):
@@ -66,6 +78,8 @@ class Provenance:
     writer: Writer
     plugin_lowerings: Collection[tuple[str, str]] = ()
     """The domain and type of each op that a plugin lowers."""
+    written_by: str | None = None
+    """The release that wrote the folder. None if it has only just been written."""
 
     def open(self, folder: Path, options: CheckOptions) -> Runner:
         return self.writer.open(folder, arch=options.target, kernels=options.kernels)

@@ -1,7 +1,7 @@
 """Chooses what gives the expected outputs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -54,10 +54,7 @@ def imported_again(model: Model, options: CheckOptions) -> Model:
 
 
 def _source_session(model: Model, path: Path) -> OnnxSession:
-    if not model.is_cut:
-        # Where onnxruntime refuses the file for its names, declarations or dead nodes, it still takes a cut of it.
-        with suppress(EvaluationError):
-            return OnnxSession(path)
+    """The file's nodes between the model's inputs and outputs. onnxruntime refuses some files for the rest."""
     source = OnnxSource(path)
     inputs = {value.name: helper.make_value_info(value.name, type_proto(value, {})) for value in model.graph.inputs}
     inputs |= {name: described(name, array) for name, array in model.frozen.items()}

@@ -31,7 +31,8 @@ class OutputResult:
     reason: str = ""
     max_abs_error: float | None = None
     max_rel_error: float | None = None
-    """The largest absolute error as a share of the output's largest magnitude."""
+    """The largest absolute error as a share of the output's largest magnitude. The errors and the cosine are None
+    where no number could state them: for another shape, or for NaN or infinity where the reference has none."""
     cosine: float | None = None
     top_k_agreement: float | None = None
     """The share of the k largest along the last axis that both sides have. None where that axis has k or fewer."""
@@ -42,6 +43,8 @@ class OutputResult:
     narrowest_type: str = ""
     noise_floor: float = 0.0
     """A relative error up to this may come and go with the processor or a library's version."""
+    is_close: bool = True
+    """Whether each part is so near to its reference, on its own scale, that no fault can hide in the tolerance."""
     sample: int = 0
     """The sample, counted from 0, that decided the verdict."""
 
@@ -82,6 +85,8 @@ class Localisation:
     faults: list[Fault] = field(default_factory=list)
     blocks: list[BlockError] = field(default_factory=list)
     """In the order of the graph."""
+    obstacle: str = ""
+    """Why the blocks cannot vouch for the written files, if they cannot."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -100,5 +105,7 @@ class CheckResult:
     seed: int = 0
     latency: float | None = None
     """The median seconds of a run, where runs were timed."""
+    unchecked: list[str] = field(default_factory=list)
+    """Each part of the model that the samples did not test, and why."""
     notes: list[str] = field(default_factory=list)
     localisation: Localisation | None = None

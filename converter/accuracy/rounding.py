@@ -21,6 +21,7 @@ MOVING_OPS = frozenset(
     "GatherElements GatherND Pad Trilu Where DepthToSpace SpaceToDepth Compress".split()
 )
 _STEP_FUNCTIONS = frozenset({"Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "ThresholdedRelu", "Shrink"})
+_SATURATING = frozenset("Sigmoid Tanh Erf Gelu Swish Mish Elu Selu Celu Softplus LSTM GRU RNN".split())
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Rounding:
     jumps: bool = False
     """Whether a tiny change of a float on the way can change it by much: a comparison, a rounding, a quantiser."""
     quantisation: float = 0.0
+    saturates: bool = False
+    """Whether it went through a function whose tail the reference computes only roughly."""
 
     @property
     def tolerance(self) -> float:
@@ -53,6 +56,9 @@ def roundings(graph: Graph) -> dict[Value, Rounding]:
             continue
         before = _worst(found.get(value) or _given(value) for value in node.operands)
         found.update(dict.fromkeys(node.outputs, _chain(before, _own(node))))
+        if node.op_type == "DynamicQuantizeLinear" and len(node.outputs) > 1:
+            # Its scale is not rounded to a step.
+            found[node.outputs[1]] = _chain(before, _given(node.outputs[1]))
     return found | {value: _given(value) for value in graph.outputs if value not in found}
 
 
@@ -80,7 +86,7 @@ def _own(node: Node) -> Rounding:
         return Rounding()
     own = _worst(map(_of_type, floats))
     jumps = node.op_type in _STEP_FUNCTIONS or not all(is_float(value.dtype) for value in node.outputs)
-    return replace(own, jumps=jumps)
+    return replace(own, jumps=jumps, saturates=node.op_type in _SATURATING)
 
 
 @cache
@@ -93,7 +99,8 @@ def _worst(paths: Iterable[Rounding]) -> Rounding:
     known = [Rounding(), *paths]
     narrowest = max(known, key=lambda path: path.largest_allowance)
     variance, quantisation = max(path.variance for path in known), max(path.quantisation for path in known)
-    return replace(narrowest, variance=variance, quantisation=quantisation, jumps=any(path.jumps for path in known))
+    jumps, saturates = any(path.jumps for path in known), any(path.saturates for path in known)
+    return replace(narrowest, variance=variance, quantisation=quantisation, jumps=jumps, saturates=saturates)
 
 
 def _chain(first: Rounding, second: Rounding) -> Rounding:

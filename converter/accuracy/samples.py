@@ -9,9 +9,12 @@ from converter import dims
 from converter.accuracy.elements import Filler
 from converter.accuracy.options import Tensors
 from converter.accuracy.sizes import bound_symbols, size_plans
+from converter.agreement.inputs import RECIPES, Operand, telling_inputs
 from converter.errors import InvalidParameterError, suggestion
 from converter.graph.ir import Model, Value
 from converter.graph.schemas import is_float
+
+_MOST_GROWTH = 16
 
 
 def given_inputs(model: Model, tensors: Tensors) -> dict[str, Any]:
@@ -59,6 +62,25 @@ def candidates(model: Model, given: Tensors, seed: int, index: int) -> Iterator[
             random = np.random.default_rng([seed, index])
             made = {value.name: filler.fill(value, random, timid=timid) for value in missing}
             yield {value.name: made[value.name] if value in missing else given[value.name] for value in graph.inputs}
+
+
+def variations(model: Model, sample: Tensors, generated: Collection[str], seed: int) -> Iterator[dict[str, Any]]:
+    """Less usual values of a sample's generated inputs: other switches, other ranges of floats, other sizes."""
+    free = {name: tensor for name, tensor in sample.items() if name in generated}
+    for name, tensor in free.items():
+        if tensor.dtype.kind in "biu" and (tensor.size == 1 or tensor.dtype == bool):
+            others = (np.full(tensor.shape, number).astype(tensor.dtype) for number in (0, 1, 2, -1))
+            distinct = {other.tobytes(): other for other in others if not np.array_equal(other, tensor)}
+            yield from ({**sample, name: other} for other in distinct.values())
+    floats = {name: Operand(x.shape, x.dtype) for name, x in free.items() if is_float(x.dtype) and "mask" not in name}
+    widest = 1e4 if all(operand.dtype.itemsize > 2 for operand in floats.values()) else 30
+    recipes = [recipe for recipe in RECIPES if floats and (not recipe.scale or 1e-3 <= recipe.scale <= widest)]
+    for _, arrays in telling_inputs(list(floats.values()), recipes):
+        yield {**sample, **dict(zip(floats, arrays, strict=True))}
+    most = _MOST_GROWTH * sum(tensor.size for tensor in free.values())
+    for other in candidates(model, {name: x for name, x in sample.items() if name not in free}, seed, 0):
+        if sum(other[name].size for name in free) <= most:
+            yield other
 
 
 def as_saved_from(dtype: np.dtype, array: np.ndarray) -> np.ndarray:

@@ -59,7 +59,11 @@ def size_plans(graph: Graph, known: Mapping[str, int], growth: int = 0) -> Itera
     plans: list[dict[str, int]] = []
     for habit in _HABITS:
         habit = habit._replace(batch=habit.batch + growth, length=habit.length + 8 * growth * (habit.length > 1))
-        plan = {**known, **{s.name: _within(s, _usual(s.name, *place, habit)) for s, place in free.items()}}
+        # Axes that the model calls by one name are most likely meant to be equal.
+        chosen = {s.label or s.name: known[s.name] for s in places if s.name in known}
+        for symbol, place in free.items():
+            chosen.setdefault(symbol.label or symbol.name, _usual(symbol.label or symbol.name, *place, habit))
+        plan = {**known, **{s.name: _within(s, chosen[s.label or s.name]) for s in free}}
         _satisfy(equations, plan, list(reversed(free)))
         if plan not in plans and all(_count(value, plan) <= _MOST_ELEMENTS or not free for value in graph.inputs):
             plans.append(plan)

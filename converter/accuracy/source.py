@@ -7,21 +7,28 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from google.protobuf.message import Message
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx.external_data_helper import set_external_data
 
 from converter.export.onnx.session import OnnxSession
+from converter.frontend.onnx.loader import read
 from converter.frontend.onnx.ordering import reads, subgraphs
+from converter.frontend.wire import span_of
 from converter.graph.schemas import onnx_type
+
+_LEAST_MAPPED = 1 << 16
+"""Shape inference cannot read external data, so what could be a list of sizes is copied."""
 
 
 class OnnxSource:
-    """External data is never read, only referred to."""
+    """Weights are never read, only referred to: those inside the file as if they were external data."""
 
     def __init__(self, path: Path) -> None:
-        self._model = onnx.load_model(path, format="protobuf", load_external_data=False)
-        self.folder = _follow_links(self._model.graph, path.parent)
+        self._model = read(path)
+        self.folder = _locate_tensors(self._model, path)
         for nodes in (self._model.graph.node, *(function.node for function in self._model.functions)):
-            _rename_twins(nodes)
+            _mend(nodes)
         self._producers = {name: node for node in self._model.graph.node for name in node.output if name}
 
     def part(self, inputs: Mapping[str, ValueInfoProto], outputs: Iterable[ValueInfoProto]) -> ModelProto:
@@ -67,33 +74,46 @@ def described(name: str, tensor: Any = None, *, with_shape: bool = False) -> Val
     return helper.make_tensor_value_info(name, onnx_type(tensor.dtype), tensor.shape if with_shape else None)
 
 
-def _follow_links(graph: GraphProto, folder: Path) -> Path:
-    """Points external tensors at their real files, and returns the folder that their locations now start from.
+def _locate_tensors(model: ModelProto, path: Path) -> Path:
+    """Points large tensors at their real files, and returns the folder that their locations now start from.
 
     The Hugging Face cache is made of links, which onnxruntime follows only for a model that it reads from a file.
     """
-    entries = [entry for tensor in _tensors(graph) for entry in tensor.external_data if entry.key == "location"]
-    real = {location: (folder / location).resolve() for location in {entry.value for entry in entries}}
-    home = Path(os.path.commonpath([path.parent for path in real.values()] or [folder]))
+    entries = []
+    with path.open("rb") as file:
+        for tensor, is_initializer in _tensors(model):
+            if (span := span_of(tensor.raw_data)) and is_initializer and span.length >= _LEAST_MAPPED:
+                set_external_data(tensor, path.name, *span)
+                tensor.ClearField("raw_data")
+            elif span:
+                file.seek(span.offset)
+                tensor.raw_data = file.read(span.length)
+            entries += [entry for entry in tensor.external_data if entry.key == "location"]
+    real = {location: (path.parent / location).resolve() for location in {entry.value for entry in entries}}
+    home = Path(os.path.commonpath([file.parent for file in real.values()] or [path.parent]))
     for entry in entries:
         entry.value = real[entry.value].relative_to(home).as_posix()
     return home
 
 
-def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    for node in graph.node:
-        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-        for inner in subgraphs(node):
-            yield from _tensors(inner)
+def _tensors(message: Message) -> Iterator[tuple[TensorProto, bool]]:
+    """Every tensor in a message, and whether it is an initializer."""
+    for field, contents in message.ListFields():
+        if field.type == field.TYPE_MESSAGE and field.name != "value_info":
+            for item in [contents] if isinstance(contents, Message) else contents:
+                yield from [(item, field.name == "initializer")] if isinstance(item, TensorProto) else _tensors(item)
 
 
-def _rename_twins(nodes: Iterable[NodeProto]) -> None:
-    """onnxruntime refuses two nodes of one name, though nothing refers to a node by name."""
+def _mend(nodes: Iterable[NodeProto]) -> None:
     taken = set()
     for index, node in enumerate(nodes):
+        # onnxruntime refuses two nodes of one name, though nothing refers to a node by name.
         if node.name and node.name in taken:
             node.name += f"#{index}"
         taken.add(node.name)
+        # This attribute lets it round the activations to 8 bits, which is no part of what the model means.
+        for attribute in node.attribute if node.op_type == "MatMulNBits" else ():
+            if attribute.name == "accuracy_level":
+                attribute.i = 0
         for graph in subgraphs(node):
-            _rename_twins(graph.node)
+            _mend(graph.node)

@@ -12,6 +12,8 @@ from converter.errors import ScopeFuseError
 Implementation = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 _LEAST_MASK_VALUE = 1e3
+_LEAST_PART = 8
+_MOST_THIN_PARTS = 128
 _MOST_RETREATS = 6
 _KERNEL_RECIPES = (*RECIPES, Recipe("inputs around 12", 12), Recipe("fully masked inputs", masks_all=True), *NOT_FINITE)
 """In float32, an exponential overflows on inputs around 30, which excuses them. It does not around 12."""
@@ -41,6 +43,19 @@ def scales(expected: np.ndarray, recipe: Recipe) -> np.ndarray:
         usual = usual[usual < _LEAST_MASK_VALUE]
     typical = np.partition(usual, rank := usual.size * 9 // 10)[rank] if usual.size else 0
     return np.where(np.isfinite(sizes), sizes, 0) + (typical or np.max(usual, initial=0)) + 1e-30
+
+
+def part_scales(magnitudes: np.ndarray) -> np.ndarray:
+    """For each element, the largest magnitude of the smallest slice that it is in, along any axis.
+
+    In [batch, 84, anchors], with 4 rows of boxes up to 640 and 80 of scores, a score gets the scale of its own row.
+    """
+    found = magnitudes.max(keepdims=True)
+    for axis, size in enumerate(magnitudes.shape):
+        # A waveform is one part, though each of its samples is a slice.
+        if size <= _MOST_THIN_PARTS or magnitudes.size >= size * _LEAST_PART:
+            found = np.minimum(found, magnitudes.max(tuple({*range(magnitudes.ndim)} - {axis}), keepdims=True))
+    return found
 
 
 def is_excused(recipe: Recipe, expected: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> bool:

@@ -9,6 +9,15 @@ FUSION = {np.dtype(np.float64): 1e-5, np.dtype(np.float32): 5e-5}
 LOOSEST = 0.25
 """No default of the check goes beyond this, so that an output of zeros or of the wrong sign fails on any model."""
 
+CLOSE = 1e-3
+"""An output that is further than this from its reference, in any part, does not pass on its own: its blocks decide."""
+
+SATURATED = 4e-6
+"""Absolute. onnxruntime's sigmoid, tanh and erf are right to about 1e-7 of their range, not of a tiny result."""
+
+MOST_TIES = 0.25
+"""The share of a quantiser's results that may be one step off on equal inputs. Rounding down would move half."""
+
 LEAST_OVERALL = 0.01
 """The check lets the norm of an error be this share of the output's norm, or its tolerance if that is more."""
 

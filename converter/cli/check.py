@@ -27,7 +27,7 @@ def command(
     from converter.accuracy import CheckOptions, Verdict
     from converter.pipeline.checking import check_folder
     from converter.pipeline.conversion import read_samples
-    from converter.report.accuracy import print_check, print_json
+    from converter.report.accuracy import print_check, print_json, showing_progress
     from converter.report.text import console
 
     chosen = CheckOptions(
@@ -40,7 +40,9 @@ def command(
         target=arch,
         kernels=kernels,
         localise="always",
+        accumulate=html or json,
     )
-    result = check_folder(model, folder, chosen, plugin or (), html=html)
+    with showing_progress(console(stderr=True)):
+        result = check_folder(model, folder, chosen, plugin or (), html=html)
     (print_json if json else print_check)(console(), result)
     return int(result.verdict is Verdict.FAILED)

@@ -33,9 +33,11 @@ def command(
     """Convert a model, fuse its blocks and check the result. This is the default command."""
     arguments = dict(locals())
     from converter.pipeline import convert
+    from converter.report.accuracy import showing_progress
     from converter.report.conversion import print_conversion
     from converter.report.text import console
 
-    conversion = convert(**arguments.pop("settings"), **arguments)
+    with showing_progress(console(stderr=True)):
+        conversion = convert(**arguments.pop("settings"), **arguments)
     print_conversion(conversion, console())
     return 0 if conversion.ok else 1

@@ -18,10 +18,13 @@ from converter.report.page import PAGE, ModelView, model_view
 from converter.scope import Plugin
 
 
-def check_prepared(prepared: Prepared, folder: Path, options: CheckOptions, writer: Writer) -> CheckResult:
+def check_prepared(
+    prepared: Prepared, folder: Path, options: CheckOptions, writer: Writer, written_by: str | None = None
+) -> CheckResult:
     rtol = writer.rtol if options.rtol is None else options.rtol
     options = replace(options, import_options=prepared.import_options, rtol=rtol)
-    return check(prepared.model, folder, options, Provenance(prepared.log, writer, prepared.passes.lowerings.keys()))
+    provenance = Provenance(prepared.log, writer, prepared.passes.lowerings.keys(), written_by)
+    return check(prepared.model, folder, options, provenance)
 
 
 def view_of(prepared: Prepared, checked: CheckResult) -> ModelView:
@@ -68,7 +71,7 @@ def check_folder(
     flags = " ".join(f"--plugin {plugin}" for plugin in recorded.plugins)
     with context(f"{folder} was converted with {flags}") if lacks_plugins else nullcontext():
         writer = Writer(emit, prepared.passes, settings.options, options.inputs)
-    checked = check_prepared(prepared, folder, options, writer)
+    checked = check_prepared(prepared, folder, options, writer, str(report.get("scopefuse")))
     if lacks_plugins:
         checked.notes.append(f"Only the outputs were compared. To compare scopes, load the same plugins: {flags}")
     if html:

@@ -78,6 +78,7 @@ def convert(
         rtol=rtol,
         kernels=kernels,
         localise="always" if html else "on failure",
+        accumulate=html,
     )
     passes = load_passes(settings.plugins, settings.enable, settings.disable)
     writer = Writer(emit, passes, settings.options, options.inputs)

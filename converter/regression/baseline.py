@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from converter.errors import InvalidParameterError
 from converter.regression.jobs import Result, Status
@@ -21,7 +21,7 @@ _MOST_NAMED = 5
 
 class Recorded(BaseModel):
     status: Status
-    errors: dict[str, float] = {}
+    errors: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = {}
     """The largest relative error of each output."""
     fusions: dict[str, list[str]] = {}
 
@@ -58,7 +58,7 @@ def write_baseline(path: Path, results: Iterable[Result], earlier: Mapping[str, 
     for result in results:
         kept = earlier[result.key].errors if result.key in earlier else {}
         errors = {
-            name: kept[name] if name in kept and _trend(kept[name], error, floor) == 0 else float(f"{error:.1e}")
+            name: kept[name] if name in kept and _trend(kept[name], error, floor) == 0 else _rounded(error)
             for name, error, floor in _errors(result)
         }
         fusions = {op: sorted(scopes) for op, scopes in (result.fusions or {}).items()}
@@ -74,7 +74,11 @@ def write_baseline(path: Path, results: Iterable[Result], earlier: Mapping[str, 
 def changes(result: Result, before: Recorded) -> Iterator[Change]:
     if result.status != before.status:
         is_better = result.status is Status.PASSED or (result.status.is_good and not before.status.is_good)
-        yield Change("improvement" if is_better else "regression", f"was {before.status}, is now {result.status}")
+        text = f"was {before.status}, is now {result.status}"
+        if (before.status, result.status) == (Status.FAILED, Status.NOT_CHECKED):
+            yield Change("note", text)
+        else:
+            yield Change("improvement" if is_better else "regression", text)
     elif not result.status.is_good:
         yield Change("note", f"a known failure: the baseline says {before.status} too")
 
@@ -85,9 +89,13 @@ def changes(result: Result, before: Recorded) -> Iterator[Change]:
                 f"the error of {name!r} {'grew' if trend > 0 else 'fell'} from {before.errors[name]:.1e} to {error:.1e}"
             )
             yield Change("regression" if trend > 0 else "improvement", text)
-    if result.status is Status.PASSED:
+    # Baselines of release 0.1.0 have the error 0 for a failure by NaN.
+    if result.status is Status.PASSED or (result.status == before.status and any(before.errors.values())):
+        reasons = {output["name"]: output.get("reason") for output in result.outputs}
         for name in sorted(before.errors.keys() - {name for name, _, _ in errors}):
-            yield Change("regression", f"the output {name!r} is no longer compared")
+            yield Change(
+                "regression", ": ".join(filter(None, [f"the output {name!r} is no longer compared", reasons.get(name)]))
+            )
 
     for op in sorted(before.fusions.keys() | result.fusions.keys()) if result.fusions is not None else ():
         old, new = Counter(before.fusions.get(op, ())), Counter((result.fusions or {}).get(op, ()))
@@ -101,6 +109,10 @@ def changes(result: Result, before: Recorded) -> Iterator[Change]:
 def _errors(result: Result) -> Iterator[tuple[str, float, float]]:
     measured = (output for output in result.outputs if output["max_rel_error"] is not None)
     return ((output["name"], output["max_rel_error"], output["noise_floor"]) for output in measured)
+
+
+def _rounded(error: float) -> float:
+    return float(f"{min(error, 1e308):.1e}")
 
 
 def _trend(old: float, new: float, floor: float) -> int:

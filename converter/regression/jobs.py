@@ -90,7 +90,9 @@ class Result:
 
     @property
     def error(self) -> float | None:
-        """The largest relative error of any output."""
+        """The largest relative error of any output. None if one failed in a way that has no figure, as by NaN."""
+        if any(each["max_rel_error"] is None and each["verdict"] == Status.FAILED for each in self.outputs):
+            return None
         return max((each["max_rel_error"] for each in self.outputs if each["max_rel_error"] is not None), default=None)
 
     @property

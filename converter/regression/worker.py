@@ -72,7 +72,12 @@ def _run(job: Job, folder: Path, result: Result) -> None:
 
     same = entry.model_dump(include={"samples", "seed", "atol", "rtol", "top_k", "timed_runs"})
     options = CheckOptions(
-        inputs, expect, target=job.target, localise="always" if job.with_view else "on failure", **same
+        inputs,
+        expect,
+        target=job.target,
+        localise="always" if job.with_view else "on failure",
+        accumulate=job.with_view,
+        **same,
     )
     checked = check_prepared(prepared, output, options, writer)
     result.view = view_of(prepared, checked) if job.with_view else None

@@ -1,12 +1,16 @@
 """Prints the result of a check."""
 
 import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from converter.accuracy.options import PROGRESS
 from converter.accuracy.results import CheckResult, Fault, Localisation, OutputResult, Verdict
 from converter.report.text import printable
 
@@ -14,10 +18,35 @@ _STYLES = {Verdict.PASSED: "green", Verdict.FAILED: "bold red", Verdict.NOT_CHEC
 _MOST_ROWS = 12
 
 
+@contextmanager
+def showing_progress(console: Console) -> Iterator[None]:
+    """On a terminal, keeps one line up to date with the step that a check is at."""
+    if not console.is_terminal:
+        yield
+        return
+    status, level = console.status(""), PROGRESS.level
+
+    class Show(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            status.update(Text(record.getMessage()))
+            status.start()
+
+    PROGRESS.addHandler(handler := Show())
+    PROGRESS.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        status.stop()
+        PROGRESS.removeHandler(handler)
+        PROGRESS.setLevel(level)
+
+
 def print_check(console: Console, result: CheckResult) -> None:
     if result.outputs:
         _say(console, f"Check of {result.runtime} against {result.reference}, on {_inputs(result)}")
         _print_outputs(console, result.outputs)
+    for part in result.unchecked[1:_MOST_ROWS]:
+        _say(console, f"Not checked: {part}", "yellow")
     for note in result.notes:
         _say(console, f"Note: {note}", "yellow")
     if result.localisation is not None:

@@ -69,6 +69,18 @@ def test_an_outlier_does_not_hide_that_all_else_is_wrong():
     assert not passes(floats(100, *[-1] * 20_000), wanted, LOOSE)
 
 
+@pytest.mark.parametrize("shape", [(1, 6), (2, 300, 6), (3000,)])
+def test_lost_scores_beside_boxes_are_not_close(shape):
+    wanted = np.resize(floats(4000, 900, 2000, 700, 0.5, 0.2), shape)
+    assert not compare("y", wanted * (wanted > 1), wanted, LOOSE).is_close
+    assert compare("y", wanted * 1.0001, wanted, LOOSE).is_close
+
+
+def test_a_waveform_is_close_in_spite_of_its_zero_crossings():
+    wanted = np.sin(np.arange(5000, dtype=np.float32))
+    assert compare("y", wanted + 1e-4, wanted, LOOSE).is_close
+
+
 def test_given_tolerances_mean_what_they_mean_in_numpy():
     got, wanted = floats(100.5, 0.05), floats(100, 0)
     for atol, rtol in [(0.06, 0.01), (0.04, 0.01), (0.06, 0.001), (0.6, 0), (0, 0)]:

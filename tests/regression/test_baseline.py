@@ -33,6 +33,8 @@ def problems(tmp_path):
         (result(), result(error=0, fusions={"layer_norm": ["/b", "/a", "/c"], "gelu": ["/d"]})),
         (result(Status.CRASHED), result(Status.CRASHED)),
         (result(Status.ERROR), result()),
+        (result(Status.FAILED, None), result(Status.FAILED, None)),
+        (result(Status.FAILED, 0), result(Status.FAILED, None)),
     ],
 )
 def test_noise_gains_and_known_failures_pass(problems, before, after):
@@ -48,6 +50,7 @@ def test_noise_gains_and_known_failures_pass(problems, before, after):
         (result(), result(fusions={"layer_norm": ["/a", "/c"]}), "lost layer_norm in /b (2 before, 2 now)"),
         (result(), result(Status.ERROR), "was passed, is now error"),
         (result(), result(Status.NOT_CHECKED), "was passed, is now not checked"),
+        (result(Status.FAILED, 0.01), result(Status.FAILED, None), "the output 'y' is no longer compared"),
         (result(Status.FAILED), result(Status.CRASHED), "was failed, is now crashed"),
     ],
 )
@@ -72,6 +75,10 @@ def test_an_update_changes_only_the_lines_that_matter(tmp_path):
     [
         ("<<<<<<< HEAD", "not valid JSON"),
         ("[]", "not a baseline"),
+        (
+            '{"format": "scopefuse.baseline", "version":1,"models": {"m": {"status": "error", "errors": {"y": NaN}}}}',
+            "finite",
+        ),
         ('{"format": "scopefuse.baseline", "version": 2}', "needs a newer ScopeFuse"),
         ('{"format": "scopefuse.baseline", "version": 1, "models": {"m": {"status": "fine"}}}', "status"),
     ],

@@ -1,6 +1,6 @@
 """Runs any part of a model on both sides: cut from the source, and converted the way the output folder was."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -43,31 +43,37 @@ class Bench:
         runner = self.provenance.open(self.write(model), self.options)
         return lambda feeds: list(map(runner.run(feeds).__getitem__, model.output_names))
 
-    def reference(self, samples: Iterable[Tensors]) -> Iterable[Values]:
-        """For each sample, the model's inputs and the source's value at every cut."""
+    def source_reads(self, wanted: Sequence[Value], known: Collection[Value]) -> set[Value]:
+        """Those of the `known` values that the source computes the `wanted` ones from."""
+        names = {name: value for name, value in self._known.items() if value in known}
+        part = self.source.part({name: described(name) for name in names}, (described(self.cuts[v]) for v in wanted))
+        return {names[info.name] for info in part.graph.input}
+
+    def reference(self, wanted: Sequence[Value], samples: Sequence[Values]) -> Iterator[Values]:
+        """For each sample, what the source computes for the `wanted` values from those that are known."""
         session = None
-        for sample in samples:
-            values = {value: sample[value.name] for value in self.model.graph.inputs}
-            feeds = {**sample, **self._frozen}
+        for values in samples:
+            feeds = self._at_hand(values)
             declared = {name: described(name, tensor) for name, tensor in feeds.items()}
-            session = session or self.source.session(self.source.part(declared, map(described, self.cuts.values())))
+            session = session or self.source.session(
+                self.source.part(declared, (described(self.cuts[value]) for value in wanted))
+            )
             results = session(feeds)
-            yield values | {value: results[name] for value, name in self.cuts.items()}
+            yield {value: results[self.cuts[value]] for value in wanted}
 
     def piece(self, block: ComparedBlock, values: Values) -> tuple[ModelProto, dict[str, Any]]:
         """The source's nodes for a block, and their inputs."""
-        at_hand = {name: values[value] for name, value in self._known.items() if value in values}
-        at_hand |= {**{value.name: values[value] for value in self.model.graph.inputs}, **self._frozen}
-        for name in [name for name in at_hand if self._known.get(name) in block.outputs]:
-            del at_hand[name]
+        at_hand = self._at_hand({value: tensor for value, tensor in values.items() if value not in block.outputs})
         inputs = {name: described(name, tensor, with_shape=True) for name, tensor in at_hand.items()}
         outputs = [described(self.cuts[value], values[value], with_shape=True) for value in block.outputs]
         part = self.source.part(inputs, outputs)
         return part, {info.name: at_hand[info.name] for info in part.graph.input}
 
-    @property
-    def _frozen(self) -> Mapping[str, Any]:
-        return self.model.frozen if self.model.framework == "onnx" else {}
+    def _at_hand(self, values: Values) -> dict[str, Any]:
+        """By the source's names."""
+        named = self._known | {value.name: value for value in self.model.graph.inputs}
+        frozen = self.model.frozen if self.model.framework == "onnx" else {}
+        return {name: values[value] for name, value in named.items() if value in values} | dict(frozen)
 
     def _import_as_source(self) -> None:
         unfused = imported_again(self.model, self.options)

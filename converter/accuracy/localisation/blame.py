@@ -40,7 +40,7 @@ class Suspect:
         return worst([compare("", *each) for each in zip(results, self.wanted, self.limits, strict=True)])
 
     def is_met_by(self, results: Sequence[Any]) -> bool:
-        return self.error(results).verdict is Verdict.PASSED
+        return self.error(results).verdict is not Verdict.FAILED
 
 
 class Judge:
@@ -53,7 +53,7 @@ class Judge:
 
     def is_ill_conditioned(self, suspect: Suspect) -> bool:
         """Whether the source's own result moves as far when its inputs change in the last bit."""
-        if any(limits.rounding.jumps for limits in suspect.limits):
+        if any(limits.rounding.jumps or limits.rounds_once for limits in suspect.limits):
             return False
         shaken = self._bench.source.session(suspect.piece)(shake(suspect.inputs))
         return is_within_noise(suspect.error(suspect.got), suspect.error(list(shaken.values())))

@@ -10,6 +10,11 @@ from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Graph, Model, Node, Value
 from converter.graph.replay import Replay
 
+_MOST_BYTES = 128 << 20
+_BYTES_PER_ELEMENT = 4
+_MOST_BLOCKS = 300
+"""This bounds the activations whose sizes depend on data."""
+
 
 @dataclass(eq=False)
 class ComparedBlock:
@@ -25,8 +30,6 @@ class ComparedBlock:
 
 
 class Isolated(NamedTuple):
-    """A graph in which no block reads another."""
-
     graph: Graph
     fed: dict[str, Value]
     """The value of the finished graph that each input stands for."""
@@ -58,9 +61,29 @@ def blocks(graph: Graph, boundaries: Collection[Value]) -> list[ComparedBlock]:
     return found
 
 
-def isolate(model: Model, chosen: Sequence[ComparedBlock]) -> Isolated:
-    """Its outputs are those of the blocks, in order. It takes the model's inputs too, which carry the symbols."""
-    needed = dict.fromkeys([*model.graph.inputs, *(value for block in chosen for value in block.inputs)])
+def stretches(chosen: Sequence[ComparedBlock], sizes: Mapping[str, int]) -> list[list[ComparedBlock]]:
+    """Runs of blocks that are compared at once. Only one run's weights and activations are in memory at a time."""
+    found: list[list[ComparedBlock]] = []
+    room = 0
+    for block in chosen:
+        weights = sum(value.data.nbytes for node in block.nodes for value in node.operands if value.data)
+        counts = [dims.substitute(dims.product(value.shape or ()), sizes) for value in block.outputs]
+        cost = weights + _BYTES_PER_ELEMENT * sum(count for count in counts if isinstance(count, int))
+        if not found or cost > room or len(found[-1]) == _MOST_BLOCKS:
+            found.append([])
+            room = _MOST_BYTES
+        found[-1].append(block)
+        room -= cost
+    return found
+
+
+def isolate(model: Model, chosen: Sequence[ComparedBlock], *, connected: bool = False) -> Isolated:
+    """Its outputs are those of the blocks, in order. It takes the model's inputs too, which carry the symbols.
+
+    Each block reads inputs of the graph, or if they are `connected`, the blocks before it.
+    """
+    inner = {value for block in chosen for value in block.outputs if connected}
+    needed = dict.fromkeys([*model.graph.inputs, *(v for block in chosen for v in block.inputs if v not in inner)])
     named: dict[Size, Size] = {size: size for value in model.graph.inputs for size in value.shape or ()}
 
     def declarable(size: Size) -> Size:
@@ -74,10 +97,12 @@ def isolate(model: Model, chosen: Sequence[ComparedBlock]) -> Isolated:
         }
         for value, copy in copies.items():
             copy.container = value.container
+        fed = {copy.name: value for value, copy in copies.items()}
         outputs: list[Value] = []
         for block in chosen:
             replay = Replay()
             replay.bind(block.inputs, [copies[value] for value in block.inputs])
             replay.run(block.nodes)
             outputs.extend(map(replay.value, block.outputs))
-        return Isolated(builder.finish(outputs), {copy.name: value for value, copy in copies.items()})
+            copies |= {value: replay.value(value) for value in block.outputs if connected}
+        return Isolated(builder.finish(outputs), fed)

@@ -1,28 +1,35 @@
 """Measures every block on every sample, and turns the ones that differ into faults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from converter.accuracy.cases import Case
 from converter.accuracy.comparison import Limits, compare, limits_for, worst
 from converter.accuracy.localisation.bench import Bench, Values
 from converter.accuracy.localisation.blame import Judge, Suspect
-from converter.accuracy.localisation.blocks import ComparedBlock, blocks, isolate
+from converter.accuracy.localisation.blocks import ComparedBlock, blocks, isolate, stretches
 from converter.accuracy.localisation.files import differing_places
 from converter.accuracy.localisation.pieces import remove_pieces, save_piece
-from converter.accuracy.options import CheckOptions, Provenance
+from converter.accuracy.options import PROGRESS, CheckOptions, Provenance
 from converter.accuracy.randomness import is_random, random_values
+from converter.accuracy.references import lacks_tensorflow
 from converter.accuracy.results import Blame, BlockError, CheckResult, Fault, Localisation, OutputResult, Verdict
-from converter.accuracy.rounding import roundings
+from converter.accuracy.rounding import MOVING_OPS, Rounding, roundings
+from converter.accuracy.sizes import bound_symbols
+from converter.agreement import tolerances
 from converter.errors import ScopeFuseError
 from converter.export.onnx.session import first_line
-from converter.graph.ir import Graph, Model, Value
+from converter.graph.ir import Model, Value
+from converter.version import __version__
 
 _MOST_PIECES = 20
+_ROUND_ONCE = MOVING_OPS | {"Mul", "Div", "Neg", "QuantizeLinear", "DynamicQuantizeLinear"}
 
 
 @dataclass
@@ -50,6 +57,7 @@ def localise(
         try:
             _Search(Bench(model, options, provenance, Path(scratch)), folder, found).run(cases, result)
         except Exception as error:  # The verdict stands, and must reach the user, whatever goes wrong here.
+            found.obstacle = f"the comparison of blocks stopped early: {first_line(error)}"
             found.notes.append(f"The search for faulty scopes stopped early: {first_line(error)}")
     return found
 
@@ -63,19 +71,20 @@ class _Search:
 
     def run(self, cases: Sequence[Case], result: CheckResult) -> None:
         found, failed = self._found, result.verdict is Verdict.FAILED
-        if failed:
-            self._compare_files()
-        if self._bench.cuts:
-            self._measure(cases)
+        if self._bench.provenance.written_by is not None:
+            self._compare_files(cases, failed=failed)
+        self._measure(cases, accumulate=failed or self._bench.options.accumulate)
+        PROGRESS.info("Finding the causes")
         suspects = [(record, record.suspect) for record in self._records if record.suspect]
         fragile = [pair for pair in suspects if self._judge.is_ill_conditioned(pair[1])]
         for record, suspect in suspects:
             if all(record is not other for other, _ in fragile):
                 self._accuse(record, suspect, self._judge.fault(suspect))
         if not failed:
-            if found.faults:
-                found.notes.append("The outputs are within their tolerance in spite of this, on these samples.")
-        elif self._source_misses_expectation:
+            for record, _ in fragile:
+                found.obstacle = f"{record.block.node.name!r} cancels too many of its digits to be compared"
+            return
+        if self._source_misses_expectation:
             self._blame_source()
         elif not found.faults and fragile:
             for record, suspect in fragile:
@@ -83,37 +92,73 @@ class _Search:
         elif not found.faults:
             self._blame_growth(result)
 
-    def _measure(self, cases: Sequence[Case]) -> None:
+    def _measure(self, cases: Sequence[Case], *, accumulate: bool) -> None:
         bench, graph = self._bench, self._bench.model.graph
-        chosen = [block for block in blocks(graph, bench.cuts) if not any(map(is_random, block.nodes))]
-        isolated, fed = isolate(bench.model, chosen)
-        rounding, copies = roundings(isolated), iter(isolated.outputs)
+        everything = blocks(graph, bench.cuts)
+        theirs = [{value: case.inputs[value.name] for value in graph.inputs} for case in cases]
+        ours = [dict(values) for values in theirs]
+        random = [random_values(graph, case.inputs) for case in cases]
+        runs = stretches(everything, bound_symbols(graph.inputs, list(theirs[0].values())))
+        known = {*graph.inputs}
+        last_read: dict[Value, int] = {}
+        for index, stretch in enumerate(runs):
+            read = bench.source_reads(_outputs(stretch), known).union(*(block.inputs for block in stretch))
+            last_read |= dict.fromkeys(read, index)
+            known.update(_outputs(stretch))
+        last_read |= dict.fromkeys(graph.inputs, len(runs))
+
+        for index, stretch in enumerate(runs):
+            PROGRESS.info("Comparing blocks: %d of %d done", sum(map(len, runs[:index])), len(everything))
+            for values, computed in zip(theirs, bench.reference(_outputs(stretch), theirs), strict=True):
+                values.update(computed)
+            records = self._measure_alone(stretch, theirs)
+            if accumulate:
+                self._measure_in_line(stretch, records, list(zip(ours, theirs, random, strict=True)))
+            for sample in zip(cases, theirs, random, strict=True):
+                self._compare_expectation(*sample)
+            for values in (*theirs, *ours):
+                for value in [value for value in values if last_read.get(value, 0) <= index]:
+                    del values[value]
+            self._records += records
+            self._found.blocks += [record.error for record in records]
+
+    def _measure_alone(self, stretch: Sequence[ComparedBlock], samples: Sequence[Values]) -> list[_Record]:
+        """Runs each block on the reference's values."""
+        if not (chosen := [block for block in stretch if not any(map(is_random, block.nodes))]):
+            return []
+        isolated, fed = isolate(self._bench.model, chosen)
+        rounding, copies, records = roundings(isolated), iter(isolated.outputs), []
         for block in chosen:
-            limits = [limits_for(value, rounding[next(copies)]) for value in block.outputs]
+            once = all(node.is_sizes or node.op_type in _ROUND_ONCE for node in block.nodes)
+            limits = [replace(limits_for(value, rounding[next(copies)]), rounds_once=once) for value in block.outputs]
             node, tolerance = block.node, max(each.rounding.tolerance for each in limits)
             error = BlockError(node.name, node.op_type, self._judge.scope(node), None, None, tolerance)
-            self._records.append(_Record(block, limits, error))
-        if not chosen:
-            return
-        run_isolated = bench.converted(isolated)
-        run_whole = bench.converted(Graph(graph.inputs, graph.nodes, [v for block in chosen for v in block.outputs]))
+            records.append(_Record(block, limits, error))
+        run = self._bench.converted(isolated)
+        for index, values in enumerate(samples):
+            results = iter(run({name: values[value] for name, value in fed.items()}))
+            for record in records:
+                self._compare_local(record, list(islice(results, len(record.block.outputs))), values, index)
+        return records
 
-        for index, (case, values) in enumerate(zip(cases, bench.reference(c.inputs for c in cases), strict=True)):
-            random = random_values(graph, case.inputs)
-            local = iter(run_isolated({name: values[value] for name, value in fed.items()}))
+    def _measure_in_line(
+        self,
+        stretch: Sequence[ComparedBlock],
+        records: Sequence[_Record],
+        samples: Sequence[tuple[dict[Value, Any], Values, set[Value]]],
+    ) -> None:
+        """Runs the blocks on our own values, and adds their results to those."""
+        graph, fed = isolate(self._bench.model, stretch, connected=True)
+        run = self._bench.converted(graph)
+        for ours, theirs, random in samples:
             try:
-                accumulated = iter(run_whole(case.inputs))
-            except ScopeFuseError:
+                ours.update(zip(_outputs(stretch), run({name: ours[v] for name, v in fed.items()}), strict=True))
+            except (ScopeFuseError, KeyError):
                 # A wrong value may give a later op sizes that it refuses. The local errors still stand.
-                accumulated = iter(())
-            for record in self._records:
-                outputs = record.block.outputs
-                self._compare_local(record, list(islice(local, len(outputs))), values, index)
-                if (got := list(islice(accumulated, len(outputs)))) and random.isdisjoint(outputs):
-                    inherited = _error(record, got, values).max_rel_error
-                    record.error.accumulated = _larger(record.error.accumulated, inherited)
-            self._compare_expectation(case, values, random)
-        self._found.blocks = [record.error for record in self._records]
+                continue
+            for record in (record for record in records if random.isdisjoint(record.block.outputs)):
+                inherited = _error(record, [ours[value] for value in record.block.outputs], theirs).max_rel_error
+                record.error.accumulated = _larger(record.error.accumulated, inherited)
 
     def _compare_local(self, record: _Record, got: list[Any], values: Values, sample: int) -> None:
         error = _error(record, got, values)
@@ -126,27 +171,51 @@ class _Search:
             if (error := suspect.error(got)).verdict is Verdict.FAILED:
                 record.failed_samples.append(sample)
                 record.suspect = record.suspect or suspect
+        node = record.block.node
+        is_opaque = node.subgraphs or (node.body is not None and node.definition is None)
+        if is_opaque and not error.is_close and record.error.tolerance > tolerances.CLOSE:
+            self._found.obstacle = f"so could {node.name!r}, which is compared only as a whole"
         record.error.local = _larger(record.error.local, error.max_rel_error)
 
     def _compare_expectation(self, case: Case, values: Values, random: set[Value]) -> None:
         """TensorFlow and recorded outputs are not what the blocks are compared with, and the two may disagree."""
         model = self._bench.model
+        if not self._bench.options.expect and (model.framework == "onnx" or lacks_tensorflow(model)):
+            return
         rounding = roundings(model.graph)
         for name, value in zip(model.output_names, model.graph.outputs, strict=True):
             if value in values and name in case.expected and value not in random:
                 error = compare(name, values[value], case.expected[name], limits_for(value, rounding[value]))
                 self._source_misses_expectation |= error.verdict is Verdict.FAILED
 
-    def _compare_files(self) -> None:
-        model = self._bench.model
+    def _compare_files(self, cases: Sequence[Case], *, failed: bool) -> None:
+        """The blocks are converted anew, so they speak for the folder only if it is what a conversion writes now."""
+        PROGRESS.info("Comparing the folder with a fresh conversion")
+        model, fresh = self._bench.model, self._bench.write(self._bench.model)
+        places = differing_places(self._folder, fresh, self._bench.emit)
+        if not places or (not failed and self._gives_same_outputs(fresh, cases)):
+            return
+        if not failed and (release := self._bench.provenance.written_by) != __version__:
+            self._found.obstacle = f"ScopeFuse {release} wrote other blocks than this one compares. Convert it again."
+            return
         nodes = {node.name: node for node in model.graph.nodes}
         nodes = {self._judge.scope(node): node for node in nodes.values() if node.is_fused} | nodes
         detail = "the folder holds other ops or weights here than a conversion with the same settings writes now"
-        for place in differing_places(self._folder, self._bench.write(model), self._bench.emit):
+        for place in places:
             scope, op_type = (
                 (self._judge.scope(nodes[place]), nodes[place].op_type) if place in nodes else (place, "model")
             )
             self._found.faults.append(Fault(scope, place, op_type, Blame.FILES, detail, "convert the model again"))
+
+    def _gives_same_outputs(self, fresh: Path, cases: Sequence[Case]) -> bool:
+        def outputs(folder: Path) -> list[Any]:
+            runner = self._bench.provenance.open(folder, self._bench.options)
+            results = ((runner.run(case.inputs), random_values(model.graph, case.inputs)) for case in cases)
+            named = list(zip(model.output_names, model.graph.outputs, strict=True))
+            return [result[name] for result, random in results for name, value in named if value not in random]
+
+        model, limits = self._bench.model, Limits(Rounding(), rtol=tolerances.of_op(np.dtype(np.float32)))
+        return compare("", outputs(self._folder), outputs(fresh), limits).verdict is Verdict.PASSED
 
     def _accuse(self, record: _Record, suspect: Suspect, fault: Fault) -> None:
         fault.samples, fault.local_error = record.failed_samples, record.error.local
@@ -181,6 +250,10 @@ class _Search:
             fault = Fault(block.scope, block.node, block.op_type, Blame.PRECISION, detail, workaround, [output.sample])
             fault.local_error, fault.accumulated_error = block.local, block.accumulated
             self._found.faults.append(fault)
+
+
+def _outputs(stretch: Sequence[ComparedBlock]) -> list[Value]:
+    return [value for block in stretch for value in block.outputs]
 
 
 def _error(record: _Record, got: Sequence[Any], values: Values) -> OutputResult:

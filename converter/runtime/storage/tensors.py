@@ -35,7 +35,8 @@ class StoredTensors(Mapping[str, np.ndarray]):
         self._path = path
         try:
             with reading(path):
-                self._file = safe_open(path, framework="numpy")
+                # A mapped file would stay in the process beside the copies that are made of it.
+                self._file = safe_open(path, framework="numpy", backend="pread")
         except SafetensorError as error:
             raise InvalidProgramError(f"{path} is not {kind}, or is damaged or cut short ({error}).") from None
         self._names = {key: key for key in self._file.keys()}  # noqa: SIM118 (it is no dict)
