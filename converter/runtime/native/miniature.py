@@ -20,7 +20,9 @@ def miniature(layer: Followers) -> tuple[ir.Module, ir.Operation]:
     x, weights, result = (_convolution if product.name == "stablehlo.convolution" else _dense)(product)
     sides = [result if is_whole else result[-1:] for is_whole in layer.epilogue.sides]
     module, types = ir.Module.create(), [_tensor(shape) for shape in (x, weights, *sides)]
-    block = func.FuncOp("main", (types, [_tensor(result)]), ip=ir.InsertionPoint(module.body)).add_entry_block()
+    with ir.InsertionPoint(module.body):
+        function = func.FuncOp("main", (types, [_tensor(result)]))
+    block = function.body.blocks.append(*types)
 
     def outside(role: int | str) -> ir.Value:
         source = mlir.scalar(float.fromhex(role)) if isinstance(role, str) else block.arguments[1 + role]

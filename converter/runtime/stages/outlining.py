@@ -17,8 +17,9 @@ def outline(
     """The stage of `nodes`, which read nothing but each other, `operands` and `numbers`."""
     arguments = [*operands, *numbers]
     module = ir.Module.create()
-    signature = [flow.types[slot] for slot in arguments], [flow.types[slot] for slot in results]
-    block = func.FuncOp("main", signature, ip=ir.InsertionPoint(module.body)).add_entry_block()
+    with ir.InsertionPoint(module.body):
+        function = func.FuncOp("main", ([flow.types[s] for s in arguments], [flow.types[s] for s in results]))
+    block = function.body.blocks.append(*(flow.types[slot] for slot in arguments))
     copies: dict[Slot, ir.Value] = dict(zip(arguments, block.arguments, strict=True))
     with ir.InsertionPoint(block):
         for node in nodes:
