@@ -14,6 +14,7 @@ from converter.accuracy.samples import (
     candidates,
     given_inputs,
     refuse_typos,
+    refuse_unequal_sizes,
     variations,
     why_not_generated,
 )
@@ -51,12 +52,12 @@ def make_cases(model: Model, options: CheckOptions) -> tuple[str, list[Case]]:
     try:
         with open_reference(model, options) as reference:
             cases = [
-                _first_telling(reference, sample, candidates(model, sample, options.seed, index))
+                _first_telling(model, reference, sample, candidates(model, sample, options.seed, index))
                 for index, sample in enumerate(given)
             ]
             cases = [case._replace(taken=taken_branches(model.graph, case.inputs)) for case in cases]
             return reference.description, _widened(model, reference, cases, options.seed)
-    except NoReferenceError:
+    except (NoReferenceError, InvalidParameterError):
         raise
     except ScopeFuseError as error:
         advice = "Give recorded outputs with --inputs and --expect."
@@ -100,7 +101,7 @@ def _widened(model: Model, reference: Runner, cases: list[Case], seed: int) -> l
     return cases
 
 
-def _first_telling(reference: Runner, given: Tensors, attempts: Iterable[Tensors]) -> Case:
+def _first_telling(model: Model, reference: Runner, given: Tensors, attempts: Iterable[Tensors]) -> Case:
     """The first attempt whose outputs are neither empty nor NaN, or else the nearest to that."""
     ran: list[tuple[float, Case]] = []
     refusal, generated = "no size fits", True
@@ -116,6 +117,7 @@ def _first_telling(reference: Runner, given: Tensors, attempts: Iterable[Tensors
             break
     if ran:
         return min(ran, key=lambda pair: pair[0])[1]
+    refuse_unequal_sizes(model, given, of_namesakes=True)
     if generated:
         raise NoReferenceError(
             f"the reference takes none of the generated inputs ({refusal}). Give some with --inputs."

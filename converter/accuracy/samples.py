@@ -22,14 +22,23 @@ def given_inputs(model: Model, tensors: Tensors) -> dict[str, Any]:
     inputs = {value.name: value for value in model.graph.inputs}
     refuse_typos("--inputs: the model has no input", [name for name in tensors if name not in model.frozen], inputs)
     given = {name: _fitted(value, tensors[name]) for name, value in inputs.items() if name in tensors}
-    seen: dict[str, tuple[int, str]] = {}
-    for name, tensor in given.items():
-        for symbol, size in bound_symbols([inputs[name]], [tensor]).items():
-            if (first := seen.setdefault(symbol, (size, name)))[0] != size:
-                raise InvalidParameterError(
-                    f"--inputs: {symbol!r} is {first[0]} in {first[1]!r}, but {size} in {name!r}"
-                )
+    refuse_unequal_sizes(model, given)
     return given
+
+
+def refuse_unequal_sizes(model: Model, given: Tensors, *, of_namesakes: bool = False) -> None:
+    """Axes of one symbol must be equal. Those that only share a name are to blame once the model has failed on them."""
+    seen: dict[str, tuple[int, str]] = {}
+    for value in model.graph.inputs:
+        for size, found in zip(value.shape or (), getattr(given.get(value.name), "shape", ()), strict=False):
+            symbol = dims.labelled(size) if of_namesakes else size
+            if (
+                isinstance(symbol, dims.Dim)
+                and (first := seen.setdefault(str(symbol), (found, value.name)))[0] != found
+            ):
+                raise InvalidParameterError(
+                    f"--inputs: {str(symbol)!r} is {first[0]} in {first[1]!r}, but {found} in {value.name!r}"
+                )
 
 
 def refuse_typos(complaint: str, given: Collection[str], known: Collection[str]) -> None:

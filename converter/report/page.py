@@ -8,7 +8,7 @@ from converter.fusion import FusionLog, ScopeOutline, outline
 from converter.graph.ir import Model
 
 PAGE = "report.html"
-_SHOWN = ("name", "part", "module_class", "op_counts", "status", "fusions", "refusals")
+_SHOWN = ("name", "part", "module_class", "status", "fusions", "refusals")
 
 ModelView: TypeAlias = dict[str, Any]
 
@@ -32,5 +32,7 @@ def _rows(root: ScopeOutline) -> list[dict[str, Any]]:
     while pending:
         scope, parent = pending.pop()
         pending.extend((child, len(rows)) for child in reversed(scope.children))
-        rows.append({name: getattr(scope, name) for name in _SHOWN} | {"parent": parent})
+        rows.append(
+            {name: getattr(scope, name) for name in _SHOWN} | {"parent": parent, "op_counts": dict(scope.op_counts)}
+        )
     return rows

@@ -15,7 +15,7 @@ def verdict(run, reference, *operands):
 
 
 def softmax(x):
-    weights = np.exp(x - x.max(-1, keepdims=True))
+    weights = np.exp(x - x.max(-1, keepdims=True, where=np.isfinite(x), initial=-np.inf))
     return weights / weights.sum(-1, keepdims=True)
 
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 from converter import errors
 from converter.frontend.options import ImportOptions
 from converter.frontend.tensorflow import reference
-from converter.frontend.tensorflow.formats import recognises
+from converter.frontend.tensorflow.formats import format_of
 from converter.frontend.tensorflow.importer import load
 from converter.graph.data import FileData
 from converter.graph.evaluate import evaluate
@@ -109,7 +109,7 @@ def test_onnx_is_not_taken_for_tensorflow(tmp_path):
     model.producer_name = "pytorch"
     for name in ("m.pb", "m.onnxtxt", "m.textproto", "m.json"):
         onnx.save(model, tmp_path / name)
-        assert not recognises(tmp_path / name)
+        assert not format_of(tmp_path / name)
 
 
 def test_neither_format_needs_tensorflow(frozen, saved):
@@ -252,7 +252,7 @@ def test_other_kinds_of_file_are_explained(tmp_path):
     parts = dict.fromkeys([tmp_path / "run", tmp_path / "run/m.ckpt", *(tmp_path / "run").iterdir()], "checkpoint")
     others = {tmp_path / "m.tflite": "Lite", tmp_path / "m.h5": "Keras", tmp_path / "m.keras": "Keras"}
     for path, kind in (parts | others).items():
-        assert recognises(path), path
+        assert format_of(path), path
         with pytest.raises(errors.InvalidProgramError, match=f"{kind}.*SavedModel"):
             load(path, ImportOptions())
 

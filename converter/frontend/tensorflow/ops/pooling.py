@@ -30,7 +30,7 @@ def _pool(op_type: str, x: Value, ksize: Ints, data_format: str, outputs: int = 
     padded, geometry = for_onnx(x, windows, like(x, -np.inf) if op_type == "MaxPool" else None)
     if padded is not x and outputs > 1:
         raise UnsupportedOpError("with strides wider than the window, its size must be known; try --input-shape")
-    results = getattr(op, op_type)(padded, outputs=outputs, **geometry)
+    results = list(getattr(op, op_type)(padded, outputs=outputs, **geometry))
     if padded is not x and op_type == "AveragePool":
         results[0] /= op.AveragePool(for_onnx(full([1, 1, *sizes], like(x, 1)), windows)[0], **geometry)
     return [restore_format(result, data_format) for result in results]
