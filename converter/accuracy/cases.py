@@ -1,13 +1,13 @@
 """Pairs each sample of inputs with the outputs that it should give."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from converter.accuracy.coverage import branches, constant_outputs, taken_branches
-from converter.accuracy.options import CheckOptions, Tensors
+from converter.accuracy.options import CheckOptions, Tensors, Writer
 from converter.accuracy.references import open_reference
 from converter.accuracy.samples import (
     as_saved_from,
@@ -40,8 +40,13 @@ class NoReferenceError(ScopeFuseError):
     """Nothing can say what the outputs should be."""
 
 
-def make_cases(model: Model, options: CheckOptions) -> tuple[str, list[Case]]:
-    """What gave the expected outputs, and the cases. The reference is closed again, which frees its memory."""
+def make_cases(
+    model: Model, options: CheckOptions, writer: Writer | None = None, unchecked: list[str] | None = None
+) -> tuple[str, list[Case]]:
+    """What gave the expected outputs, and the cases. The reference is closed again, which frees its memory.
+
+    A sample that a transform asks for in vain is noted in `unchecked`.
+    """
     given = [given_inputs(model, sample) for sample in options.inputs]
     if options.expect:
         pairs = zip(given or [{}], options.expect, strict=True)
@@ -51,12 +56,14 @@ def make_cases(model: Model, options: CheckOptions) -> tuple[str, list[Case]]:
         raise NoReferenceError(reason)
     try:
         with open_reference(model, options) as reference:
-            cases = [
+            chosen = _chosen(model, reference, writer, options.seed, unchecked) if writer else []
+            cases = chosen + [
                 _first_telling(model, reference, sample, candidates(model, sample, options.seed, index))
                 for index, sample in enumerate(given)
+                if not chosen or (sample and not any(_holds(case, sample) for case in chosen))
             ]
             cases = [case._replace(taken=taken_branches(model.graph, case.inputs)) for case in cases]
-            return reference.description, _widened(model, reference, cases, options.seed)
+            return reference.description, cases if chosen else _widened(model, reference, cases, options.seed)
     except (NoReferenceError, InvalidParameterError):
         raise
     except ScopeFuseError as error:
@@ -77,6 +84,28 @@ def is_telling(tensor: Any) -> bool:
     if not isinstance(tensor, np.ndarray):
         return True
     return bool(np.isfinite(tensor).any() if is_float(tensor.dtype) else tensor.size)
+
+
+def _chosen(model: Model, reference: Runner, writer: Writer, seed: int, unchecked: list[str] | None) -> list[Case]:
+    """The cases that transforms ask for."""
+    cases: list[Case] = []
+
+    def run(inputs: Tensors, sizes: Mapping[str, int]) -> tuple[Tensors, Tensors]:
+        given = given_inputs(model, inputs)
+        cases.append(_first_telling(model, reference, given, candidates(model, given, seed + len(cases), 0, sizes)))
+        return cases[-1].inputs, cases[-1].expected
+
+    try:
+        writer.choose_samples(run)
+    except NoReferenceError as error:
+        if not cases or unchecked is None:
+            raise
+        unchecked.append(f"sample {len(cases)}: {error}")
+    return cases
+
+
+def _holds(case: Case, sample: Tensors) -> bool:
+    return all(case.inputs[name] is tensor for name, tensor in sample.items())
 
 
 def _widened(model: Model, reference: Runner, cases: list[Case], seed: int) -> list[Case]:

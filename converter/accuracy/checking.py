@@ -56,11 +56,12 @@ def _compare_outputs(
     model: Model, folder: Path, options: CheckOptions, provenance: Provenance
 ) -> tuple[CheckResult, list[Case]]:
     PROGRESS.info("Running the source model")
+    unchecked: list[str] = []
     try:
-        reference, cases = make_cases(model, options)
+        reference, cases = make_cases(model, options, provenance.writer, unchecked)
     except NoReferenceError as error:
         return CheckResult(Verdict.NOT_CHECKED, str(error)), []
-    result = CheckResult(Verdict.FAILED, reference=reference, seed=options.seed)
+    result = CheckResult(Verdict.FAILED, reference=reference, seed=options.seed, unchecked=unchecked)
     result.samples = [{name: type_text(tensor) for name, tensor in case.inputs.items()} for case in cases]
     result.generated_inputs = sorted({name for case in cases for name in case.generated})
     if lacks_tensorflow(model) and not options.expect:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
@@ -18,6 +18,8 @@ PROGRESS = logging.getLogger("converter.check")
 
 Tensors: TypeAlias = Mapping[str, Any]
 """Arrays by name. An ONNX sequence is a list, and a map is a dict."""
+SourceRun: TypeAlias = Callable[[Tensors, Mapping[str, int]], tuple[Tensors, Tensors]]
+"""Completes some inputs, with these sizes for symbols, and runs the source. It gives all inputs, and the outputs."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Writer(Protocol):
 
     def write(self, model: Model, folder: Path) -> None: ...
     def open(self, folder: Path, **compile_options: Any) -> Runner: ...
+    def choose_samples(self, run: SourceRun) -> None: ...
+    def for_parts(self) -> "Writer": ...
 
 
 @dataclass(frozen=True)

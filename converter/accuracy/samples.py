@@ -1,6 +1,6 @@
 """Makes complete, valid sets of inputs from what the user gave."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,14 +55,16 @@ def why_not_generated(model: Model, given: Tensors) -> str | None:
     return None
 
 
-def candidates(model: Model, given: Tensors, seed: int, index: int) -> Iterator[dict[str, Any]]:
+def candidates(
+    model: Model, given: Tensors, seed: int, index: int, sizes: Mapping[str, int] | None = None
+) -> Iterator[dict[str, Any]]:
     """Ways to complete sample `index`, the most telling first. Each pair of samples shares its shapes."""
     graph = model.graph
     missing = [value for value in graph.inputs if value.name not in given]
     if not missing:
         yield dict(given)
         return
-    known = bound_symbols(graph.inputs, [given.get(value.name) for value in graph.inputs])
+    known = {**(sizes or {}), **bound_symbols(graph.inputs, [given.get(value.name) for value in graph.inputs])}
     for plan in size_plans(graph, known, growth=index // 2):
         shapes: dict[str, Any] = {name: getattr(tensor, "shape", ()) for name, tensor in given.items()}
         shapes |= {value.name: tuple(dims.substitute(size, plan) for size in value.shape or ()) for value in missing}

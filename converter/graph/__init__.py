@@ -9,7 +9,7 @@ __all__ = ["FusedOp", "Graph", "Model", "Node", "SourceOp", "Value", "constant",
 __members__ = {
     "FusedOp": "function name",
     "Graph": "inputs nodes outputs walk",
-    "Model": "graph name output_names",
+    "Model": "attributes graph name output_names",
     "Node": "attrs domain input inputs is_fused name op_type operands output outputs scope source",
     "SourceOp": "attrs name op_type",
     "Value": "constant consumers dtype elements is_constant known_shape name producer rank scalar shape",

@@ -266,3 +266,5 @@ class Model:
     """Inputs of the source that became constants."""
     is_cut: bool = False
     """Whether its inputs or outputs are other tensors than the file's."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """What transforms record for a runtime, as attributes of the HLIR module. Each name has a namespace: `my.limit`."""

@@ -33,7 +33,7 @@ def lower(model: Model, custom: CustomLowerings | None = None) -> Lowered:
     lowerings = {("", op_type): lowering for op_type, lowering in built_in().items()}
     lowerings |= {key: Lowering(function) for key, function in (custom or {}).items()}
     weights = Weights()
-    with Builder(model.name or "model") as builder:
+    with Builder(model.name or "model", model.attributes) as builder:
         inputs = [builder.input(value.name, _input_type(value)) for value in model.graph.inputs]
         results = Emitter(lowerings, weights).inline(model.graph, inputs)
         for name, result in dict(zip(model.output_names, results, strict=True)).items():

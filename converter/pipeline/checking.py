@@ -71,6 +71,7 @@ def check_folder(
     flags = " ".join(f"--plugin {plugin}" for plugin in recorded.plugins)
     with context(f"{folder} was converted with {flags}") if lacks_plugins else nullcontext():
         writer = Writer(emit, prepared.passes, settings.options, options.inputs)
+    writer.recall(prepared.model)
     checked = check_prepared(prepared, folder, options, writer, str(report.get("scopefuse")))
     if lacks_plugins:
         checked.notes.append(f"Only the outputs were compared. To compare scopes, load the same plugins: {flags}")

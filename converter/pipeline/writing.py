@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
+from converter.accuracy.options import SourceRun
 from converter.errors import InternalError, InvalidOptionError, LibraryLoadError, ScopeFuseError, suggestion
 from converter.export.format import FORMATS, Runner, options_of
 from converter.graph.ir import Model
@@ -37,6 +40,23 @@ class Writer:
         for each, step in self._steps.items():
             with _blaming(each):
                 model = step.write(model, folder) if each.point == FORMATS else step.apply(model)
+
+    def recall(self, model: Model) -> None:
+        """For a folder that was written earlier: shows the model to the transforms that learn from the whole of it."""
+        transforms = list(self._steps.items())[:-1]
+        for each, step in reversed(list(dropwhile(lambda pair: pair[1].for_parts, reversed(transforms)))):
+            with _blaming(each):
+                model = step.apply(model)
+
+    def for_parts(self) -> "Writer":
+        writer = copy(self)
+        writer._steps = {each: step for each, step in self._steps.items() if each.point == FORMATS or step.for_parts}
+        return writer
+
+    def choose_samples(self, run: SourceRun) -> None:
+        for each, transform in list(self._steps.items())[:-1]:
+            with _blaming(each):
+                transform.choose_samples(run)
 
     def open(self, folder: Path, **compile_options: Any) -> Runner:
         """The runner has the inputs and outputs of the model that was given to `write`."""

@@ -9,6 +9,7 @@ from converter.export.format import Class, Runner, Step, registering
 from converter.plugins import ExtensionPoint
 
 if TYPE_CHECKING:
+    from converter.accuracy.options import SourceRun
     from converter.dims import Shape
     from converter.graph.ir import Model, Node, Value
 
@@ -20,6 +21,8 @@ class Transform(Step):
 
     for_formats: ClassVar[bool] = False
     """If set, it runs only for the formats that name it."""
+    for_parts: ClassVar[bool] = True
+    """If unset, it sees only the whole model, and the check looks for faults in parts that it has not changed."""
 
     def apply(self, model: Model) -> Model:
         """Leaves `model` as it is. By default it copies the graph through the `on_...` methods, which may add ops."""
@@ -49,6 +52,9 @@ class Transform(Step):
     def adapt(self, runner: Runner) -> Runner:
         """Where the copy has other inputs or outputs: a runner with those of the original, for the check."""
         return runner
+
+    def choose_samples(self, run: SourceRun) -> None:
+        """Where the check needs particular samples: each call of `run(inputs, sizes)` is one, in place of its own."""
 
 
 def register_transform(name: str) -> Callable[[Class], Class]:

@@ -40,7 +40,9 @@ class Bench:
     def converted(self, graph: Graph) -> Callable[[Tensors], list[Any]]:
         """Writes and compiles a graph. The result takes its inputs by name and gives its outputs in order."""
         model = _with_graph(self.model, graph, [f"result.{index}" for index in range(len(graph.outputs))])
-        runner = self.provenance.open(self.write(model), self.options)
+        parts = replace(self.provenance, writer=self.provenance.writer.for_parts())
+        parts.writer.write(model, folder := Path(mkdtemp(dir=self._scratch)))
+        runner = parts.open(folder, self.options)
         return lambda feeds: list(map(runner.run(feeds).__getitem__, model.output_names))
 
     def source_reads(self, wanted: Sequence[Value], known: Collection[Value]) -> set[Value]:
