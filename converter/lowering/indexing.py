@@ -9,7 +9,9 @@ import numpy as np
 from converter import dims, hlir
 from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.graph.ir import Node
 from converter.hlir import Op
+from converter.lowering.emitter import Emitter
 from converter.lowering.registry import lowers
 
 _REDUCTIONS = {"none": None, "add": hlir.add, "mul": hlir.multiply, "max": hlir.maximum, "min": hlir.minimum}
@@ -82,7 +84,17 @@ def scatter_nd(x: Op, indices: Op, updates: Op, *, reduction: str = "none") -> O
 
 
 @lowers("TensorScatter")
-def tensor_scatter(cache: Op, update: Op, starts: Op | None = None, *, axis: int, mode: str) -> Op:
+def tensor_scatter(
+    cache: Op, update: Op, starts: Op | None = None, *, axis: int, mode: str, node: Node, emitter: Emitter
+) -> Op:
+    if (given := node.input(2)) and given.producer and given.producer.op_type == "Expand":
+        given = given.producer.operands[0]
+    if mode == "linear" and (given is None or given.shape in ((), (1,))):
+        # One start for the whole batch allows the op that back ends know to update in place.
+        start = 0 if given is None else emitter.op(given).reshape(())
+        return hlir.dynamic_update_slice(
+            cache, update, [start if a == axis % cache.rank else 0 for a in range(cache.rank)]
+        )
     rows = update.shape[: axis % update.rank + 1]
     *leading, position = (hlir.iota(rows, index) for index in range(len(rows)))
     if starts is not None:

@@ -34,8 +34,8 @@ __all__ = [
 ]
 __members__ = {
     "CompileOptions": "arch cache hlir kernels plugins resource",
-    "CompiledProgram": """binary compilations hlir inputs is_dynamic load native_kernels options outputs save size
-        specialise""",
+    "CompiledProgram": """binary compilations hlir inputs is_dynamic kv_cache load native_kernels options outputs save
+        size specialise""",
     "Executor": "__init__ device inputs output_shapes outputs program run run_async",
     "Program": "__init__ compile from_folder text weights",
     "Stream": "__init__ submit synchronize",

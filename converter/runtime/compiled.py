@@ -24,6 +24,7 @@ from converter.runtime.stages.executables import Executables
 from converter.runtime.stages.rehearsal import Visitor, rehearse
 from converter.runtime.stages.specialising import Shape
 from converter.runtime.stages.steps import Stage, Values
+from converter.runtime.static_cache import StaticCache
 from converter.runtime.storage.binary import Binary, pack, read_binary
 from converter.runtime.storage.disk_cache import DiskCache
 from converter.runtime.storage.files import replacing
@@ -45,6 +46,9 @@ class CompiledProgram:
             self._signature = Signature.of(mlir.main_function(module))
             self._target.prepare(module, self._signature.weights)
             self._schedule = make_schedule(module, self._signature.weights, prepare_weights=options.hlir == "default")
+            self._static_cache = StaticCache.of(module, self._signature)
+        if self._static_cache and self._target.overwrites_operands:
+            self._schedule = self._static_cache.in_place(self._schedule)
         if missing := [info.name for info in self._signature.weights.values() if info.name not in weights]:
             raise InvalidProgramError(f"The weights lack {missing[0]!r}. They must come from the same conversion.")
         self._weights = weights
@@ -65,6 +69,12 @@ class CompiledProgram:
     def is_dynamic(self) -> bool:
         """Whether an input has a size that is not fixed."""
         return any(None in info.shape for info in self.inputs)
+
+    @property
+    def kv_cache(self) -> dict[str, str]:
+        """For a static cache: each of its inputs, and the output that it is fed from in the next step."""
+        presents = self._static_cache.presents if self._static_cache else {}
+        return {self.inputs[past].name: self.outputs[present].name for past, present in presents.items()}
 
     @property
     def compilations(self) -> int:

@@ -47,24 +47,29 @@ class Executor:
         outputs: ByNameOrIndex[Any] = (),
         allocator: Allocator | None = None,
         on_device: bool = False,
+        donate: bool = False,
     ) -> dict[str, Any]:
         """Executes, waits, and returns every output by name.
 
         An input is a NumPy array, a `Tensor`, or anything with `__dlpack__`. An output goes into its buffer in
         `outputs`, else into `allocator(name, shape, dtype)`, else into a new NumPy array, or with `on_device` into a
-        `Tensor` that stays where it was computed.
+        `Tensor` that stays where it was computed. With `donate`, the caller gives up the `Tensor`s of a static cache,
+        so that it is updated in place.
         """
         signature = self.program._signature
         buffers = by_index(outputs, self.outputs, "output")
         given = [_checked(item, info) for item, info in zip(signature.in_order(inputs), self.inputs, strict=True)]
-        signature.named_sizes(shapes := [tensor.shape for tensor in given])
+        sizes = signature.named_sizes(shapes := [tensor.shape for tensor in given])
+        cache = self.program._static_cache
+        taken = cache.take(given, sizes, donate=donate) if cache else {}
+        given = [taken.get(index, tensor) for index, tensor in enumerate(given)]
         uploaded = [self._target.upload(tensor._array, self._device) for tensor in given]
         with signature.blaming_namesakes(shapes):
             results = self.program._execute(uploaded, self._device)
         tensors = [Tensor._holding(self._target.finish(result)) for result in results]
 
         # An input that is passed straight through may still share the caller's memory.
-        passed_through = {id(buffer) for buffer in uploaded}
+        passed_through = {id(buffer) for index, buffer in enumerate(uploaded) if index not in taken}
         delivered: dict[str, Any] = {}
         copies = []
         for index, (info, tensor) in enumerate(zip(self.outputs, tensors, strict=True)):
@@ -99,8 +104,8 @@ def _checked(item: Any, info: TensorInfo) -> Tensor:
         elif isinstance(item, np.ndarray) and info.dtype.isbuiltin != 1 and item.dtype == f"V{info.dtype.itemsize}":
             # What numpy.save makes of bfloat16 and the other small types.
             item = item.view(info.dtype)
-        tensor = as_tensor(item)
-    if tensor.dtype != info.dtype:
+        dtype = (tensor := as_tensor(item)).dtype
+    if dtype != info.dtype:
         raise InvalidParameterError(
             f"Input {info.name!r} is {tensor.dtype}, but the model takes {info}. Convert it: .astype('{info.dtype}')."
         )

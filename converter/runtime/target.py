@@ -33,6 +33,8 @@ class Target(ABC):
     name: str
     processor: str | None = None
     """The default of what follows a colon in `arch`, or None if nothing may."""
+    overwrites_operands = False
+    """Whether it knows XLA's `tf.aliasing_output`, and its buffers are JAX arrays."""
 
     def __init__(self, options: CompileOptions) -> None:
         self.options = options

@@ -26,8 +26,10 @@ class Tensor:
     """
 
     def __init__(self, data: Any) -> None:
-        self._array: Any = _share(data)
-        self._borrowed = isinstance(self._array, jax.Array)
+        self._memory: Any = _share(data)
+        self._borrowed = isinstance(self._memory, jax.Array)
+        self._is_shared = self._borrowed
+        """Whether another tensor or library may hold the same array on a device."""
 
     @classmethod
     def allocate(cls, shape: Sequence[int], dtype: DTypeLike, device: str = _HOST) -> Tensor:
@@ -45,8 +47,14 @@ class Tensor:
     @classmethod
     def _holding(cls, array: Any) -> Tensor:
         tensor = cls(array)
-        tensor._borrowed = False
+        tensor._borrowed = tensor._is_shared = False
         return tensor
+
+    @property
+    def _array(self) -> Any:
+        if not isinstance(self._memory, np.ndarray) and self._memory.is_deleted():
+            raise InvalidParameterError("This tensor was donated to a run. Use the output that took its place.")
+        return self._memory
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -80,10 +88,10 @@ class Tensor:
         if isinstance(self._array, np.ndarray):
             np.copyto(self._array, source.numpy())
         elif source.device == self.device and not source._borrowed:
-            # Nothing writes to memory that XLA owns, so it can be shared.
-            self._array = source._array
+            # Nothing writes to memory that XLA owns, unless it is donated.
+            self._memory, self._is_shared, source._is_shared = source._array, True, True
         else:
-            self._array = source.to(self.device)._array
+            self._memory = source.to(self.device)._array
 
     def numpy(self) -> np.ndarray:
         """The array itself on the host; read-only if it comes from a device."""
@@ -103,6 +111,13 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)} on {self.device})"
 
+    def _overwritable(self, *, given_up: bool) -> Tensor:
+        """One whose memory XLA may take. XLA itself spares what is on the host, or seen by NumPy or through DLPack."""
+        if given_up and not self._is_shared:
+            return self
+        with jax.enable_x64(True):
+            return Tensor._holding(jax.device_put(self._array, self._array.device, may_alias=False))
+
     def _require_writable_like(self, source: Tensor) -> None:
         if (self.shape, self.dtype) != (source.shape, source.dtype):
             raise InvalidParameterError(f"Cannot copy {source} into {self}: shape and type must be the same.")
@@ -120,6 +135,7 @@ def as_tensor(data: Any) -> Tensor:
 
 def _share(data: Any) -> Any:
     if isinstance(data, Tensor):
+        data._is_shared = True
         return data._array
     if isinstance(data, np.ndarray | np.generic):
         return np.asarray(data)

@@ -26,10 +26,11 @@ class Inferred(NamedTuple):
 
 def specialise(stage: Stage, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]) -> bytes:
     """The static module for operands of these shapes. It takes the operands alone."""
-    if not stage.dynamic:
-        return stage.module
-    with mlir.parsed(stage.module) as module:
-        return refined(module, shapes, numbers)
+    static = stage.module
+    if stage.dynamic:
+        with mlir.parsed(static) as module:
+            static = refined(module, shapes, numbers)
+    return _aliased(static, dict(stage.overwrites)) if stage.overwrites else static
 
 
 def refined(module: ir.Module, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]) -> bytes:
@@ -81,6 +82,16 @@ def guard_divisions(function: ir.Operation) -> None:
             instead = mlir.constant(all_ones, kind) if operation.name == "stablehlo.divide" else dividend
             result.replace_all_uses_with(stablehlo.select(by_zero, instead, guarded.result))
         operation.erase()
+
+
+def _aliased(static_module: bytes, results: dict[int, int]) -> bytes:
+    with mlir.parsed(static_module) as module:
+        function = mlir.main_function(module)
+        kind = mlir.attribute(function, "function_type").value
+        alike = {index: at for index, at in results.items() if kind.inputs[index] == kind.results[at]}
+        tags = (f"{{tf.aliasing_output = {alike[i]} : i32}}" if i in alike else "{}" for i in range(len(kind.inputs)))
+        function.attributes["arg_attrs"] = ir.Attribute.parse(f"[{', '.join(tags)}]")
+        return mlir.bytecode(module)
 
 
 def _bind(function: ir.Operation, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]) -> None:

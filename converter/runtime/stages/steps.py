@@ -42,6 +42,8 @@ class Stage:
     results: Slots
     result_types: tuple[np.dtype, ...]
     dynamic: bool
+    overwrites: tuple[tuple[int, int], ...] = ()
+    """The indices of operands that it may destroy, each with that of the result which then takes its memory."""
 
     def run(self, values: Values, machine: Machine) -> None:
         numbers = [machine.read(values[slot]) for slot in self.numbers]

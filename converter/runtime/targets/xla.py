@@ -45,6 +45,7 @@ class _Executable:
 
 class XlaTarget(Target):
     platform: str
+    overwrites_operands = True
 
     def __init__(self, options: CompileOptions) -> None:
         super().__init__(options)
