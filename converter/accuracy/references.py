@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,7 @@ from converter.export import OnnxFormat, Runner
 from converter.export.onnx.session import OnnxSession
 from converter.frontend import load
 from converter.graph.evaluate import EvaluationError
-from converter.graph.inference import type_proto
+from converter.graph.inference import fresh_size, type_proto
 from converter.graph.ir import Model
 
 ONNXRUNTIME = "onnxruntime with optimisation off"
@@ -56,6 +57,8 @@ def imported_again(model: Model, options: CheckOptions) -> Model:
 def _source_session(model: Model, path: Path) -> OnnxSession:
     """The file's nodes between the model's inputs and outputs. onnxruntime refuses some files for the rest."""
     source = OnnxSource(path)
-    inputs = {value.name: helper.make_value_info(value.name, type_proto(value, {})) for value in model.graph.inputs}
+    # Without sizes: onnxruntime refuses a whole model if they do not fit a branch, even one that is never taken.
+    loose = (replace(value, shape=value.shape and (fresh_size(),) * len(value.shape)) for value in model.graph.inputs)
+    inputs = {value.name: helper.make_value_info(value.name, type_proto(value, {})) for value in loose}
     inputs |= {name: described(name, array) for name, array in model.frozen.items()}
     return source.session(source.part(inputs, map(described, model.output_names)))

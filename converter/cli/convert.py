@@ -18,7 +18,7 @@ def command(
     ] = None,
     emit: Annotated[str, Option(metavar="FORMAT", help=f"{_FORMATS}, or a plugin's.")] = "hlir",
     freeze: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Make an input the constant that --inputs gives it.")
+        list[str] | None, Option(metavar="NAME[=VALUE]", help="Make an input constant. Default value: from --inputs.")
     ] = None,
     check: Annotated[bool, Option(help="Compare the written files with the source model.")] = True,
     inputs: options.Inputs = None,

@@ -60,6 +60,8 @@ def options_of(step: type[Step]) -> Mapping[str, inspect.Parameter]:
 class OutputFormat(Step, ABC):
     transforms: ClassVar[Sequence[str]] = ()
     """The names of the transforms that run last before `write`, in order."""
+    fixed_ranks: ClassVar[bool] = False
+    """Whether it holds only tensors of known rank. The import then settles open lists and ranks."""
 
     @abstractmethod
     def write(self, model: Model, folder: Path) -> None:

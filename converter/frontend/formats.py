@@ -6,7 +6,9 @@ from pathlib import Path
 from converter.errors import InvalidParameterError, InvalidProgramError, MissingFileError, context, suggestion
 from converter.frontend import hub
 from converter.frontend.options import ImportOptions
+from converter.frontend.settling import settle
 from converter.frontend.tensorflow.formats import format_of
+from converter.graph.advice import completing_flags
 from converter.graph.ir import Model
 
 _OTHER_FILES = {
@@ -44,6 +46,12 @@ def locate(source: str | os.PathLike[str]) -> Path:
 
 def load(source: str | os.PathLike[str], options: ImportOptions | None = None) -> Model:
     path, options = locate(source), options or ImportOptions()
+    model = _imported(path, options)
+    with context(str(path)), completing_flags(model.graph.inputs, options.example_shapes):
+        return settle(model, options)
+
+
+def _imported(path: Path, options: ImportOptions) -> Model:
     with context(str(path)):
         start = b"" if path.is_dir() else _start_of(path)
         # An ONNX file starts with its IR version. Converting one must not pay for TensorFlow's messages.

@@ -29,7 +29,8 @@ def add_inputs(
         for name in names:
             if name not in declared:
                 raise InvalidParameterError(f"{flag}: the model has no input {name!r}. {suggestion(name, declared)}")
-    requests = {**options.input_shapes, **{name: array.shape for name, array in options.frozen.items()}}
+    frozen = {name: _frozen(name, declared[name], array) for name, array in options.frozen.items()}
+    requests = {**options.input_shapes, **{name: array.shape for name, array in frozen.items()}}
     named: dict[str, SizeRequest] = {}
     for name, request in requests.items():
         _require_fit(name, declared[name], request)
@@ -41,18 +42,27 @@ def add_inputs(
     taken: dict[str, int] = {}
     for name, (dtype, shape) in declared.items():
         if name in options.frozen:
-            values[name] = _frozen(name, dtype, options.frozen[name])
+            values[name] = Value.of(frozen[name], name)
         else:
+            if shape is None and dtype is not None and name not in requests and name in options.example_shapes:
+                shape = [None] * len(options.example_shapes[name])
             values[name] = builder.input(name, dtype, _shape(name, shape, requests.get(name), named, taken))
             with context(f"input {name!r}"):
                 require_possible(values[name].shape or ())
     return values
 
 
-def _frozen(name: str, dtype: np.dtype | None, array: np.ndarray) -> Value:
-    if dtype is not None and not np.can_cast(array.dtype, dtype, "same_kind"):
-        raise InvalidParameterError(f"--freeze: input {name!r} is {dtype}, but --inputs gives {array.dtype}")
-    return Value.of(array if dtype is None else array.astype(dtype), name)
+def _frozen(name: str, declared: DeclaredInput, array: np.ndarray) -> np.ndarray:
+    """A lone number also serves an input of one element, and 0 and 1 serve as truth values."""
+    dtype, shape = declared
+    if not array.ndim and shape and all(size == 1 for size in shape):
+        array = array.reshape([1] * len(shape))
+    if dtype is None:
+        return array
+    is_whole = array.dtype.kind in "biu" and dtype.kind in "biu"
+    if not (np.array_equal(array.astype(dtype), array) if is_whole else np.can_cast(array.dtype, dtype, "same_kind")):
+        raise InvalidParameterError(f"--freeze: input {name!r} is {dtype}, which cannot hold the {array.dtype} given")
+    return array.astype(dtype)
 
 
 def _require_fit(name: str, declared: DeclaredInput, request: Sequence[SizeRequest]) -> None:

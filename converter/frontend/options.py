@@ -17,3 +17,7 @@ class ImportOptions:
     out_nodes: Sequence[str] = ()
     frozen: Mapping[str, np.ndarray] = field(default_factory=dict)
     signature: str | None = None
+    example_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Of the user's first sample. They tell ranks that the model leaves open, and pin no size."""
+    fixed_ranks: bool = False
+    """Whether the format holds only tensors of known rank."""

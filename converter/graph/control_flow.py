@@ -4,28 +4,49 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from onnx import helper
 
 from converter import dims
 from converter.dims import Shape, Size
 from converter.errors import InvalidProgramError
 from converter.graph import sequences
 from converter.graph.builder import GraphBuilder, active_builder
-from converter.graph.inference import fresh_size
+from converter.graph.inference import ShapeError, declare, fresh_size, type_proto
 from converter.graph.ir import Graph, Node, Value
+from converter.graph.requirements import require
 
 Body: TypeAlias = Callable[..., Sequence[Value]]
 """Takes the subgraph's inputs and returns its outputs. It may read outer values, and may be called more than once."""
 
 
 def if_(condition: Value, then_branch: Body, else_branch: Body) -> list[Value]:
-    """ONNX's If. A constant condition leaves only the nodes of its branch."""
+    """ONNX's If. Only one branch is left if the condition is constant, or if the other cannot run on these shapes."""
     if condition.scalar is not None:
         return list((then_branch if condition.scalar else else_branch)())
-    first, second = trace(then_branch, []), trace(else_branch, [])
+    try:
+        first = trace(then_branch, [])
+    except ShapeError as error:
+        return _only(else_branch, ~condition, "then", error)
+    try:
+        second = trace(else_branch, [])
+    except ShapeError as error:
+        return _only(then_branch, condition, "else", error)
     if len(first.outputs) != len(second.outputs):
         raise InvalidProgramError(f"its branches give {len(first.outputs)} and {len(second.outputs)} results")
     results = [_like(a, _common(a.shape, b.shape)) for a, b in zip(first.outputs, second.outputs, strict=True)]
     return _append("If", [condition], results, then_branch=first, else_branch=second)
+
+
+def _only(branch: Body, condition: Value, other: str, error: ShapeError) -> list[Value]:
+    builder = active_builder.get()
+    builder.budget.retrace()
+    scope, source = builder.scope, builder.source
+    with builder.at(scope, source):
+        results = branch()
+    if any(value.container for value in results):
+        raise error
+    name = repr(source.name) if source and source.name else "an If"
+    return require(condition, results, f"the {other}_branch of {name} cannot run on these shapes: {error}.")
 
 
 def loop(count: Value | None, condition: Value | None, initial: Sequence[Value], body: Body) -> list[Value]:
@@ -58,6 +79,19 @@ def scan(initial: Sequence[Value], scanned_inputs: Sequence[Value], body: Body, 
     scanned = [_stacked(value, length, axis) for value, axis in zip(rest, axes, strict=True)]
     attrs = {name: given for name, given in attrs.items() if given} | {"body": graph, "num_scan_inputs": len(slices)}
     return _append("Scan", [*initial, *scanned_inputs], [*carried, *scanned], **attrs)
+
+
+def sequence_map(inputs: Sequence[Value], body: Body) -> list[Value]:
+    """ONNX's SequenceMap. Over sequences of unknown length it stays a node, which only the ONNX output can hold."""
+    if results := sequences.map_items(body, inputs):
+        return results
+    members = [Value() if value.container else value for value in inputs]
+    for member, value in zip(members, inputs, strict=True):
+        if value.container:
+            declare(member, value.container.sequence_type.elem_type, {})
+    graph = trace(body, members)
+    results = [Value(container=helper.make_sequence_type_proto(type_proto(value, {}))) for value in graph.outputs]
+    return _append("SequenceMap", [*inputs], results, body=graph)
 
 
 def _one_each(attrs: dict[str, Any], side: str, count: int) -> Sequence[int]:

@@ -14,9 +14,9 @@ import numpy as np
 
 from converter import dims
 from converter.dims import Dim, Size
-from converter.errors import InvalidProgramError
 from converter.graph import evaluate
 from converter.graph.data import LazyData
+from converter.graph.inference import ShapeError
 from converter.graph.ir import Graph, Node, Value, active_sink
 from converter.graph.shapes.movement import slice_range
 
@@ -102,7 +102,7 @@ def _compute(node: Node) -> np.ndarray:
             moves = _MOVES.get(node.op_type)
             found = moves(node, *arrays) if moves else _IEEE[node.op_type](*arrays)
     except (IndexError, ValueError) as error:
-        raise InvalidProgramError(str(error)) from None
+        raise ShapeError(str(error)) from None
     symbolic = any(value.sizes is not None for value in node.operands)
     return np.asarray(found, object if symbolic else node.output.dtype)
 

@@ -24,6 +24,10 @@ _LARGEST_OPERAND_READ = 64
 _MOST_ELEMENTS = 2**56
 
 
+class ShapeError(InvalidProgramError):
+    """The shapes of a node's operands contradict its op. That is no fault in a branch that is not taken."""
+
+
 def infer(node: Node) -> None:
     """Raises InvalidProgramError if the operands contradict the op. Outputs of a custom op stay untyped."""
     schema = schema_of(node.op_type, node.domain)
@@ -33,7 +37,7 @@ def infer(node: Node) -> None:
     try:
         found = shapes.output_shapes(node) if all(dtype is not None for dtype in dtypes) else None
     except (InvalidProgramError, ValueError, IndexError, ArithmeticError) as error:
-        raise InvalidProgramError(f"{error} (its inputs are {_described(node)})") from None
+        raise ShapeError(f"{error} (its inputs are {_described(node)})") from None
     if found is None:
         _ask_onnx(node, schema)
     for port, value in enumerate(node.outputs):
@@ -139,7 +143,7 @@ def _ask_onnx(node: Node, schema: Schema) -> None:
     try:
         found = onnx.shape_inference.infer_node_outputs(schema.onnx, proto, types, known, opset_imports=opsets)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        raise InvalidProgramError(f"{error} (its inputs are {_described(node)})") from None
+        raise ShapeError(f"{error} (its inputs are {_described(node)})") from None
     for name, value in zip(proto.output, node.outputs, strict=True):
         if name in found:
             declare(value, found[name], {text: size for size, text in names.items()})

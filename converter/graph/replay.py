@@ -11,7 +11,8 @@ from converter.dims import Dim, Size
 from converter.errors import context
 from converter.graph import control_flow
 from converter.graph.builder import GraphBuilder, active_builder
-from converter.graph.ir import Graph, Node, Value
+from converter.graph.ir import REQUIRE, Graph, Node, Value
+from converter.graph.requirements import require
 
 
 class Replay:
@@ -54,11 +55,15 @@ class Replay:
         """The outputs of a copy of `graph` on these arguments."""
         sizes = dict(self.sizes)
         self.bind(graph.inputs, arguments)
-        self.run(graph.nodes, keep_scopes=keep_scopes)
-        results = [self.value(value) for value in graph.outputs]
+        results = self.run_graph(graph, keep_scopes=keep_scopes)
         # A loop's body is traced several times, and its symbols stand for other sizes each time.
         self.sizes = sizes
         return results
+
+    def run_graph(self, graph: Graph, *, keep_scopes: bool = True) -> list[Value]:
+        """The outputs of a copy of a graph whose inputs are bound."""
+        self.run(graph.nodes, keep_scopes=keep_scopes)
+        return [self.value(value) for value in graph.outputs]
 
     def copy(self, node: Node, inputs: list[Value | None]) -> Sequence[Value]:
         present = [value for value in inputs if value is not None]
@@ -74,12 +79,18 @@ class Replay:
             case "Scan":
                 split = len(present) - attrs.pop("num_scan_inputs")
                 return control_flow.scan(present[:split], present[split:], **attrs)
+            case "SequenceMap":
+                return control_flow.sequence_map(present, **attrs)
+        if node.op_type == REQUIRE:
+            return present[1:] if present[0].scalar else require(present[0], present[1:], **attrs)
         builder = active_builder.get()
         results = builder.emit(node.op_type, inputs, node.attrs, outputs=len(node.outputs), domain=node.domain)
+        if node.obstacle:
+            builder.nodes[-1].obstacle = node.obstacle
         for old, new in zip(node.outputs, results, strict=True):
             if new.dtype is None and new.container is None:
                 # The types of a custom op come from the file's declarations.
-                new.dtype = old.dtype
+                new.dtype, new.container = old.dtype, old.container
                 new.shape = old.shape and tuple(dims.substitute(size, self.sizes) for size in old.shape)
                 builder.know(new)
         return results

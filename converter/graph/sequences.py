@@ -10,8 +10,10 @@ from onnx import TensorProto, TypeProto, helper
 
 from converter import dims
 from converter.errors import InvalidProgramError
+from converter.graph.fills import fill_of
 from converter.graph.ir import Node, Value, active_sink, emit
 from converter.graph.schemas import onnx_type
+from converter.graph.shapes.rules import axis_of
 
 _MOST_UNROLLED_ITERATIONS = 1024
 _MOST_PIECES = 16_384
@@ -151,24 +153,40 @@ def _length(node: Node) -> Value | None:
     return _piece_count(node.operands[0]) if items is None else active_sink.get().literal(len(items))
 
 
-def _piece_count(sequence: Value) -> Value | None:
-    """The length of a sequence that is a tensor cut into equal pieces, along an axis of any size."""
+def _splitter(sequence: Value) -> Node | None:
     maker = sequence.producer
-    if maker is None or maker.op_type != "SplitToSequence" or (maker.input(1) and maker.operands[1].rank != 0):
+    return maker if maker and maker.op_type == "SplitToSequence" else None
+
+
+def _uneven_split(maker: Node) -> Value | None:
+    """The length of each piece, unless one number gives them all."""
+    split = maker.input(1)
+    return None if split is None or split.rank == 0 or fill_of(split) else emit("Cast", split, to=TensorProto.INT64)
+
+
+def _piece_count(sequence: Value) -> Value | None:
+    """The length of a sequence that is a tensor cut into pieces, along an axis of any size."""
+    if (maker := _splitter(sequence)) is None or (maker.input(1) and maker.operands[1].rank is None):
         return None
+    if (lengths := _uneven_split(maker)) is not None:
+        return emit("Size", lengths)
     step, length = _piece_size(maker), emit("Gather", emit("Shape", maker.operands[0]), maker.attrs["axis"])
     return (length + step - 1) / step
 
 
 def _piece_size(maker: Node) -> Value:
-    return emit("Cast", maker.input(1) or 1, to=TensorProto.INT64)
+    split = maker.input(1)
+    return emit("Cast", (fill_of(split) or split) if split else 1, to=TensorProto.INT64)
 
 
 def _piece(sequence: Value, position: Value) -> Value | None:
     if (count := _piece_count(sequence)) is None or (maker := sequence.producer) is None:
         return None
     x, axis = maker.operands[0], maker.attrs["axis"]
-    if maker.input(1) is None or maker.operands[1].scalar == 1:
+    if (lengths := _uneven_split(maker)) is not None:
+        end, length = (emit("Gather", v, emit("Reshape", position, [1])) for v in (emit("CumSum", lengths, 0), lengths))
+        return emit("Slice", x, end - length, end, [axis])
+    if _piece_size(maker).scalar == 1:
         return emit("Gather", x, position if _drops_axis(maker) else emit("Reshape", position, [1]), axis=axis)
     position = emit("Cast", position, to=TensorProto.INT64)
     start = emit("Unsqueeze", emit("Where", position < 0, position + count, position) * _piece_size(maker), [0])
@@ -178,9 +196,33 @@ def _piece(sequence: Value, position: Value) -> Value | None:
 
 def _joined(node: Node) -> Value | None:
     items, axis = node.operands[0].items, node.attrs["axis"]
-    if not items:
+    if items:
+        return _stack(items, axis) if node.attrs["new_axis"] else emit("Concat", *items, axis=axis)
+    if (maker := _splitter(node.operands[0])) is None or not (x := maker.operands[0]).shape:
         return None
-    return _stack(items, axis) if node.attrs["new_axis"] else emit("Concat", *items, axis=axis)
+    rank, along = len(x.shape), axis_of(maker.attrs["axis"], len(x.shape))
+    if not _drops_axis(maker) and not node.attrs["new_axis"] and axis in (along, along - rank):
+        return x
+    if _uneven_split(maker) is not None or _piece_size(maker).scalar != 1:
+        return None
+    if not _drops_axis(maker):
+        x, rank = emit("Unsqueeze", x, [along + 1]), rank + 1
+    # The axis that counts the pieces moves in front of the one that they are joined along.
+    others = [other for other in range(rank) if other != along]
+    axis = axis_of(axis, len(others) + node.attrs["new_axis"])
+    x = emit("Transpose", x, perm=[*others[:axis], along, *others[axis:]])
+    shape = x.known_shape
+    if node.attrs["new_axis"]:
+        return x
+    return emit("Reshape", x, [*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]], allowzero=1)
+
+
+def repeated_indices(counts: Value) -> Value:
+    """[2, 0, 3] -> [0, 0, 2, 2, 2]"""
+    positions = emit("Range", 0, emit("ReduceSum", counts, keepdims=0), 1)
+    zeros, ones = emit("Expand", 0, [positions.known_shape[0] + 1]), emit("Expand", 1, emit("Shape", counts))
+    endings = emit("ScatterElements", zeros, emit("CumSum", counts, 0), ones, reduction="add")
+    return emit("Gather", emit("CumSum", endings, 0), positions)
 
 
 def _content(value: Value) -> Items | None:

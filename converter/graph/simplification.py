@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from converter import dims
 from converter.graph import sequences
+from converter.graph.fills import fill_of
 from converter.graph.ir import Node, Value, active_sink, emit
 from converter.graph.schemas import is_float, onnx_type
 
@@ -91,6 +92,9 @@ def reshape(node: Node) -> Value | None:
     earlier = _made_by(x, "Reshape")
     if earlier and target.is_constant and 0 not in (target.elements or ()):
         return emit("Reshape", earlier.inputs[0], target, **node.attrs)
+    # A Squeeze without axes may leave the rank open, and a target that copies no size does not care.
+    if x.shape is None and (earlier := _made_by(x, "Squeeze")) and 0 not in (target.elements or [0]):
+        return emit("Reshape", earlier.inputs[0], target, **node.attrs)
     return None
 
 
@@ -150,7 +154,7 @@ def neutral_operand(node: Node) -> Value | None:
         # Adding zero changes the sign of a negative zero.
         return None
     for x, other in [(left, right), (right, left)][: 2 if node.op_type in ("Add", "Mul") else 1]:
-        if other.scalar == neutral and _keeps_shape(node, x):
+        if fill_of(other) == neutral and _keeps_shape(node, x):
             return x
     return None
 
@@ -158,8 +162,5 @@ def neutral_operand(node: Node) -> Value | None:
 @simplifies("Where")
 def where(node: Node) -> Value | None:
     condition, if_true, if_false = node.operands
-    if condition.data is None or condition.data.size > 64:
-        return None
-    taken = set(condition.elements or ())
-    chosen = None if len(taken) != 1 else if_true if taken.pop() else if_false
+    chosen = None if (taken := fill_of(condition)) is None else if_true if taken else if_false
     return chosen if chosen and _keeps_shape(node, chosen) else None

@@ -10,7 +10,7 @@ from converter import dims
 from converter.dims import Dim, Size
 from converter.graph.data import Data
 from converter.graph.inference import type_proto
-from converter.graph.ir import BASE_OPSET, Graph, Node, Value
+from converter.graph.ir import BASE_OPSET, REQUIRE, Graph, Node, Value
 from converter.graph.names import unique_name
 from converter.graph.schemas import onnx_attributes, onnx_type, schema_of
 from converter.graph.shapes import is_fresh
@@ -65,6 +65,8 @@ class Serialiser:
             self.fused(node)
         elif node.is_sizes:
             self._write_sizes(node)
+        elif node.op_type == REQUIRE:
+            self._write_requirement(node)
         else:
             attrs = {key: self.graph(attr) if isinstance(attr, Graph) else attr for key, attr in node.attrs.items()}
             inputs = [self.name(value) for value in node.inputs]
@@ -140,6 +142,15 @@ class Serialiser:
         named = {s: self.dimension_name(s) for s in value.shape or () if isinstance(s, Dim) and not is_fresh(s)}
         described = type_proto(value, named)
         return helper.make_value_info(name, described) if described.ByteSize() else ValueInfoProto(name=name)
+
+    def _write_requirement(self, node: Node) -> None:
+        """ONNX has no assertion, but a Gather fails on an index that is out of range."""
+        condition, *values = map(self.name, node.operands)
+        no_axes, first_axis = (self.name(Value.of(np.zeros(count, np.int64))) for count in (0, 1))
+        is_broken = self.add("Not", [self.add("Reshape", [condition, no_axes])])
+        index = self.add("Cast", [is_broken], None, {"to": TensorProto.INT64})
+        for name, result in zip(values, node.outputs, strict=True):
+            self.add("Gather", [self.add("Unsqueeze", [name, first_axis]), index], [self.define(result)])
 
     def _write_sizes(self, node: Node) -> None:
         for value, (axis, size) in zip(node.inputs, node.attrs["sources"], strict=True):

@@ -90,6 +90,15 @@ def custom_call(target: str, operands: Sequence[Op], types: Sequence[Type], **at
     )
 
 
+def assert_(condition: Op, message: str) -> None:
+    """Makes specialisation fail with the message unless a bool scalar is true. A static module cannot hold this."""
+    # A number in braces would stand for an operand.
+    text = message.replace("{", "(").replace("}", ")")
+    emit_many(
+        "custom_call", [condition], [], call_target_name="shape_assertion", has_side_effect=True, error_message=text
+    )
+
+
 def make_tuple(*members: Op) -> Op:
     if any(member.type.is_dynamic for member in members):
         reject("make_tuple", members, "shape refinement cannot see into tuples, so their members must be static")

@@ -28,7 +28,8 @@ def live_operations(block: Block, live: set[Operation] | None = None) -> set[Ope
     live = set() if live is None else live
     live.update(result._operation for result in block.results)
     for operation in reversed(block.operations):
-        if operation in live:
+        if operation in live or "has_side_effect" in operation.attributes:
+            live.add(operation)
             live.update([operand._operation for operand in operation.operands])
             for region in operation.regions:
                 live_operations(region, live)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from ml_dtypes import iinfo
 
 from converter import dims, hlir
 from converter.dims import Size
 from converter.errors import UnsupportedOpError
-from converter.graph.ir import Graph, Node, Value
+from converter.graph.ir import REQUIRE, Graph, Node, Value
 from converter.hlir import Op
+from converter.hlir.control import assert_
 from converter.lowering.emitter import Emitter
 from converter.lowering.registry import lowers
 
@@ -27,6 +29,20 @@ def if_(condition: Op, *, then_branch: Graph, else_branch: Graph, emitter: Emitt
         return lowered[-1]
 
     return hlir.if_(condition.reshape(()), lambda: branch(then_branch), lambda: branch(else_branch))
+
+
+@lowers(REQUIRE)
+def require(condition: Op, *values: Op, reason: str) -> list[Op]:
+    """A static module cannot fail, so it gives NaN in the place of each float and the least of each integer."""
+    condition = condition.reshape(())
+    if any(op.type.is_dynamic for op in (*hlir.active_builder().main.inputs, *values)):
+        assert_(condition, reason)
+        return list(values)
+    marks = {"float": np.nan, "bool": False}
+    return [
+        hlir.select(condition, x, marks[kind] if (kind := hlir.kind_of(x.dtype)) in marks else iinfo(x.dtype).min)
+        for x in values
+    ]
 
 
 @lowers("Loop")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from converter import hlir
 from converter.errors import InvalidParameterError, UnsupportedDataTypeError, UnsupportedOpError
+from converter.graph.advice import flag
 from converter.graph.data import Data
 from converter.graph.ir import Graph, Model, Node, Value
 from converter.hlir import Builder, Type
@@ -13,6 +14,7 @@ from converter.lowering.registry import CustomLowerings, Lowering, built_in
 from converter.lowering.weights import Weights
 
 _WAYS_OUT = "Use --emit onnx, or cut the model with --in-nodes or --out-nodes"
+_MOST_CUTS = 16
 
 
 class Lowered(NamedTuple):
@@ -46,7 +48,8 @@ def _input_type(value: Value) -> Type:
         raise UnsupportedDataTypeError(f"input {value.name!r} declares no element type. {_WAYS_OUT}.")
     if value.shape is None:
         raise InvalidParameterError(
-            f'input {value.name!r} declares no rank. Give its shape, as in --input-shape "{value.name}:1,-1".'
+            f"input {value.name!r} declares no rank. Give an example with --inputs FILE.npz, or -1 for each of its "
+            f"axes, as in {flag('--input-shape', f'{value.name}:-1,-1')}."
         )
     return Type.tensor(value.shape, value.dtype)
 
@@ -75,10 +78,39 @@ def _require_support(model: Model, custom: CustomLowerings | None) -> None:
             for name, nodes in sorted(missing.items())
         ]
         is_custom = any(nodes[0].domain for nodes in missing.values())
-        advice = f"{_WAYS_OUT}{', or load a lowering with --plugin' if is_custom else ''}."
+        advice = f"{_WAYS_OUT}{', or load a lowering with --plugin' if is_custom else ''}.{_cuts(model, custom)}"
         raise UnsupportedOpError("\n".join(filter(None, ["these ops are not supported:", *lines, held, advice])))
     if faults:
-        raise UnsupportedDataTypeError(f"{held}. {_WAYS_OUT}.")
+        raise UnsupportedDataTypeError(f"{held}. {_WAYS_OUT}.{_cuts(model, custom)}")
+
+
+def _cuts(model: Model, custom: CustomLowerings | None) -> str:
+    """Lines with the flags that keep what lies before the unsupported nodes, and what lies after them."""
+
+    def is_unsupported(node: Node) -> bool:
+        inner = list(_nodes(Graph([], [node], []), set()))
+        return any(not can_lower(n, custom) or any(map(_type_fault, (*n.operands, *n.outputs))) for n in inner)
+
+    graph, lines = model.graph, []
+    unsupported = set(filter(is_unsupported, graph.nodes))
+    late, early = set(unsupported), set(unsupported)
+    for node in graph.nodes:
+        if any(value.producer in late for value in node.operands):
+            late.add(node)
+    for node in reversed(graph.nodes):
+        if node in early:
+            early.update(value.producer for value in node.operands if value.producer)
+    read_late = [*graph.outputs, *(v for node in graph.nodes if node in late for v in node.operands)]
+    read_after = [v for node in graph.nodes if node not in early for v in node.operands]
+    names = {value: name for name, value in model.source_names.items()}
+    for name, side, cut in (
+        ("--out-nodes", "before", [v for v in read_late if v.producer and v.producer not in late and v.sizes is None]),
+        ("--in-nodes", "after", [v for v in read_after if v.producer in early and v.producer in late]),
+    ):
+        tensors = dict.fromkeys(names.get(value, "") for value in cut)
+        if 0 < len(tensors) <= _MOST_CUTS and all(tensors):
+            lines.append(f"\nTo keep what lies {side} them: {flag(name, ';'.join(tensors))}")
+    return "".join(lines)
 
 
 def _type_fault(value: Value) -> str | None:

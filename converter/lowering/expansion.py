@@ -8,6 +8,7 @@ from converter import dims
 from converter.dims import Dim, Size
 from converter.errors import UnsupportedOpError
 from converter.graph import Node, Value, op
+from converter.graph.advice import how_to_fix
 from converter.graph.builder import GraphBuilder
 from converter.graph.inference import fresh_size
 from converter.hlir import Op
@@ -16,6 +17,12 @@ from converter.lowering.registry import lowers
 from converter.lowering.weights import is_weight
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _NotConstantError(UnsupportedOpError):
+    def __init__(self, name: str, operand: Value) -> None:
+        super().__init__(f"its input {name!r} must be constant. {how_to_fix(operand)}")
+        self.name, self.operand = name, operand
 
 
 def expands(*op_types: str) -> Callable[[Function], Function]:
@@ -44,7 +51,13 @@ def expands(*op_types: str) -> Callable[[Function], Function]:
 
             with builder:
                 keywords = attrs | {"results": node.outputs} if wants_results else attrs
-                results = function(*map(stand_in, operands), **keywords)
+                stand_ins = list(map(stand_in, operands))
+                try:
+                    results = function(*stand_ins, **keywords)
+                except _NotConstantError as error:
+                    # Only the operand itself knows which of the model's inputs it comes from.
+                    originals = dict(zip(stand_ins, operands, strict=True))
+                    raise _NotConstantError(error.name, originals.get(error.operand, error.operand)) from None
                 graph = builder.finish([results] if isinstance(results, Value) else results[: len(node.outputs)])
             return emitter.inline(graph, list(arguments.values()), location=location_of(node))
 
@@ -72,10 +85,7 @@ def _most_telling(builder: GraphBuilder, inferred: Size, lowered: Size) -> Size:
 
 def static_elements(operand: Value, name: str) -> list[Any]:
     if not operand.is_constant:
-        raise UnsupportedOpError(
-            f"its input {name!r} ({operand.name!r}) must be constant. Pin the shapes with --input-shape, or make the "
-            "model's input that it comes from a constant with --freeze NAME --inputs FILE.npz."
-        )
+        raise _NotConstantError(name, operand)
     return operand.elements or []
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from converter import dims, hlir
 from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.graph.advice import how_to_fix
 from converter.graph.ir import Node, Value
 from converter.graph.schemas import schema_of
 from converter.hlir import Op
@@ -121,13 +122,8 @@ class Lowering:
             return hlir.to_sizes(op, -np.inf)
         if dims.is_static(known := op.elements):
             return np.array(known, op.dtype).reshape(op.shape) if form is Constant else known
-        if known is not None:
-            raise UnsupportedOpError(f"its input {name!r} must be constant. Pin the shapes with --input-shape.")
-        flags = " ".join(f"--freeze {origin.name}" for origin in _origins(value)[:4]) or "--freeze NAME"
-        raise UnsupportedOpError(
-            f"its input {name!r} must be constant. Make what it comes from constant with {flags} --inputs FILE.npz, "
-            "or use --emit onnx."
-        )
+        advice = "Pin the shapes with --input-shape." if known is not None else how_to_fix(value)
+        raise UnsupportedOpError(f"its input {name!r} must be constant. {advice}")
 
     def _keywords(self, node: Node, emitter: Emitter) -> dict[str, Any]:
         parameters = self._parameters
@@ -147,17 +143,6 @@ class Lowering:
             ):
                 raise InvalidProgramError(f"attribute {name!r} is missing")
         return keywords
-
-
-def _origins(value: Value) -> list[Value]:
-    """The inputs whose elements a value is computed from."""
-    reached, seen = [value], {value}
-    for each in reached:
-        for operand in each.producer.operands if each.producer and each.sizes is None else ():
-            if operand not in seen:
-                seen.add(operand)
-                reached.append(operand)
-    return [each for each in reached if each.producer is None and not each.is_constant]
 
 
 def require_static_length(op: Op, name: str) -> None:

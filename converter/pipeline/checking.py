@@ -15,7 +15,7 @@ from converter.pipeline.settings import Settings
 from converter.pipeline.stages import Prepared, count_nodes, prepare
 from converter.pipeline.writing import Writer
 from converter.report.page import PAGE, ModelView, model_view
-from converter.scope import Plugin
+from converter.scope import Plugin, load_passes
 
 
 def check_prepared(
@@ -53,7 +53,8 @@ def check_folder(
     report = read_report(folder)
     try:
         recorded, files, emit = Settings.of(**report["settings"]), set(report["files"]), str(report["emit"])
-    except (KeyError, TypeError, AttributeError):
+        examples = {name: tuple(map(int, shape)) for name, shape in report.get("example_shapes", {}).items()}
+    except (KeyError, TypeError, AttributeError, ValueError):
         raise InvalidProgramError(f"{folder / REPORT} is damaged. Convert the model again.") from None
     additions = {PIECES, *([PAGE] if html else [])}
     if clash := next((name for name in additions - files if (folder / name).exists()), None):
@@ -66,11 +67,13 @@ def check_folder(
             replace(settings, enable=(), disable=(), exclude_scopes=()),
             replace(options, localise="never"),
         )
-    prepared = prepare(source, settings, options.inputs[0] if options.inputs else None)
-    _require_same_interface(prepared, folder, [*report.get("inputs", ())], [*report.get("outputs", ())])
+    passes = load_passes(settings.plugins, settings.enable, settings.disable)
     flags = " ".join(f"--plugin {plugin}" for plugin in recorded.plugins)
     with context(f"{folder} was converted with {flags}") if lacks_plugins else nullcontext():
-        writer = Writer(emit, prepared.passes, settings.options, options.inputs)
+        writer = Writer(emit, passes, settings.options, options.inputs)
+    sample = options.inputs[0] if options.inputs else None
+    prepared = prepare(source, settings, sample, passes=passes, fixed_ranks=writer.fixed_ranks, example_shapes=examples)
+    _require_same_interface(prepared, folder, [*report.get("inputs", ())], [*report.get("outputs", ())])
     writer.recall(prepared.model)
     checked = check_prepared(prepared, folder, options, writer, str(report.get("scopefuse")))
     if lacks_plugins:

@@ -12,6 +12,8 @@ from converter.accuracy import CheckOptions, CheckResult, Verdict
 from converter.errors import InvalidOptionError, reporting_memory
 from converter.export import folder, publishing
 from converter.frontend import hub, locate
+from converter.graph.advice import completing_flags
+from converter.graph.requirements import restrictions
 from converter.pipeline.settings import Names, Settings, Shapes
 from converter.pipeline.source_files import SourceFiles
 from converter.pipeline.stages import count_nodes, prepare
@@ -91,11 +93,14 @@ def convert(
 
     started = time.perf_counter()
     with SourceFiles(path) as sources:
-        prepared = prepare(path, settings, options.inputs[0] if options.inputs else None, passes=passes)
+        sample = options.inputs[0] if options.inputs else None
+        prepared = prepare(path, settings, sample, passes=passes, fixed_ranks=writer.fixed_ranks)
     sources.add(prepared.model.files)
     graph = prepared.model.graph
     with publishing.drafting(target) as draft, sources:
-        writer.write(prepared.model, draft)
+        examples = prepared.import_options.example_shapes
+        with completing_flags(graph.inputs, examples):
+            writer.write(prepared.model, draft)
         details = deepcopy(writer.details)
         seconds = time.perf_counter() - started
         checked = CheckResult(Verdict.NOT_CHECKED, "--no-check was given")
@@ -119,12 +124,13 @@ def convert(
             seconds,
             details.pop("onnx_ops", {}),
             details,
+            [*prepared.model.notes, *restrictions(graph)],
         )
         if html:
             from converter.pipeline.checking import write_html
 
             write_html(prepared, checked, draft)
-        folder.write_report(draft, {"origin": origin, **asdict(conversion)})
+        folder.write_report(draft, {"origin": origin, "example_shapes": examples, **asdict(conversion)})
         sources.require_unchanged()
         publishing.publish(draft, target, prepared.model.files, required_origin)
     return conversion

@@ -1,9 +1,11 @@
 """The choices that decide what a conversion writes."""
 
+import ast
 import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,6 +14,7 @@ import numpy as np
 
 from converter.errors import InvalidOptionError, InvalidParameterError, suggestion
 from converter.frontend.options import ImportOptions, SizeRequest
+from converter.graph.advice import flag
 from converter.scope import Plugin
 
 Names: TypeAlias = str | Iterable[str]
@@ -49,14 +52,25 @@ class Settings:
         return {**own, "plugins": plugins, "contrib_ops": False, **self.options}
 
     def import_options(self, inputs: Mapping[str, Any] | None = None) -> ImportOptions:
-        """`inputs` supplies the values of frozen inputs."""
+        """`inputs` is the first sample. It supplies the values of frozen inputs, and ranks."""
         given = inputs or {}
-        for name in self.freeze:
-            if name not in given:
-                hint = suggestion(name, given) if given else "Give --inputs FILE.npz."
-                raise InvalidParameterError(f"--freeze {name!r} needs a tensor of that name in --inputs. {hint}")
-        frozen = {name: np.asarray(given[name]) for name in self.freeze}
-        return ImportOptions(self.input_shapes, self.in_nodes, self.out_nodes, frozen, self.signature)
+        frozen = dict(_frozen(text, given) for text in self.freeze)
+        examples = {name: x.shape for name, x in given.items() if isinstance(x, np.ndarray | np.generic)}
+        return ImportOptions(self.input_shapes, self.in_nodes, self.out_nodes, frozen, self.signature, examples)
+
+
+def _frozen(text: str, given: Mapping[str, Any]) -> tuple[str, np.ndarray]:
+    """NAME takes its tensor from the sample. NAME=VALUE spells it out."""
+    if text in given:
+        return text, np.asarray(given[text])
+    name, _, spelled = text.rpartition("=")
+    if not name:
+        hint = suggestion(text, given) if given else f"Give --inputs FILE.npz, or {flag('--freeze', f'{text}=1')}."
+        raise InvalidParameterError(f"--freeze {text!r} needs a tensor of that name in --inputs. {hint}")
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+        if (array := np.array(ast.literal_eval(spelled.strip().title()))).dtype.kind in "biuf":
+            return name.strip(), array
+    raise InvalidOptionError(f"--freeze: {spelled!r}, for {name!r}, is no number, true, false or list such as [1, 2]")
 
 
 def _listed(given: Any) -> tuple[Any, ...]:

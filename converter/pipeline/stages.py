@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from converter import frontend
@@ -29,11 +29,15 @@ def prepare(
     *,
     explain: str = "",
     passes: PassSet | None = None,
+    **import_options: Any,
 ) -> Prepared:
-    """Loads and fuses a model. `inputs` supplies frozen inputs; `explain` names a pass whose misses are logged."""
+    """Loads and fuses a model. `inputs` supplies frozen inputs; `explain` names a pass whose misses are logged.
+
+    `import_options` take the place of those that the settings give. By default the model is prepared as for HLIR.
+    """
     settings = settings or Settings()
     passes = passes or load_passes(settings.plugins, settings.enable, settings.disable)
-    options = settings.import_options(inputs)
+    options = replace(settings.import_options(inputs), **{"fixed_ranks": True, **import_options})
     model = frontend.load(source, options)
     normalised = count_nodes(model)
     log = fuse(model, passes, settings.exclude_scopes, explain=explain)

@@ -60,7 +60,7 @@ def _run(job: Job, folder: Path, result: Result) -> None:
     settings = Settings.of(input_shapes=entry.input_shape, plugins=_plugins(job, folder), **same)
 
     started = time.perf_counter()
-    prepared = prepare(path, settings, inputs[0] if inputs else None)
+    prepared = prepare(path, settings, inputs[0] if inputs else None, fixed_ranks=not is_onnx)
     output.mkdir()
     writer = Writer("onnx" if is_onnx else "hlir", prepared.passes)
     writer.write(prepared.model, output)

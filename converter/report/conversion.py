@@ -27,6 +27,8 @@ def print_conversion(conversion: Conversion, console: Console) -> None:
         console.print(Text("Written as: " + ", ".join(f"{count} {printable(op)}" for op, count in written.items())))
     for name, detail in conversion.details.items():
         console.print(printable(f"{name}: {detail}"))
+    for note in conversion.notes:
+        console.print(Text.assemble(("note", "yellow"), f": {printable(note)}"))
     console.print(f"Output: {printable(conversion.output)} ({conversion.emit.upper()}, {conversion.seconds:.1f} s)")
     print_check(console, conversion.check)
 

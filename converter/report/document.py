@@ -38,6 +38,8 @@ class Conversion:
     """With `emit` "onnx": for each fused op, the ops that it was written as, and how many of each."""
     details: dict[str, Any] = field(default_factory=dict)
     """What else the transforms and the format reported."""
+    notes: list[str] = field(default_factory=list)
+    """Where the result differs from its source: inputs that it does not take, and outputs in another form."""
 
     @property
     def ok(self) -> bool:

@@ -5,7 +5,7 @@ import pytest
 from onnx import parser
 
 from converter.backend.adapter import compile_model
-from converter.errors import InvalidProgramError, ScopeFuseError
+from converter.errors import InvalidProgramError
 from tests.single_op import assert_model_matches, normal
 
 
@@ -44,16 +44,14 @@ def appending_loop(count):
         '  y = Einsum<equation = "i,j">(c, c)',
         's = SplitToSequence<keepdims = 0>(x, one)  row = SequenceAt(s, i)  y = Einsum<equation = "i,j">(row, row)',
         appending_loop("three"),
+        "s = SplitToSequence<keepdims = 0>(x)  y = ConcatFromSequence<axis = 1, new_axis = 1>(s)",
+        "s = SplitToSequence(x)  y = ConcatFromSequence<axis = 1>(s)",
+        "f = Shape<end = 1>(x)  r = Sub(f, one)  u = Div(f, f)  k = Concat<axis = 0>(r, u)  j = Abs(k)"
+        "  c = CumSum(j, zero)  d = Min(c, j)  s = SplitToSequence(x, d)  y = SequenceAt(s, i)",
     ],
 )
 def test_known_members_become_tensors(body):
     assert_model_matches(model(body), *({"x": normal(rows, 6), "i": np.array(-2)} for rows in (2, 5)))
-
-
-def test_a_length_that_depends_on_data_is_refused():
-    with pytest.raises(ScopeFuseError, match="--emit onnx") as caught:
-        compile_model(model(appending_loop("i")))
-    assert caught.value.exit_status == 3
 
 
 def test_a_position_past_the_end_is_named():

@@ -14,6 +14,7 @@ class HlirFormat(OutputFormat):
     """`model.mlir` and `weights.safetensors`."""
 
     transforms = ("expand_functions",)
+    fixed_ranks = True
 
     def write(self, model: "Model", folder: Path) -> None:
         from converter.export.weights import write_weights

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from converter.dims import Size
 from converter.errors import InvalidProgramError, ScopeFuseError, UnsupportedOpError
@@ -17,7 +17,7 @@ from converter.frontend.onnx.scopes import ScopeReader
 from converter.frontend.onnx.tensors import TensorReader
 from converter.frontend.onnx.upgrades import emit_upgraded
 from converter.frontend.onnx.validity import require_operand_types, require_sound_attributes, require_switches
-from converter.graph import control_flow, inference, sequences
+from converter.graph import control_flow, inference
 from converter.graph.builder import GraphBuilder, active_builder, op
 from converter.graph.data import Data
 from converter.graph.ir import FUSED_DOMAIN, SIZES_DOMAIN, Node, ScopePath, SourceOp, Value
@@ -214,7 +214,7 @@ class Importer:
             one_row = partial(control_flow.scan, body=attrs["body"], scan_input_directions=directions)
             results = control_flow.scan([], present, lambda *row: one_row(row[:split], row[split:]))
         elif kind == "SequenceMap" and present and "body" in attrs:
-            results = sequences.map_items(attrs["body"], present) or _opaque_map(present, attrs["body"])
+            results = control_flow.sequence_map(present, attrs["body"])
         if results is None:
             raise UnsupportedOpError("this use of subgraphs is not supported")
         if len(results) < len(node.output):
@@ -268,16 +268,3 @@ def _iteration(body: partial[list[Value]], *arguments: Value) -> list[Value]:
 
 def _without(values: Mapping[str, Value | None], names: set[str]) -> dict[str, Value | None]:
     return {name: value for name, value in values.items() if name not in names}
-
-
-def _opaque_map(inputs: list[Value], body: control_flow.Body) -> list[Value]:
-    """A SequenceMap over sequences of unknown length, which only the ONNX output can hold."""
-    members = [Value() if value.container else value for value in inputs]
-    for member, value in zip(members, inputs, strict=True):
-        if value.container:
-            inference.declare(member, value.container.sequence_type.elem_type, {})
-    graph = control_flow.trace(body, members)
-    results = [
-        Value(container=helper.make_sequence_type_proto(inference.type_proto(value, {}))) for value in graph.outputs
-    ]
-    return active_builder.get().append(Node("SequenceMap", [*inputs], results, {"body": graph})).outputs

@@ -14,6 +14,7 @@ from converter.frontend.onnx.importer import Frame, Importer, declared_types, st
 from converter.frontend.onnx.ordering import count_nodes, require_own_names, subgraphs
 from converter.frontend.onnx.tensors import PAYLOADS, TensorReader, element_type, external_location
 from converter.frontend.options import ImportOptions
+from converter.graph.advice import completing_flags
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import BASE_OPSET, FUSED_DOMAIN, FUSED_DOMAIN_VERSION, Model, Value
 from converter.graph.schemas import NEWEST_OPSET, STANDARD_DOMAINS
@@ -72,7 +73,8 @@ def load(path: Path, options: ImportOptions) -> Model:
             named = zip(declared[name].shape or (), value.shape or (), strict=False)
             importer.named_sizes |= {given: size for given, size in named if isinstance(given, str)}
         frame = Frame({**initializers, **inputs}, opset, declared=declared_types(graph))
-        result = builder.finish(importer.run(graph.node, output_names, frame))
+        with completing_flags(builder.inputs, options.example_shapes):
+            result = builder.finish(importer.run(graph.node, output_names, frame))
     if is_cut := bool(options.in_nodes or options.out_nodes):
         used = {*result.outputs, *(value for node in result.nodes for value in node.operands)}
         result.inputs = [value for value in result.inputs if value in used or value.name in cut]
@@ -133,7 +135,7 @@ def _declare_inner(path: Path, names: Sequence[str], options: ImportOptions) -> 
     if not names:
         return {}
     shapes = {name: shape for name, shape in options.input_shapes.items() if name not in names}
-    upstream = load(path, ImportOptions(input_shapes=shapes, out_nodes=names))
+    upstream = load(path, ImportOptions(input_shapes=shapes, out_nodes=names, example_shapes=options.example_shapes))
 
     def declared(value: Value) -> DeclaredInput:
         shape = [s if isinstance(s, int) else None if is_fresh(s) else str(dims.labelled(s)) for s in value.shape or ()]

@@ -98,6 +98,13 @@ def open_backward_end(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) 
             inputs[2] = [-end - 1 if end in _LARGEST and step < 0 else end for end, step in pairs]
 
 
+@_upgrades_op("STFT")
+def real_signal(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> None:
+    """PyTorch leaves off the last axis of a real signal, and onnxruntime takes that."""
+    if inputs[0].rank == 2:
+        inputs[0] = op.Unsqueeze(inputs[0], [2])
+
+
 @_upgrades_op("Scatter")
 def scatter(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int) -> Value:
     return op.ScatterElements(*inputs, **attrs)

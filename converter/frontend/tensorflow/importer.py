@@ -11,17 +11,18 @@ from converter.dims import Dim
 from converter.errors import InvalidParameterError, InvalidProgramError, UnsupportedDataTypeError
 from converter.frontend.inputs import DeclaredInput, add_inputs
 from converter.frontend.options import ImportOptions
-from converter.frontend.tensorflow import dataflow, functional, ops, variables  # noqa: F401  (they register ops)
+from converter.frontend.tensorflow import dataflow, dropout, functional, ops, variables  # noqa: F401  (they register ops)
 from converter.frontend.tensorflow.boundary import PLACEHOLDERS, Boundary, boundary_of, input_name, upstream
 from converter.frontend.tensorflow.failures import Failure, error_of, failures_in
 from converter.frontend.tensorflow.layout import keep_channels_first
-from converter.frontend.tensorflow.pruning import drop_unread_results
 from converter.frontend.tensorflow.reading import read
 from converter.frontend.tensorflow.source import Port, Source, SourceNode
 from converter.frontend.tensorflow.tensors import declared_shape
 from converter.frontend.tensorflow.tracer import Import, Tracer
+from converter.graph.advice import completing_flags
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Model, Value
+from converter.graph.pruning import drop_unread_results
 
 _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
@@ -32,6 +33,7 @@ def load(path: Path, options: ImportOptions) -> Model:
         options,
         input_shapes={input_name(name): shape for name, shape in options.input_shapes.items()},
         frozen={input_name(name): array for name, array in options.frozen.items()},
+        example_shapes={input_name(name): shape for name, shape in options.example_shapes.items()},
     )
     shared = Import(source)
     boundary = boundary_of(source, shared.structure(source.main), options)
@@ -44,7 +46,8 @@ def load(path: Path, options: ImportOptions) -> Model:
         tracer = Tracer(shared, source.main, {**changing, **{boundary.inputs[name]: x for name, x in inputs.items()}})
         results = tracer.trace(list(boundary.outputs.values()))
         if failures := failures_in(results):
-            raise error_of(failures)
+            with completing_flags(builder.inputs, options.example_shapes):
+                raise error_of(failures)
         for name, result in zip(boundary.outputs, results, strict=True):
             if not isinstance(result, Value):
                 raise UnsupportedDataTypeError(f"the output {name!r} is a list. Choose its stacked form instead.")

@@ -87,6 +87,12 @@ class Tracer:
         """Tensors that have been traced."""
         return [self.bound[port] if port in self.bound else self._result(port) for port in ports]
 
+    def imported(self, node: SourceNode) -> Results:
+        """The results of the function that the table of ops has for a node."""
+        if node.op not in IMPORTERS:
+            raise UnsupportedOpError("the op is not supported")
+        return self._apply(lambda inputs: IMPORTERS[node.op](inputs, node.attrs), node.inputs)
+
     def full_name(self, node: SourceNode) -> str:
         return "/".join((*self.prefix, node.name))
 
@@ -120,9 +126,7 @@ class Tracer:
                     return self._apply(dilated.trace, dilated.inputs)
                 if handler := HANDLERS.get("PartitionedCall" if self.shared.source.has_function(node.op) else node.op):
                     return handler(self, node)
-                if node.op not in IMPORTERS:
-                    raise UnsupportedOpError("the op is not supported")
-                return self._apply(lambda inputs: IMPORTERS[node.op](inputs, node.attrs), node.inputs)
+                return self.imported(node)
         except InternalError as error:
             raise InternalError(f"{node.op} {name!r}: {error}") from error
         except ScopeFuseError as error:

@@ -145,6 +145,10 @@ def _node_equations(node: Node, shapes: list[Shape], result: Shape) -> Iterator[
             yield shapes[0][1], shapes[1][1] * node.attrs["group"]
         case "BatchNormalization" | "InstanceNormalization" | "GroupNormalization" if len(shapes[0]) > 1:
             yield shapes[0][1], shapes[1][0]
+        case "RNN" | "GRU" | "LSTM":
+            batch_axis = 1 - node.attrs["layout"]
+            states = (shape for value, shape in zip(node.operands, shapes, strict=True) if value in node.inputs[5:7])
+            yield from ((shapes[0][batch_axis], shape[batch_axis]) for shape in states)
         case "Attention":
             yield from _attention_equations(node, shapes)
         case "RotaryEmbedding":

@@ -162,6 +162,12 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, step
 def gather(x: Value, indices: Value, *, axis: int) -> Shape:
     source = x.known_shape
     axis = axis_of(axis, len(source))
+    if (
+        isinstance(length := source[axis], int)
+        and indices.scalar is not None
+        and not -length <= indices.scalar < length
+    ):
+        raise ValueError(f"the index {indices.scalar} is outside axis {axis}")
     return *source[:axis], *indices.known_shape, *source[axis + 1 :]
 
 

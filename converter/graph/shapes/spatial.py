@@ -9,7 +9,7 @@ import numpy as np
 from converter import dims
 from converter.dims import Dim, Shape, Size
 from converter.graph.ir import Value
-from converter.graph.shapes.rules import axis_of, fresh_size, non_negative, shape_rule
+from converter.graph.shapes.rules import axis_of, fresh_size, non_negative, same_size, shape_rule
 from converter.windows import Window, sliding
 
 Ints = tuple[int, ...]
@@ -30,6 +30,9 @@ def _positions(x: Value, taps: Shape, attrs: dict[str, Any]) -> Shape:
 
 @shape_rule("Conv ConvInteger")
 def conv(x: Value, w: Value, *rest: Value | None, **attrs: Any) -> Shape:
+    if x.rank != w.rank:
+        raise ValueError("its input and its weights differ in rank")
+    same_size(x.known_shape[1], w.known_shape[1] * attrs["group"])
     return x.known_shape[0], w.known_shape[0], *_positions(x, w.known_shape[2:], attrs)
 
 

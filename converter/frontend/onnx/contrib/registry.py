@@ -10,7 +10,7 @@ from onnx import AttributeProto
 from converter.dims import Shape
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.fused.operands import in_float32
-from converter.graph.ir import Value
+from converter.graph.ir import Node, Value
 from converter.graph.schemas import schema_of
 
 Expansion = TypeVar("Expansion", bound=Callable[..., Any])
@@ -72,6 +72,15 @@ def contrib_op(
         return function
 
     return register
+
+
+def expanded(node: Node, inputs: Sequence[Value | None]) -> list[Value] | None:
+    """A node that was left as it is, spelled out on other operands. None where that still cannot be done."""
+    try:
+        results = CONTRIB[node.domain, node.op_type](*inputs, outputs=len(node.outputs), **node.attrs)
+    except UnsupportedOpError:
+        return None
+    return [value for value in results if value] if all(results) else None
 
 
 def _is_of(given: Any, kind: Any) -> bool:

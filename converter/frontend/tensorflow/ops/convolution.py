@@ -1,8 +1,10 @@
 """Convolutions: plain, grouped, depthwise, dilated and transposed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
@@ -48,10 +50,24 @@ def convolve(
     x, taps = channels_first(x, data_format), static(weights.known_shape[:-2], "window")
     windows = windows_of(x.known_shape[2:], taps, strides, padding, dilations, explicit_paddings, data_format)
     weights, groups = _one_group_per_channel(weights) if is_depthwise else (weights, 0)
-    groups = groups or _groups(x.known_shape[1], weights.known_shape[-2])
+    (channels, features), given = weights.known_shape[-2:], x.known_shape[1]
     x, geometry = for_onnx(x, windows)
-    y = op.Conv(x, _onnx_filters(weights), group=groups, dilations=[w.dilation for w in windows], **geometry)
+    conv = partial(op.Conv, dilations=[w.dilation for w in windows], **geometry)
+    if not groups and not isinstance(given, int) and isinstance(channels, int) and isinstance(features, int):
+        y = _in_open_groups(lambda x: conv(x, _onnx_filters(weights)), x, channels, features)
+    else:
+        y = conv(x, _onnx_filters(weights), group=groups or _groups(given, channels))
     return restore_format(y, data_format)
+
+
+def _in_open_groups(conv: Callable[[Value], Value], x: Value, channels: int, features: int) -> Value:
+    """The number of groups follows from the input's channels. Each goes through all filters, and keeps its own."""
+    batch, given, *space = x.known_shape
+    groups = given // channels
+    y = conv(op.Reshape(x, [batch * groups, channels, *space], allowzero=1))
+    own = op.Reshape(np.arange(features), [groups, features // groups], allowzero=1)
+    kept = op.Reshape(own + op.Unsqueeze(op.Range(0, groups, 1) * features, [1]), [features])
+    return op.Gather(op.Reshape(y, [batch, groups * features, *y.known_shape[2:]], allowzero=1), kept, axis=1)
 
 
 def dilated_conv(

@@ -112,7 +112,9 @@ def expand_dims(x: Value, axis: Value) -> Value:
 @imports("Squeeze")
 def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
     axes = {axis_of(axis, rank_of(x)) for axis in squeeze_dims}
-    axes = axes or {axis for axis, size in enumerate(static(x.shape, "shape")) if size == 1}
+    if not axes and not dims.is_static(x.shape):
+        return op.Squeeze(x)
+    axes = axes or {axis for axis, size in enumerate(x.known_shape) if size == 1}
     return op.Squeeze(x, sorted(axes)) if axes else x
 
 
