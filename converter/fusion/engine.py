@@ -30,6 +30,9 @@ from converter.scope.editing import GraphEditor
 from converter.scope.paths import scope_name
 from converter.scope.search import Grown, add_recovered, match_patterns, recovery_rules
 
+EVERY_PASS = "*"
+"""For `explain`: logs the misses of all passes, and leaves the refusals as they are without it."""
+
 
 def fuse(model: Model, pass_set: PassSet, exclude_scopes: Iterable[str] = (), *, explain: str = "") -> FusionLog:
     """Rewrites the model in place. With `explain`, the log also holds the misses of the pass of that name."""
@@ -73,8 +76,8 @@ class _Run:
         """That an anchor led nowhere, or a built-in pass declined, is of no interest once the nodes are fused."""
         fused = {node.name for fusion in self.log.fusions if fusion.kind != "grouped" for node in fusion.before}
         # Why attention left a block to the softmax pass is of interest, so only its own fusions settle a miss.
-        own = {node.name for fusion in self.log.fusions if fusion.pass_name == self.explain for node in fusion.before}
-        self.log.misses = [miss for miss in self.log.misses if not own.issuperset(miss.nodes or [""])]
+        own = {(fusion.pass_name, node.name) for fusion in self.log.fusions for node in fusion.before}
+        self.log.misses = [m for m in self.log.misses if any((m.pass_name, n) not in own for n in m.nodes or [""])]
         quiet = {name for name, known in self.pass_set.known.items() if known.origin == BUILT_IN} - {self.explain}
         kept: list[Refusal] = []
         said: set[tuple[object, ...]] = set()
@@ -94,7 +97,7 @@ class _PassRun:
     def __init__(self, run: _Run, scope_pass: ScopeBasePass, rewriter: Rewriter) -> None:
         self._run, self._pass, self._rewriter = run, scope_pass, rewriter
         self._graph, self._tree = rewriter.graph, rewriter.graph.scope_tree
-        self._explains = run.explain == scope_pass.name
+        self._explains = run.explain in (scope_pass.name, EVERY_PASS)
 
     def run(self) -> None:
         groups: list[ScopesResult] = []

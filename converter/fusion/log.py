@@ -8,9 +8,19 @@ from typing import Any, Literal, TypeAlias
 from converter.graph import Node
 
 Stage: TypeAlias = Literal[
-    "feature", "recovery", "excluded", "declined", "overlap", "validation", "guard", "probe", "could not probe", "error"
+    "feature",
+    "recovery",
+    "excluded",
+    "declined",
+    "overlap",
+    "validation",
+    "guard",
+    "probe",
+    "could not probe",
+    "error",
+    "disabled",
 ]
-"""Where a candidate stopped. "error" means that the pass raised an exception."""
+"""Where a candidate stopped. "error" means that the pass raised an exception. Only reports say "disabled"."""
 
 Kind: TypeAlias = Literal["fused", "grouped", "rewritten"]
 """One op with a definition; one op whose body is the matched nodes; any other nodes."""
