@@ -6,6 +6,7 @@ from pathlib import Path
 
 from converter.accuracy.cases import Case, NoReferenceError, is_telling, make_cases, untaken_branches, untested_outputs
 from converter.accuracy.comparison import Limits, compare, is_within_noise, limits_for, shake, type_text, worst
+from converter.accuracy.error_maps import error_map
 from converter.accuracy.options import PROGRESS, CheckOptions, Provenance, Tensors
 from converter.accuracy.randomness import random_values
 from converter.accuracy.references import IMPORTER_UNCHECKED, lacks_tensorflow, open_reference
@@ -115,6 +116,8 @@ def _compare_case(
             result = replace(unchecked, reason=_RANDOM)
         else:
             result = compare(name, got[name], case.expected[name], limits[name])
+            if result.verdict is Verdict.FAILED and options.map_errors:
+                result.error_map = error_map(got[name], case.expected[name], result)
             if result.verdict is Verdict.PASSED and not is_telling(case.expected[name]) and not value.is_constant:
                 result = replace(unchecked, reason="the inputs leave it without a finite element. Give other --inputs.")
         results.append(result)

@@ -42,6 +42,8 @@ class CheckOptions:
     """When blocks are compared. An output that is not close to its reference counts as a failure here."""
     accumulate: bool = False
     """Whether to measure the error that each block inherits even if the outputs pass. It doubles the time."""
+    map_errors: bool = False
+    """Whether to record where in its tensor the error of each fault and failed output lies."""
     timed_runs: int = 0
     """How many further runs of the first sample to time."""
     import_options: ImportOptions = field(default_factory=ImportOptions)

@@ -22,6 +22,45 @@ class Blame(StrEnum):
 
 
 @dataclass
+class AxisErrors:
+    wrong: int
+    """How many of its indices have an element beyond the tolerance."""
+    runs: list[list[int]]
+    """The first and last of each run of those indices, if the runs are few."""
+    cells: list[float | None]
+    """The largest absolute error in each stretch of indices. None stands for a stray NaN or infinity."""
+
+
+@dataclass
+class Distribution:
+    """The elements of one side. Figures are text, because they may be infinite."""
+
+    bars: list[int]
+    figures: dict[str, str]
+    not_finite: int
+    at_worst: str
+
+
+@dataclass
+class ErrorMap:
+    """Where in a tensor the error lies."""
+
+    shape: list[int]
+    wrong: int
+    axes: list[AxisErrors]
+    plane: list[int]
+    """The two axes along which the error is least even, or the only one."""
+    grid: list[list[float | None]]
+    """Cells as of an axis, over that plane."""
+    worst: list[int]
+    """The index of the largest error."""
+    span: list[float]
+    """What the bars cover. Elements beyond it count in the outermost."""
+    got: Distribution
+    wanted: Distribution
+
+
+@dataclass
 class OutputResult:
     """One output over all samples: each figure is the worst that any sample gave."""
 
@@ -47,6 +86,8 @@ class OutputResult:
     """Whether each part is so near to its reference, on its own scale, that no fault can hide in the tolerance."""
     sample: int = 0
     """The sample, counted from 0, that decided the verdict."""
+    error_map: ErrorMap | None = None
+    """Of that sample, if it failed and the options ask for maps."""
 
 
 @dataclass
@@ -78,6 +119,9 @@ class Fault:
     pass_name: str | None = None
     piece: str | None = None
     """The folder that holds the block as model.onnx, with inputs.npz and the reference's outputs.npz."""
+    remedies: list[dict[str, str]] = field(default_factory=list)
+    """The ways of `workaround` as settings to convert with, the narrowest first: `{"disable": "gelu"}`."""
+    error_map: ErrorMap | None = None
 
 
 @dataclass
@@ -109,3 +153,5 @@ class CheckResult:
     """Each part of the model that the samples did not test, and why."""
     notes: list[str] = field(default_factory=list)
     localisation: Localisation | None = None
+    passing_tolerance: dict[str, float] = field(default_factory=dict)
+    """For a failure that no wrong block explains: the `atol` or `rtol` with which the same check passes."""

@@ -9,9 +9,10 @@ import numpy as np
 from onnx import ModelProto
 
 from converter.accuracy.comparison import Limits, compare, is_within_noise, shake, worst
+from converter.accuracy.error_maps import error_map
 from converter.accuracy.localisation.bench import Bench, Values
 from converter.accuracy.localisation.blocks import ComparedBlock, isolate
-from converter.accuracy.results import Blame, Fault, OutputResult, Verdict
+from converter.accuracy.results import Blame, ErrorMap, Fault, OutputResult, Verdict
 from converter.accuracy.sizes import bound_symbols
 from converter.agreement import tolerances
 from converter.errors import ScopeFuseError
@@ -41,6 +42,13 @@ class Suspect:
 
     def is_met_by(self, results: Sequence[Any]) -> bool:
         return self.error(results).verdict is not Verdict.FAILED
+
+    def error_map(self) -> ErrorMap | None:
+        """Of the first result that is wrong."""
+        for got, wanted, limits in zip(self.got, self.wanted, self.limits, strict=True):
+            if (error := compare("", got, wanted, limits)).verdict is Verdict.FAILED:
+                return error_map(got, wanted, error)
+        return None
 
 
 class Judge:
@@ -76,10 +84,11 @@ class Judge:
         else:
             target = self._bench.emit.upper()
             blame, detail = Blame.LOWERING, f"the graph is right here, but the {target} written for it is not"
-        workaround = self._workaround(blame, suspect.block, fusions)
+        workaround, remedies = self._ways_round(blame, suspect.block, fusions)
         pass_name = fusions[0].pass_name if fusions else None
         detail = f"{detail}: {error.reason}"
-        return Fault(self.scope(node), node.name, node.op_type, blame, detail, workaround, pass_name=pass_name)
+        place = self.scope(node), node.name, node.op_type
+        return Fault(*place, blame, detail, workaround, pass_name=pass_name, remedies=remedies)
 
     def _fusions(self, nodes: Sequence[Node]) -> Iterator[Fusion]:
         for node in reversed(nodes):
@@ -114,15 +123,20 @@ class Judge:
         with np.errstate(over="ignore"):
             return suspect.is_met_by([got.astype(like.dtype) if is_float(like.dtype) else got for got, like in pairs])
 
-    def _workaround(self, blame: Blame, block: ComparedBlock, fusions: Sequence[Fusion]) -> str:
-        other_format = "--emit onnx" if self._bench.emit == "hlir" else "--emit hlir"
+    def _ways_round(
+        self, blame: Blame, block: ComparedBlock, fusions: Sequence[Fusion]
+    ) -> tuple[str, list[dict[str, str]]]:
+        """In words, and as settings."""
+        emit = {"emit": "onnx" if self._bench.emit == "hlir" else "hlir"}
+        other_format = f"--emit {emit['emit']}"
         lowered = self._bench.provenance.plugin_lowerings
         custom = [node.op_type for node in block.nodes if (node.domain, node.op_type) in lowered]
         if blame is Blame.IMPORT:
-            return "cut the block off with --in-nodes or --out-nodes, and report the piece"
+            return "cut the block off with --in-nodes or --out-nodes, and report the piece", []
         if blame is Blame.LOWERING and custom and self._bench.emit != "onnx":
-            return f"leave out the --plugin that lowers {custom[0]}, or use {other_format}"
+            return f"leave out the --plugin that lowers {custom[0]}, or use {other_format}", [emit]
         if not fusions:
-            return other_format
+            return other_format, [emit]
         unfuse = f"--disable {fusions[0].pass_name}, or --exclude-scope {shlex.quote(fusions[0].scope)}"
-        return unfuse if blame is Blame.PASS else f"{unfuse}, or {other_format}"
+        unfused = [{"exclude_scopes": fusions[0].scope}, {"disable": fusions[0].pass_name}]
+        return (unfuse, unfused) if blame is Blame.PASS else (f"{unfuse}, or {other_format}", [*unfused, emit])

@@ -86,7 +86,10 @@ class _Search:
             return
         if self._source_misses_expectation:
             self._blame_source()
-        elif not found.faults and fragile:
+            return
+        if all(fault.blame is Blame.PRECISION for fault in found.faults):
+            result.passing_tolerance = _passing_tolerance(result.outputs, self._bench.options)
+        if not found.faults and fragile:
             for record, suspect in fragile:
                 self._accuse(record, suspect, self._judge.fault(suspect, ill_conditioned=True))
         elif not found.faults:
@@ -205,7 +208,8 @@ class _Search:
             scope, op_type = (
                 (self._judge.scope(nodes[place]), nodes[place].op_type) if place in nodes else (place, "model")
             )
-            self._found.faults.append(Fault(scope, place, op_type, Blame.FILES, detail, "convert the model again"))
+            fault = Fault(scope, place, op_type, Blame.FILES, detail, "convert the model again", remedies=[{}])
+            self._found.faults.append(fault)
 
     def _gives_same_outputs(self, fresh: Path, cases: Sequence[Case]) -> bool:
         def outputs(folder: Path) -> list[Any]:
@@ -222,6 +226,7 @@ class _Search:
         fault.accumulated_error = record.error.accumulated
         self._found.faults.append(fault)
         if (number := 1 + sum(each.piece is not None for each in self._found.faults)) <= _MOST_PIECES:
+            fault.error_map = suspect.error_map() if self._bench.options.map_errors else None
             try:
                 fault.piece = save_piece(self._bench.source, suspect, self._folder, number)
             except ScopeFuseError as error:
@@ -241,15 +246,27 @@ class _Search:
     def _blame_growth(self, result: CheckResult) -> None:
         """No block is wrong on its own, so rounding errors have grown. Names the block where they pass the limit."""
         output = worst(result.outputs) if result.outputs else None
-        if output is None or output.rtol is None or not output.max_rel_error:
+        if output is None or output.rtol is None or not result.passing_tolerance:
             return
         beyond = (block for block in self._found.blocks if (block.accumulated or 0) > output.rtol)
         if block := next(beyond, None):
             detail = "every block is right on its own, but here the rounding errors before it grow past the tolerance"
-            workaround = f"--rtol {output.max_rel_error * 2:.1e}, if that is close enough"
+            ((flag, tolerance),) = result.passing_tolerance.items()
+            workaround = f"--{flag} {tolerance:.1e}, if that is close enough"
             fault = Fault(block.scope, block.node, block.op_type, Blame.PRECISION, detail, workaround, [output.sample])
             fault.local_error, fault.accumulated_error = block.local, block.accumulated
             self._found.faults.append(fault)
+
+
+def _passing_tolerance(outputs: Sequence[OutputResult], options: CheckOptions) -> dict[str, float]:
+    """Twice the largest error of any output. Empty where no tolerance would help, as with a NaN."""
+    if not outputs or not (largest := worst(outputs)).max_abs_error or not largest.max_rel_error:
+        return {}
+    # `rtol` covers small elements only through the default `atol`, which is `rtol` times the output's scale. An
+    # output of zeros has no scale, and its two errors are the same.
+    needs_atol = options.atol is not None or any(0 < (o.max_abs_error or 0) == o.max_rel_error for o in outputs)
+    name, error = ("atol", largest.max_abs_error) if needs_atol else ("rtol", largest.max_rel_error)
+    return {name: float(f"{2 * error:.1e}")} if error < 1e300 else {}
 
 
 def _outputs(stretch: Sequence[ComparedBlock]) -> list[Value]:
