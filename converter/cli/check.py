@@ -41,8 +41,11 @@ def command(
         kernels=kernels,
         localise="always",
         accumulate=html or json,
+        map_errors=html,
     )
     with showing_progress(console(stderr=True)):
-        result = check_folder(model, folder, chosen, plugin or (), html=html)
+        result = check_folder(
+            model, folder, chosen, plugin or (), html=html, sample_files={"inputs": inputs, "expect": expect}
+        )
     (print_json if json else print_check)(console(), result)
     return int(result.verdict is Verdict.FAILED)

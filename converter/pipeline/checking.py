@@ -1,10 +1,11 @@
 """Checks an output folder, while it is being written or later."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from converter.accuracy import CheckOptions, CheckResult, Provenance
 from converter.accuracy.checking import check
@@ -12,9 +13,9 @@ from converter.accuracy.results import PIECES
 from converter.errors import InvalidParameterError, InvalidProgramError, StorageError, context
 from converter.export.folder import REPORT, read_report, write_report
 from converter.pipeline.settings import Settings
-from converter.pipeline.stages import Prepared, count_nodes, prepare
+from converter.pipeline.stages import Prepared, prepare
 from converter.pipeline.writing import Writer
-from converter.report.page import PAGE, ModelView, model_view
+from converter.report.document import PAGE
 from converter.scope import Plugin, load_passes
 
 
@@ -27,17 +28,6 @@ def check_prepared(
     return check(prepared.model, folder, options, provenance)
 
 
-def view_of(prepared: Prepared, checked: CheckResult) -> ModelView:
-    model = prepared.model
-    return model_view(model, prepared.log, checked, (model.source_node_count, count_nodes(model)))
-
-
-def write_html(prepared: Prepared, checked: CheckResult, folder: Path) -> None:
-    from converter.report.html import write_conversion
-
-    write_conversion(folder / PAGE, view_of(prepared, checked))
-
-
 def check_folder(
     source: str | os.PathLike[str],
     folder: Path,
@@ -45,10 +35,12 @@ def check_folder(
     plugins: Sequence[Plugin] = (),
     *,
     html: bool = False,
+    sample_files: Mapping[str, Any] | None = None,
 ) -> CheckResult:
     """Checks a folder that was written earlier, with the settings that its report records.
 
-    Plugins are code, and a folder may come from anyone, so only those given here are loaded.
+    Plugins are code, and a folder may come from anyone, so only those given here are loaded. `sample_files` says where
+    the options' `inputs` and `expect` came from, for the command in the HTML report.
     """
     report = read_report(folder)
     try:
@@ -79,7 +71,10 @@ def check_folder(
     if lacks_plugins:
         checked.notes.append(f"Only the outputs were compared. To compare scopes, load the same plugins: {flags}")
     if html:
-        write_html(prepared, checked, folder)
+        from converter.pipeline.reporting import Run, write_html
+
+        run = Run(os.fspath(source), str(folder), emit, settings, options, sample_files or {}, only_checks=True)
+        write_html(run, prepared, checked, folder)
     if added := {name for name in additions - files if (folder / name).exists()}:
         try:
             write_report(folder, report | {"files": sorted(files | added)})

@@ -81,6 +81,7 @@ def convert(
         kernels=kernels,
         localise="always" if html else "on failure",
         accumulate=html,
+        map_errors=html,
     )
     passes = load_passes(settings.plugins, settings.enable, settings.disable)
     writer = Writer(emit, passes, settings.options, options.inputs)
@@ -108,6 +109,11 @@ def convert(
             from converter.pipeline.checking import check_prepared
 
             checked = check_prepared(prepared, draft, options, writer)
+        if html:
+            from converter.pipeline.reporting import Run, write_html
+
+            given = {"inputs": inputs, "expect": expect, "check": check}
+            write_html(Run(os.fspath(model), str(target), emit, settings, options, given), prepared, checked, draft)
         if checked.verdict is Verdict.FAILED and has_earlier_output:
             target = target.with_name(f"{target.name}.failed")
         conversion = Conversion(
@@ -126,10 +132,6 @@ def convert(
             details,
             [*prepared.model.notes, *restrictions(graph)],
         )
-        if html:
-            from converter.pipeline.checking import write_html
-
-            write_html(prepared, checked, draft)
         folder.write_report(draft, {"origin": origin, "example_shapes": examples, **asdict(conversion)})
         sources.require_unchanged()
         publishing.publish(draft, target, prepared.model.files, required_origin)

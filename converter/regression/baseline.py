@@ -1,4 +1,4 @@
-"""The results that a run is held to. The file has one fact a line and no times, so that its diffs say something."""
+"""The results that a run is held to. The file has one fact a line, so that its diffs say something."""
 
 import json
 from collections import Counter
@@ -16,6 +16,7 @@ from converter.runtime.storage.files import reading, replacing
 _FORMAT = "scopefuse.baseline"
 _VERSION = 1
 _NOISE_FACTOR = 3
+TIME_NOISE_FACTOR = 1.5
 _MOST_NAMED = 5
 
 
@@ -24,12 +25,18 @@ class Recorded(BaseModel):
     errors: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = {}
     """The largest relative error of each output."""
     fusions: dict[str, list[str]] = {}
+    seconds: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = {}
+    """Of the conversion and of one run. They depend on the machine, so they are shown and never judged."""
 
 
 @dataclass(frozen=True)
 class Change:
     kind: Literal["regression", "improvement", "note"]
     text: str
+    scopes: tuple[str, ...] = ()
+    """Where fusions were lost or gained."""
+    output: str | None = None
+    """The output whose error changed."""
 
 
 def read_baseline(path: Path) -> dict[str, Recorded]:
@@ -53,7 +60,7 @@ def read_baseline(path: Path) -> dict[str, Recorded]:
 
 
 def write_baseline(path: Path, results: Iterable[Result], earlier: Mapping[str, Recorded]) -> None:
-    """An error within noise of the earlier one keeps that figure, so that the file changes only for a reason."""
+    """An error or time within noise of the earlier one keeps that figure, so the file changes only for a reason."""
     models = {}
     for result in results:
         kept = earlier[result.key].errors if result.key in earlier else {}
@@ -62,7 +69,14 @@ def write_baseline(path: Path, results: Iterable[Result], earlier: Mapping[str, 
             for name, error, floor in _errors(result)
         }
         fusions = {op: sorted(scopes) for op, scopes in (result.fusions or {}).items()}
-        recorded = Recorded(status=result.status, errors=errors, fusions=fusions)
+        timed = earlier[result.key].seconds if result.key in earlier else {}
+        seconds = {
+            name: timed[name]
+            if 1 / TIME_NOISE_FACTOR < timed.get(name, 0) / time < TIME_NOISE_FACTOR
+            else _rounded(time)
+            for name, time in result.times.items()
+        }
+        recorded = Recorded(status=result.status, errors=errors, fusions=fusions, seconds=seconds)
         models[result.key] = recorded.model_dump(mode="json", exclude_defaults=True)
     document = {"format": _FORMAT, "version": _VERSION, "models": dict(sorted(models.items()))}
     for fields in models.values():
@@ -88,22 +102,21 @@ def changes(result: Result, before: Recorded) -> Iterator[Change]:
             text = (
                 f"the error of {name!r} {'grew' if trend > 0 else 'fell'} from {before.errors[name]:.1e} to {error:.1e}"
             )
-            yield Change("regression" if trend > 0 else "improvement", text)
+            yield Change("regression" if trend > 0 else "improvement", text, output=name)
     # Baselines of release 0.1.0 have the error 0 for a failure by NaN.
     if result.status is Status.PASSED or (result.status == before.status and any(before.errors.values())):
         reasons = {output["name"]: output.get("reason") for output in result.outputs}
         for name in sorted(before.errors.keys() - {name for name, _, _ in errors}):
-            yield Change(
-                "regression", ": ".join(filter(None, [f"the output {name!r} is no longer compared", reasons.get(name)]))
-            )
+            text = ": ".join(filter(None, [f"the output {name!r} is no longer compared", reasons.get(name)]))
+            yield Change("regression", text, output=name)
 
     for op in sorted(before.fusions.keys() | result.fusions.keys()) if result.fusions is not None else ():
         old, new = Counter(before.fusions.get(op, ())), Counter((result.fusions or {}).get(op, ()))
         counts = f"({old.total()} before, {new.total()} now)"
         if lost := old - new:
-            yield Change("regression", f"lost {op} in {_some(lost)} {counts}")
+            yield Change("regression", f"lost {op} in {_some(lost)} {counts}", tuple(lost))
         if gained := new - old:
-            yield Change("improvement", f"gained {op} in {_some(gained)} {counts}")
+            yield Change("improvement", f"gained {op} in {_some(gained)} {counts}", tuple(gained))
 
 
 def _errors(result: Result) -> Iterator[tuple[str, float, float]]:

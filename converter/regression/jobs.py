@@ -99,6 +99,11 @@ class Result:
     def latency(self) -> float | None:
         return self.check and self.check["latency"]  # type: ignore[return-value]
 
+    @property
+    def times(self) -> dict[str, float]:
+        """Those that were measured, in seconds."""
+        return {name: time for name, time in (("conversion", self.conversion_seconds), ("run", self.latency)) if time}
+
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Result":
         return cls(**{**fields, "status": Status(fields["status"])})

@@ -11,7 +11,7 @@ from converter.accuracy.results import PIECES
 from converter.errors import InvalidParameterError, StorageError
 from converter.regression.isolation import Finished
 from converter.regression.jobs import Result
-from converter.report.page import PAGE
+from converter.report.document import PAGE
 from converter.runtime.storage.files import replacing
 
 JOURNAL = "journal.jsonl"
@@ -46,10 +46,9 @@ class Journal:
         for name, contents in finished.pieces.items():
             with replacing(self.folder / home / name) as draft:
                 draft.write_bytes(contents)
-        for fault in result.faults:
+        shown = result.view["check"]["localisation"]["faults"] if result.view and result.faults else []
+        for fault in (*result.faults, *shown):
             fault["piece"] = fault["piece"] and home + fault["piece"].removeprefix(PIECES)
-        if result.view and result.faults:
-            result.view["check"]["localisation"]["faults"] = result.faults
         try:
             with self._path.open("a") as file:
                 file.write(_line(fingerprint, result))

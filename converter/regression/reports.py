@@ -1,7 +1,8 @@
-"""Writes the results of a run as JSON, JUnit XML and HTML."""
+"""Writes the results of a run as JSON and JUnit XML."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,15 +13,15 @@ from converter.report.text import printable
 from converter.runtime.storage.files import replacing
 from converter.version import __version__
 
-
-def summary(judged: Sequence[Judged]) -> str:
-    counts = {status: sum(each.result.status is status for each in judged) for status in Status}
-    text = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-    worse = sum(any(change.kind == "regression" for change in each.changes) for each in judged)
-    return f"{text}; {worse} worse than the baseline" if worse else text
+MISSING = "in the baseline, but no longer in the suite"
 
 
-def write_json(path: Path, suite: str, judged: Sequence[Judged], removed: Sequence[str]) -> None:
+def summary(judged: Sequence[Judged], missing: Collection[str]) -> str:
+    counts = Counter(each.label for each in judged) + Counter(missing=len(missing))
+    return ", ".join(f"{counts[label]} {label}" for label in (*Status, "regressed", "missing") if counts[label])
+
+
+def write_json(path: Path, suite: str, judged: Sequence[Judged], missing: Collection[str]) -> None:
     models = [
         {name: field for name, field in vars(each.result).items() if name != "view"}
         | {"fusion_counts": each.result.fusion_counts, "ok": each.ok, "problems": each.problems}
@@ -28,15 +29,15 @@ def write_json(path: Path, suite: str, judged: Sequence[Judged], removed: Sequen
         for each in judged
     ]
     head = {"format": "scopefuse.results", "version": 1, "scopefuse": __version__, "suite": suite}
-    document = head | {"ok": all(each.ok for each in judged), "models": models, "only_in_baseline": removed}
+    document = head | {"ok": all(each.ok for each in judged), "models": models, "only_in_baseline": [*missing]}
     with replacing(path) as draft:
         draft.write_text(json.dumps(document, indent=2) + "\n")
 
 
-def write_junit(path: Path, suite: str, judged: Sequence[Judged]) -> None:
-    """A worse result is a failure, no result is an error, and a known failure or an unchecked model is skipped."""
+def write_junit(path: Path, suite: str, judged: Sequence[Judged], missing: Collection[str]) -> None:
+    """A worse result is a failure and no result an error. Known failures, unchecked and missing models are skipped."""
     root = ElementTree.Element("testsuites")
-    cases = ElementTree.SubElement(root, "testsuite", name=printable(suite), tests=str(len(judged)))
+    cases = ElementTree.SubElement(root, "testsuite", name=printable(suite), tests=str(len(judged) + len(missing)))
     for each in judged:
         result = each.result
         names = {"classname": printable(suite), "name": printable(result.key), "time": f"{result.seconds:.3f}"}
@@ -49,22 +50,12 @@ def write_junit(path: Path, suite: str, judged: Sequence[Judged]) -> None:
             ElementTree.SubElement(case, "skipped", message=printable(f"{result.status}: {result.message}"))
         elif text:
             ElementTree.SubElement(case, "system-out").text = text
+    for key in missing:
+        case = ElementTree.SubElement(cases, "testcase", classname=printable(suite), name=printable(key))
+        ElementTree.SubElement(case, "skipped", message=f"missing: {MISSING}")
     for tag, attribute in (("failure", "failures"), ("error", "errors"), ("skipped", "skipped")):
         cases.set(attribute, str(len(cases.findall(f"testcase/{tag}"))))
     cases.set("time", f"{sum(each.result.seconds for each in judged):.3f}")
     ElementTree.indent(root)
     with replacing(path) as draft:
         ElementTree.ElementTree(root).write(draft, encoding="utf-8", xml_declaration=True)
-
-
-def write_html(path: Path, suite: str, judged: Sequence[Judged]) -> None:
-    from converter.report.html import write_run
-
-    shown = ("key", "status", "error", "conversion_seconds", "latency", "view")
-    rows = [
-        {name: getattr(each.result, name) for name in shown}
-        | {"ok": each.ok, "fusions": each.result.fusion_counts, "changes": [asdict(change) for change in each.changes]}
-        | {"message": "; ".join(filter(None, [each.result.message, *each.miscounts]))}
-        for each in judged
-    ]
-    write_run(path, suite, summary(judged), rows)

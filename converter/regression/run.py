@@ -1,5 +1,6 @@
 """One run of a suite, from the file to the reports."""
 
+import shlex
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +13,11 @@ from converter.regression.baseline import read_baseline, write_baseline
 from converter.regression.executors import run_here, run_on_cluster
 from converter.regression.jobs import Job, Result
 from converter.regression.journal import JUNIT, RESULTS, Journal
+from converter.regression.page import write_page
 from converter.regression.suite import load_suite
 from converter.regression.verdicts import Judged, judge
-from converter.report.page import PAGE
+from converter.report.document import PAGE
+from converter.report.origin import origin
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,27 @@ def run_suite(path: Path, options: RunOptions, console: Console) -> bool:
                 progress.advance(task)
 
     judged = [done[job.key] for job in jobs]
-    removed = [key for key in baseline or () if key not in done]
-    notes = [f"{key} is in the baseline, but no longer in the suite" for key in removed]
-    reports.write_json(journal.folder / RESULTS, suite.name, judged, removed)
-    reports.write_junit(journal.folder / JUNIT, suite.name, judged)
+    missing = {key: recorded for key, recorded in (baseline or {}).items() if key not in done}
+    reports.write_json(journal.folder / RESULTS, suite.name, judged, missing)
+    reports.write_junit(journal.folder / JUNIT, suite.name, judged, missing)
     if options.html:
-        reports.write_html(journal.folder / PAGE, suite.name, judged)
-    notes.append(f"Results: {journal.folder} ({', '.join([RESULTS, JUNIT, *[PAGE] * options.html])})")
+        files = [file for file in (path, baseline_path) if file.is_file()]
+        write_page(
+            journal.folder / PAGE, suite.name, judged, missing, origin(str(path), files, _command(path, options))
+        )
+    notes = [f"Results: {journal.folder} ({', '.join([RESULTS, JUNIT, *[PAGE] * options.html])})"]
     if options.update_baseline:
         write_baseline(baseline_path, (each.result for each in judged), baseline or {})
         notes.append(f"Baseline written: {baseline_path}")
     elif baseline is None:
         notes.append("There is no baseline to compare with. Write one with --update-baseline.")
-    terminal.print_summary(console, judged, notes)
+    terminal.print_summary(console, judged, missing, notes)
     return all(each.ok for each in judged)
+
+
+def _command(suite: Path, options: RunOptions) -> str:
+    """Without `--update-baseline` and `--resume`: whoever repeats a run wants to measure, and to change nothing."""
+    jobs = options.jobs if options.jobs > 1 else None
+    flags = {"-o": options.output, "--baseline": options.baseline, "--jobs": jobs, "--scheduler": options.scheduler}
+    words = (word for flag, value in flags.items() if value for word in (flag, str(value)))
+    return shlex.join(["convert-model", "regress", str(suite), *words, "--html"])

@@ -1,6 +1,6 @@
 """Decides whether a model's result fails the run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from converter.regression.baseline import Change, Recorded, changes
 from converter.regression.jobs import Job, Result
@@ -14,10 +14,19 @@ class Judged:
     """Why it fails the run."""
     miscounts: list[str]
     """Those of the problems that are about the suite's expected fusion counts."""
+    before: Recorded | None = None
+    """What the baseline records."""
 
     @property
     def ok(self) -> bool:
         return not self.problems
+
+    @property
+    def label(self) -> str:
+        """The status, unless that would hide that the result got worse."""
+        status = self.result.status
+        looks_harmless = status.is_good or (self.before is not None and self.before.status == status)
+        return "regressed" if looks_harmless and not self.ok else status
 
     @property
     def details(self) -> list[str]:
@@ -37,7 +46,10 @@ def judge(job: Job, result: Result, baseline: dict[str, Recorded] | None, *, acc
     if baseline is not None and before is None:
         found.append(Change("note", "not in the baseline"))
     if accept_changes:
-        found = [Change("note", f"accepted: {each.text}") if each.kind == "regression" else each for each in found]
+        found = [
+            replace(each, kind="note", text=f"accepted: {each.text}") if each.kind == "regression" else each
+            for each in found
+        ]
 
     problems, miscounts = [], []
     if not result.status.is_good and (before is None or before.status != result.status):
@@ -46,4 +58,4 @@ def judge(job: Job, result: Result, baseline: dict[str, Recorded] | None, *, acc
         if (made := result.fusion_counts[op.removeprefix("hlir.")]) != wanted:
             miscounts.append(f"fusions.{op}: expected {wanted}, found {made}")
     regressions = [change.text for change in found if change.kind == "regression"]
-    return Judged(result, found, problems + miscounts + regressions, miscounts)
+    return Judged(result, found, problems + miscounts + regressions, miscounts, before)

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from converter import frontend
-from converter.accuracy import CheckOptions
+from converter.accuracy import CheckOptions, CheckResult
 from converter.errors import InvalidParameterError, OutOfMemoryError, ScopeFuseError
 from converter.frontend.onnx.loader import read
 from converter.pipeline import Settings, prepare
-from converter.pipeline.checking import check_prepared, view_of
+from converter.pipeline.checking import check_prepared
+from converter.pipeline.reporting import Run, view_of
 from converter.pipeline.writing import Writer
 from converter.regression.data_sets import read_data_set
 from converter.regression.isolation import JOB_FILE, OUTPUT_FOLDER, RESULT_FILE
@@ -74,16 +75,32 @@ def _run(job: Job, folder: Path, result: Result) -> None:
     options = CheckOptions(
         inputs,
         expect,
-        target=job.target,
+        target=CheckOptions.target if is_onnx else job.target,
         localise="always" if job.with_view else "on failure",
         accumulate=job.with_view,
+        map_errors=job.with_view,
         **same,
     )
     checked = check_prepared(prepared, output, options, writer)
-    result.view = view_of(prepared, checked) if job.with_view else None
-    if checked.localisation:
-        checked.localisation.blocks = []
+    if job.with_view:
+        # A folder of ONNX test data is nothing that `--inputs` takes, so the command leaves it out and says so.
+        files = [
+            sample if Path(name).is_dir() else name for name, sample in zip(entry.inputs or (), inputs, strict=True)
+        ]
+        given = {"plugins": entry.plugins, "inputs": files, "expect": entry.expect or expect}
+        run = Run(entry.path, f"{path.stem}.{writer.emit}.out", writer.emit, settings, options, given)
+        result.view = view_of(run, prepared, checked)
+    _drop_what_only_the_view_shows(checked)
     result.status, result.message, result.check = Status(checked.verdict), checked.reason, asdict(checked)
+
+
+def _drop_what_only_the_view_shows(checked: CheckResult) -> None:
+    for output in checked.outputs:
+        output.error_map = None
+    if found := checked.localisation:
+        found.blocks = []
+        for fault in found.faults:
+            fault.error_map = None
 
 
 def _plugins(job: Job, folder: Path) -> list[str]:

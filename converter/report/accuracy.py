@@ -51,6 +51,9 @@ def print_check(console: Console, result: CheckResult) -> None:
         _say(console, f"Note: {note}", "yellow")
     if result.localisation is not None:
         _print_localisation(console, result.localisation)
+    if not (result.localisation and result.localisation.faults):
+        for name, tolerance in result.passing_tolerance.items():
+            _say(console, f"  It passes with --{name} {figure(tolerance)}, if that is close enough")
     verdict = "Not checked" if result.verdict is Verdict.NOT_CHECKED else f"Check {result.verdict}"
     _say(console, f"{verdict}: {result.reason}" if result.reason else verdict, _STYLES[result.verdict])
 

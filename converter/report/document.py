@@ -8,6 +8,8 @@ from typing import Any
 from converter.accuracy.results import CheckResult, Verdict
 from converter.fusion import Fusion, Refusal
 
+PAGE = "report.html"
+
 
 @dataclass(frozen=True)
 class NodeCounts:

@@ -15,6 +15,19 @@ from converter.report.text import printable
 
 JSON_VERSION = 1
 
+_UNLIKE = "compare the block with the op's definition. If they are meant to differ, it is right to leave it unfused"
+_ADVICE = {
+    "disabled": "leave out --disable {}",
+    "excluded": "leave out that --exclude-scope",
+    "declined": "make the block what the pass expects, or keep it whole with a pass from scopes --template",
+    "overlap": "to let {} have the block, switch off the earlier pass with --disable",
+    "validation": "correct the result that the pass {} gives, or report it if the pass is built in",
+    "guard": _UNLIKE,
+    "probe": _UNLIKE,
+    "could not probe": "pin small sizes with --input-shape, or group the block with scopes --template",
+    "error": "correct the pass, or switch it off with --disable {}",
+}
+
 
 def selected(model: Model, log: FusionLog, pass_name: str, glob: str | None) -> FusionLog:
     """The entries of one pass, at the scopes that fit the glob or lie inside one that does."""
@@ -39,7 +52,7 @@ def as_json(log: FusionLog) -> str:
 def print_explanation(log: FusionLog, console: Console, limit: int) -> None:
     """Entries that say the same of several scopes are shown once."""
     sections = (
-        (f"Fused: {len(log.fusions)}", [(fusion.scope, _outcome(fusion)) for fusion in log.fusions]),
+        (f"Fused: {len(log.fusions)}", [(fusion.scope, (outcome(fusion),)) for fusion in log.fusions]),
         (f"Refused: {len(log.refusals)}", [(refusal.scope, _reason(refusal)) for refusal in log.refusals]),
         ("Nearest misses:" if log.misses else "No near miss.", [(miss.scope, _reason(miss)) for miss in log.misses]),
     )
@@ -49,14 +62,20 @@ def print_explanation(log: FusionLog, console: Console, limit: int) -> None:
             console.print(printable(line), soft_wrap=True)
 
 
-def _outcome(fusion: Fusion) -> tuple[str, ...]:
+def outcome(fusion: Fusion) -> str:
     attributes = ", ".join(f"{name}={value}" for name, value in fusion.attributes.items())
-    return (f"{fusion.kind}: {len(fusion.before)} nodes -> {fusion.op}({attributes})",)
+    return f"{fusion.kind}: {len(fusion.before)} nodes -> {fusion.op}({attributes})"
+
+
+def explained(refusal: Refusal) -> dict[str, str]:
+    """What `explain` and the HTML report say of a refusal, by label."""
+    said = {"stage": refusal.stage, "expected": refusal.expected, "found": refusal.found, "feature": refusal.feature}
+    said["to do"] = _ADVICE.get(refusal.stage, "").format(refusal.pass_name)
+    return {label: text for label, text in said.items() if text}
 
 
 def _reason(refusal: Refusal) -> tuple[str, ...]:
-    said = {"stage": refusal.stage, "expected": refusal.expected, "found": refusal.found, "feature": refusal.feature}
-    return tuple(f"{label + ':':10}{text}" for label, text in said.items() if text)
+    return tuple(f"{label + ':':10}{text}" for label, text in explained(refusal).items())
 
 
 def _lines(entries: Sequence[tuple[str, tuple[str, ...]]], limit: int) -> Iterator[str]:

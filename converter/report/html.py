@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,28 +14,29 @@ from converter.report.text import printable
 from converter.runtime.storage.files import replacing
 from converter.version import __version__
 
-_SCRIPTS = ("elements.js", "drawing.js", "plot.js", "scopes.js", "model.js", "run.js")
+_SCRIPTS = "elements address scopes search tree drawing detail flame tensor plot check origin model run start".split()
 
 
 def write_conversion(path: Path, view: ModelView) -> None:
     _write(path, view["name"], {"model": view})
 
 
-def write_run(path: Path, title: str, summary: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Each row is the result for one model, with its changes from the baseline and, if it converted, its view."""
-    _write(path, title, {"run": {"title": title, "summary": summary, "rows": rows}})
+def write_run(path: Path, view: Mapping[str, Any]) -> None:
+    _write(path, view["title"], {"run": view})
 
 
 def _write(path: Path, title: str, data: Mapping[str, Any]) -> None:
-    script = "\n".join(map(_template, _SCRIPTS))
+    # dagre's licence asks that its notice go with each copy, and every report is one.
+    dagre = _template("dagre/dagre.min.js.LEGAL.txt") + _template("dagre/dagre.min.js")
+    scripts = [dagre, "\n".join(_template(f"{name}.js") for name in _SCRIPTS)]
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "default": str, "allow_nan": False}
     page = environment.from_string(_template("report.html")).render(
         title=printable(title),
         version=__version__,
         style=_template("report.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        scripts=scripts,
+        script_hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
         data=data,
     )
     with replacing(path) as draft:

@@ -1,28 +1,73 @@
 """What the HTML report shows of one model, as plain data that can travel between processes."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, TypeAlias
 
 from converter.accuracy import CheckResult
-from converter.fusion import FusionLog, ScopeOutline, outline
+from converter.fusion import Fusion, FusionLog, NodeRecord, Refusal, ScopeOutline, outline
 from converter.graph.ir import Model
+from converter.graph.requirements import restrictions
+from converter.report.advice import next_steps
+from converter.report.costs import Costs
+from converter.report.explanation import explained, outcome
+from converter.report.invocation import Invocation
+from converter.report.origin import origin
+from converter.scope.paths import scope_name, without_index
 
-PAGE = "report.html"
 _SHOWN = ("name", "part", "module_class", "status", "fusions", "refusals")
 
 ModelView: TypeAlias = dict[str, Any]
 
 
-def model_view(model: Model, log: FusionLog, check: CheckResult, node_counts: tuple[int, int]) -> ModelView:
-    """`node_counts` are those of the source and of the fused graph."""
+def model_view(
+    model: Model, log: FusionLog, check: CheckResult, invocation: Invocation, withheld: Sequence[Fusion] = ()
+) -> ModelView:
+    """`withheld` are the fusions that disabled passes would have made."""
+    # A pass that took a group and then gave no result has refused it, if without a word.
+    refusals = [*log.refusals, *(miss for miss in log.misses if miss.stage == "declined"), *map(_disabled, withheld)]
+    misses = [miss for miss in log.misses if miss.stage != "declined"]
+    nodes, costs = list(model.graph.walk()), Costs(model.graph)
+    computing = [node for node in nodes if not node.is_sizes]
     return {
         "name": model.name,
-        "nodes": node_counts,
-        "scopes": _rows(outline(model, log)),
+        "origin": origin(invocation.model, model.files, invocation.command(), invocation.omissions()),
+        "notes": [*model.notes, *restrictions(model.graph)],
+        "node_counts": {"source": model.source_node_count, "fused": len(nodes)},
+        "scopes": _rows(outline(model, FusionLog(log.fusions, refusals))),
+        "nodes": [
+            asdict(NodeRecord.of(node)) | costs.of(node) | {"scope": scope_name(node.scope)} for node in computing
+        ],
+        "types": {value.name: value.type_text for node in computing for value in (*node.operands, *node.outputs)},
+        "model_outputs": [value.name for value in model.graph.outputs],
+        "assumed_sizes": costs.assumed,
         "fusions": [asdict(fusion) for fusion in log.fusions],
-        "refusals": [asdict(refusal) for refusal in log.refusals],
+        "refusals": list(map(_reason, refusals)),
+        "misses": list(map(_reason, misses)),
         "check": asdict(check),
+        "next_steps": next_steps(check, invocation),
+        "commands": {
+            "template": invocation.about_model("scopes", "--template"),
+            "passes": {name: _commands(invocation, name) for name in dict.fromkeys(r.pass_name for r in refusals)},
+        },
     }
+
+
+def _disabled(fusion: Fusion) -> Refusal:
+    found = f"--disable {fusion.pass_name}. Without that, it is {outcome(fusion)}"
+    names = tuple(node.name for node in fusion.before)
+    return Refusal(fusion.pass_name, fusion.scope, "disabled", "a pass that is switched on", found, names)
+
+
+def _reason(refusal: Refusal) -> dict[str, Any]:
+    return {"pass_name": refusal.pass_name, "scope": refusal.scope, "nodes": refusal.nodes, "said": explained(refusal)}
+
+
+def _commands(invocation: Invocation, pass_name: str) -> dict[str, str]:
+    """The page appends a scope to the one that explains."""
+    switched_on = invocation.with_pass(pass_name)
+    explain = switched_on.about_model("explain", "--pass", pass_name, "--scope")
+    return {"explain": explain, "switched_on": switched_on.command()}
 
 
 def _rows(root: ScopeOutline) -> list[dict[str, Any]]:
@@ -33,6 +78,6 @@ def _rows(root: ScopeOutline) -> list[dict[str, Any]]:
         scope, parent = pending.pop()
         pending.extend((child, len(rows)) for child in reversed(scope.children))
         rows.append(
-            {name: getattr(scope, name) for name in _SHOWN} | {"parent": parent, "op_counts": dict(scope.op_counts)}
+            {name: getattr(scope, name) for name in _SHOWN} | {"parent": parent, "stem": without_index(scope.part)}
         )
     return rows

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from converter.errors import InvalidParameterError
@@ -12,7 +14,11 @@ NORMS = {"layer_norm": ["/a", "/b"]}
 def result(status=Status.PASSED, error=1e-6, fusions=NORMS):
     if status not in (Status.PASSED, Status.FAILED):
         return Result("m", "onnx", status, "why", fusions=fusions if status.is_good else None)
-    check = {"outputs": [{"name": "y", "max_rel_error": error, "noise_floor": 5e-7}], "localisation": None}
+    check = {
+        "latency": None,
+        "outputs": [{"name": "y", "max_rel_error": error, "noise_floor": 5e-7}],
+        "localisation": None,
+    }
     return Result("m", "onnx", status, "why", fusions=fusions, check=check)
 
 
@@ -68,6 +74,16 @@ def test_an_update_changes_only_the_lines_that_matter(tmp_path):
     before = path.read_text().splitlines()
     write_baseline(path, [result(error=1.4e-6, fusions={"layer_norm": ["/b", "/aa", "/a"]})], read_baseline(path))
     assert [line.strip() for line in path.read_text().splitlines() if line not in before] == ['"/aa",']
+
+
+def test_times_are_recorded_when_they_move_beyond_noise_and_fail_no_run(tmp_path, problems):
+    def recorded(seconds):
+        earlier = read_baseline(path) if (path := tmp_path / "times.json").exists() else {}
+        write_baseline(path, [replace(result(), conversion_seconds=seconds)], earlier)
+        return read_baseline(path)["m [onnx]"].seconds
+
+    assert [recorded(seconds)["conversion"] for seconds in (1.234, 1.7, 0.9, 1.9)] == [1.2, 1.2, 1.2, 1.9]
+    assert problems(replace(result(), conversion_seconds=1), replace(result(), conversion_seconds=100)) == []
 
 
 @pytest.mark.parametrize(

@@ -1,60 +1,85 @@
 // The page for one model.
 
-function faultDetail(fault, showScope) {
-  const errors = `Local error ${figure(fault.local_error)}, accumulated ${figure(fault.accumulated_error)}`;
-  return box(
-    "finding faulty",
-    box("line", badge(`blame: ${fault.blame}`), showScope && link(fault.scope, () => showScope(fault.scope)), span("faint", fault.op_type)),
-    html("p", {}, fault.detail),
-    fault.samples.length > 0 && html("p", { class: "faint" }, `${errors}; fails on sample ${fault.samples.join(", ")}`),
-    html("p", { class: "faint" }, "Work around it: ", html("code", {}, fault.workaround)),
-    fault.piece && html("p", { class: "faint" }, "Smallest failing piece: ", html("code", {}, fault.piece)),
-  );
-}
-
-function checkCard(check) {
-  const titles = ["output", "type", "abs. error", "rel. error", "tolerance", "cosine", "top-k", "verdict"];
-  const cells = (output) => [
-    html("code", {}, output.name),
-    span("faint", output.type),
-    ...[output.max_abs_error, output.max_rel_error, output.rtol].map(figure),
-    output.cosine?.toFixed(6) ?? "–",
-    output.top_k_agreement == null ? "–" : `${(output.top_k_agreement * 100).toFixed(1)}%`,
-    [badge(output.verdict), " ", span("faint", output.reason)],
-  ];
-  const ran = check.outputs.length > 0;
-  const notes = [!ran && check.reason, ...check.notes, ...(check.localisation?.notes ?? [])].filter(Boolean);
-  const how = ran ? ` ${check.runtime} against ${check.reference}, ${count(check.samples.length, "sample")}` : "";
-  return card(["Check", span("faint", how)], ran && table(titles, check.outputs, cells), notes.map((note) => html("p", {}, note)));
-}
-
-function refusalCard(refusals, showScope) {
-  const cells = (refusal) => [
-    link(refusal.scope, () => showScope(refusal.scope)),
-    refusal.pass_name,
-    refusal.stage,
-    refusal.expected,
-    refusal.found,
-  ];
-  return card(count(refusals.length, "refusal"), table(["scope", "pass", "stage", "expected", "found"], refusals, cells));
-}
-
-function modelPage(view, title = view.name) {
-  const { check, refusals, nodes } = view;
-  const { faults = [], blocks = [] } = check.localisation ?? {};
-  const browser = scopeBrowser(view, faults);
-  const showScope = (name) => {
-    browser.show(name);
-    browser.element.scrollIntoView({ block: "nearest" });
+// Refusals that say the same of several scopes share a row.
+function refusalsCard(refusals) {
+  const alike = [...Map.groupBy(refusals, ({ pass_name, said }) => JSON.stringify([pass_name, said])).values()];
+  const cells = (same) => {
+    const { pass_name, said } = same[0];
+    const links = paged(box(""), same, (refusal) => box("", scopeLink(refusal.scope)), { size: 3 });
+    return [links, pass_name, said.stage, `Expected ${said.expected}, found ${said.found}`, said["to do"]];
   };
-  const made = [...tally(view.fusions, (fusion) => fusion.op)].map(([op, number]) => badge(`${op} × ${number}`, "fused"));
-  return box(
-    "stack model",
-    box("line", html("h1", {}, title), badge(check.verdict), span("faint", `${count(nodes[0], "node")} → ${nodes[1].toLocaleString("en")}`), made),
-    checkCard(check),
-    faults.length > 0 && card(count(faults.length, "fault"), paged(box("stack"), faults, (f) => faultDetail(f, showScope)).parent),
-    blocks.length > 0 && errorPlot({ blocks, faults }, showScope),
-    browser.element,
-    refusals.length > 0 && refusalCard(refusals, showScope),
+  return card(
+    "refusals",
+    `Not fused: ${number(refusals.length)}`,
+    table(["scopes", "pass", "stage", "why", "to do"], alike, cells, { size: 20 }),
   );
+}
+
+function contents(sections) {
+  const entry = ([title, section]) =>
+    section && button(title, () => bringToReader(section.querySelector("h2")), { class: "jump" });
+  return html("nav", { class: "line", "aria-label": "Sections" }, Object.entries(sections).map(entry));
+}
+
+// `above` is what a regression run has to say of the model.
+function modelPage(view, title = view.name, above = null) {
+  const { check, refusals, node_counts } = view;
+  const { faults = [], blocks = [] } = check.localisation ?? {};
+  const scopes = scopeTree(view);
+  const [flame, list] = [flameChart(view, scopes), scopeList(scopes)];
+  const detail = html("section", { class: "card stack detail", "aria-label": "The selected scope" });
+  const first =
+    ["faulty", "refused", "fused"].map((tone) => scopes.all.find((scope) => scope.tone === tone)).find(Boolean) ??
+    scopes.root;
+  let shown = null;
+
+  function show(place, follow) {
+    const scope = place.scope ? scopes.around(place.scope) : first;
+    flame.show(scope, place);
+    list.show(scope, place);
+    if (shown !== (place.scope ?? scope.name)) {
+      const isGone = place.scope && !scopes.named(place.scope);
+      const [heading, ...rest] = scopeDetail(view, scopes, scope);
+      refilled(
+        detail,
+        heading,
+        isGone && remark(`The graph has no scope ${place.scope}. This is the nearest one around it.`),
+        rest,
+      );
+      shown = place.scope ?? scope.name;
+    }
+    if (!follow || !place.scope) return;
+    // The chart must have its height before the page scrolls past it.
+    flame.draw();
+    bringToReader(detail.querySelector("h2"));
+  }
+
+  const sections = {
+    Check: checkCard(check),
+    Notes:
+      view.notes.length > 0 &&
+      card(
+        "notes",
+        "Where the result differs from its source",
+        view.notes.map((note) => html("p", {}, note)),
+      ),
+    "What to do": view.next_steps.length > 0 && nextStepsCard(view.next_steps),
+    Faults: faults.length > 0 && faultsCard(faults),
+    "Whole model": flame.element,
+    Scopes: box("panes", list.element, detail),
+    "Error by depth": blocks.length > 0 && errorPlot({ blocks, faults }),
+    "Not fused": refusals.length > 0 && refusalsCard(refusals),
+    "This run": originCard(view.origin),
+  };
+  const made = times(tally(view.fusions, (fusion) => fusion.op)).map((text) => badge(text, "fused"));
+  const left = scopes.root.within.refused;
+  const heading = box(
+    "line",
+    html("h1", { tabindex: -1 }, title),
+    badge(check.verdict === "not checked" ? check.verdict : `check ${check.verdict}`, TONES[check.verdict]),
+    span("faint", `${count(node_counts.source, "node")} → ${number(node_counts.fused)}`),
+    made,
+    left > 0 && badge(`${number(left)} not fused`, "refused"),
+  );
+  return { element: box("stack model", heading, contents(sections), above, Object.values(sections)), show };
 }

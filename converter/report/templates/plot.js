@@ -1,56 +1,114 @@
 // Plots each block's error against its place in the graph. Two paths hold all points, however many there are.
 
-const PLOT = { width: 1240, height: 170, left: 52, right: 10, top: 10, bottom: 8 };
+const PLOT = { height: 170, left: 52, right: 10, top: 10, bottom: 8 };
 
-function errorPlot({ blocks, faults }, showScope) {
-  const powers = blocks.flatMap((block) => [block.local, block.accumulated]).filter(Boolean).map(Math.log10);
-  const high = Math.ceil(powers.reduce((a, b) => Math.max(a, b), -6));
+function errorPlot({ blocks, faults }) {
+  const powers = blocks
+    .flatMap((block) => [block.local, block.accumulated])
+    .filter(Boolean)
+    .map(Math.log10);
+  const high = Math.ceil(largest(powers, -6));
   const low = Math.max(Math.floor(powers.reduce((a, b) => Math.min(a, b), high - 2)), high - 16);
-  const [inner, tall] = [PLOT.width - PLOT.left - PLOT.right, PLOT.height - PLOT.top - PLOT.bottom];
-  const x = (index) => PLOT.left + (inner * (index + 0.5)) / blocks.length;
+  const tall = PLOT.height - PLOT.top - PLOT.bottom;
+  const inner = () => frame.clientWidth - PLOT.left - PLOT.right;
+  const x = (index, width = inner()) => PLOT.left + (width * (index + 0.5)) / blocks.length;
   const y = (error) => PLOT.top + (tall * (high - Math.max(Math.log10(error), low))) / (high - low);
-  const points = (key) =>
-    blocks.flatMap((block, index) => (block[key] == null ? [] : `${x(index).toFixed(1)},${y(block[key]).toFixed(1)}`));
-  const path = (classes, d) => d && svg("path", { class: classes, d });
-
-  const axis = [];
-  for (let power = low; power <= high; power += Math.ceil((high - low) / 7)) {
-    axis.push(path("grid", `M${PLOT.left},${y(10 ** power)} h${inner}`));
-    axis.push(svg("text", { x: PLOT.left - 6, y: y(10 ** power) + 4, "text-anchor": "end" }, `${power === low ? "≤" : ""}1e${power}`));
-  }
   const faulty = new Set(faults.map((fault) => fault.node));
-  const marks = blocks.map(
-    (block, index) => faulty.has(block.node) && svg("circle", { class: "faulty", cx: x(index), cy: y(block.local), r: 6 }),
-  );
   const cursor = svg("path", { class: "untouched" });
-  const readout = box("readout faint", "Blocks run from inputs (left) to outputs (right). Point at one to read it, click to open its scope.");
-  const pointed = (event) => {
-    const frame = picture.getBoundingClientRect();
-    const share = (((event.clientX - frame.left) * PLOT.width) / frame.width - PLOT.left) / inner;
-    return Math.min(Math.max(Math.floor(share * blocks.length), 0), blocks.length - 1);
-  };
-  const pointermove = (event) => {
-    const index = pointed(event);
-    const { scope, op_type, local, accumulated, tolerance } = blocks[index];
-    cursor.setAttribute("d", `M${x(index)},${PLOT.top} v${tall}`);
+  let current = Math.max(
+    blocks.findIndex((block) => faulty.has(block.node)),
+    0,
+  );
+
+  function draw() {
+    const width = inner();
+    const points = (key) =>
+      blocks.flatMap((block, index) =>
+        block[key] == null ? [] : `${x(index, width).toFixed(1)},${y(block[key]).toFixed(1)}`,
+      );
+    const path = (classes, d) => d && svg("path", { class: classes, d });
+    const axis = [];
+    for (let power = low; power <= high; power += Math.ceil((high - low) / 7)) {
+      axis.push(path("grid", `M${PLOT.left},${y(10 ** power)} h${width}`));
+      axis.push(
+        svg(
+          "text",
+          { x: PLOT.left - 6, y: y(10 ** power) + 4, "text-anchor": "end" },
+          `${power === low ? "≤" : ""}1e${power}`,
+        ),
+      );
+    }
+    // A fault without a figure is a NaN or another shape, which is worse than any.
+    const mark = (block, index) =>
+      faulty.has(block.node) &&
+      svg("circle", { class: "faulty", cx: x(index, width), cy: y(block.local ?? 10 ** high), r: 6 });
+    refilled(
+      image,
+      axis,
+      path(
+        "local",
+        points("local")
+          .map((point) => `M${point} h0`)
+          .join(""),
+      ),
+      path(
+        "accumulated",
+        points("accumulated")
+          .map((point, index) => (index ? "L" : "M") + point)
+          .join(""),
+      ),
+      blocks.map(mark),
+      cursor,
+    );
+  }
+
+  function pointAt(index) {
+    current = clamped(index, 0, blocks.length - 1);
+    const { scope, op_type, local, accumulated, tolerance } = blocks[current];
+    cursor.setAttribute("d", `M${x(current)},${PLOT.top} v${tall}`);
     readout.textContent = `${op_type} in ${scope}: local ${figure(local)} (limit ${figure(tolerance)}), accumulated ${figure(accumulated)}`;
+    filled(frame, { "aria-valuenow": current, "aria-valuetext": readout.textContent }, []);
+  }
+
+  const open = () => address.go({ scope: blocks[current].scope }, { follow: true });
+  const pointermove = (event) =>
+    pointAt(Math.floor(((event.clientX - frame.getBoundingClientRect().left - PLOT.left) / inner()) * blocks.length));
+  const keydown = (event) => {
+    const tenth = Math.ceil(blocks.length / 10);
+    const step = { ArrowLeft: -1, ArrowRight: 1, PageUp: -tenth, PageDown: tenth, Home: -Infinity, End: Infinity }[
+      event.key
+    ];
+    if (event.key === "Enter") open();
+    if (!step || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    pointAt(current + step);
   };
-  const click = (event) => showScope(blocks[pointed(event)].scope);
-  const picture = svg(
-    "svg",
-    { class: "plot", viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": "Error by depth", pointermove, click },
-    axis,
-    path("local", points("local").map((point) => `M${point} h0`).join("")),
-    path("accumulated", points("accumulated").map((point, index) => (index ? "L" : "M") + point).join("")),
-    marks,
-    cursor,
+  const image = svg("svg", { width: "100%", height: PLOT.height, "aria-hidden": true });
+  const slider = {
+    role: "slider",
+    tabindex: 0,
+    "aria-label": "Block",
+    "aria-valuemin": 0,
+    "aria-valuemax": blocks.length - 1,
+    "aria-valuenow": current,
+  };
+  const events = { pointermove, pointerdown: pointermove, click: open, keydown, focus: () => pointAt(current) };
+  const frame = html("div", { class: "plot", ...slider, ...events }, image);
+  const readout = html(
+    "p",
+    { class: "readout faint" },
+    "Blocks run from inputs (left) to outputs (right). Point at one or use the arrow keys; click or Enter opens its scope.",
   );
-  const key = (classes, text) => span("faint", span(`dot ${classes}`), ` ${text}`);
-  const legend = box(
-    "line",
-    key("accumulated", "accumulated"),
-    key("local", "local: on the reference's inputs"),
-    faults.length > 0 && key("faulty", "faulty"),
+  const legend = [
+    swatch("accumulated", "accumulated"),
+    swatch("local", "local: on the reference's inputs"),
+    faults.length > 0 && swatch("faulty", "faulty"),
+  ];
+  return card(
+    "depth",
+    "Relative error along the depth of the model",
+    box("line faint", legend),
+    whenSized(frame, draw),
+    readout,
   );
-  return card("Relative error along the depth of the model", legend, picture, readout);
 }

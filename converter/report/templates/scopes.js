@@ -1,129 +1,120 @@
-// The scope tree and the details of the selected scope. A scope's rows are made when it is first opened.
+// Joins the flat lists of a model's view into a tree of scopes, and finds the scopes that are alike.
 
-function linkedScopes(view, faults) {
-  const faulty = new Set(faults.map((fault) => fault.scope));
-  const scopes = view.scopes.map((scope) => ({
-    ...scope,
+function scopeTree(view) {
+  const all = view.scopes.map((row) => ({
+    ...row,
+    fusions: row.fusions.map((index) => view.fusions[index]),
+    refusals: row.refusals.map((index) => view.refusals[index]),
     children: [],
-    isFaulty: faulty.has(scope.name),
-    within: { fused: scope.fusions.length, refused: scope.refusals.length, faulty: Number(faulty.has(scope.name)) },
+    nodes: [],
+    misses: [],
+    faults: [],
+    blocks: [],
   }));
-  for (const scope of scopes) {
-    scope.parent = scopes[scope.parent];
+  for (const scope of all) {
+    scope.parent = all[scope.parent];
     scope.parent?.children.push(scope);
   }
-  for (const { parent, within } of scopes.slice(1).reverse()) for (const key in within) parent.within[key] += within[key];
-  return scopes;
+  const byName = new Map(all.map((scope) => [inAddress(scope.name), scope]));
+  const named = (name) => byName.get(inAddress(name));
+  // A scope whose nodes all went into a fusion is no longer in the tree.
+  const around = (name) => named(name) ?? around(name.slice(0, Math.max(name.lastIndexOf("/"), 0)) || "/");
+  const { faults = [], blocks = [] } = view.check.localisation ?? {};
+  for (const [key, items] of Object.entries({ nodes: view.nodes, misses: view.misses, faults, blocks })) {
+    for (const item of items) around(item.scope)[key].push(item);
+  }
+
+  const madeBy = new Map(view.fusions.flatMap((fusion) => fusion.after.map((node) => [node.name, fusion])));
+  // The nodes that a list of nodes was before any pass. A fusion may hold earlier ones.
+  function unfused(nodes, undone = new Set()) {
+    return nodes.flatMap((node) => {
+      const fusion = madeBy.get(node.name);
+      if (!fusion || fusion.before.includes(node)) return node;
+      return undone.has(fusion) ? [] : unfused(fusion.before, undone.add(fusion));
+    });
+  }
+  const counted = new Set();
+  for (const node of view.nodes) {
+    node.isFused = madeBy.has(node.name);
+    node.stoodFor = unfused([node], counted).length;
+  }
+
+  for (const scope of all.toReversed()) addTotals(scope);
+  markKinds(all);
+  return { all, root: all[0], named, around, unfused };
 }
 
-function fusionDetail(fusion) {
-  const made = fusion.kind === "rewritten" ? fusion.op : `hlir.${fusion.op}`;
-  const probe = fusion.probe_error == null ? "" : `, probe error ${figure(fusion.probe_error)}`;
-  const rounded = (_, value) => (typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(7)) : value);
-  const attributes = Object.entries(fusion.attributes).map(([name, value]) => `${name}=${JSON.stringify(value, rounded)}`);
-  return box(
-    "stack tight fusion",
-    box("line", badge(fusion.kind, "fused"), html("h3", {}, made), span("faint", `by the pass ${fusion.pass_name}${probe}`)),
-    html("code", { class: "faint" }, attributes.join("  ")),
-    box("sides", drawing("Before", fusion.before, "op"), drawing("After", fusion.after, "made")),
-  );
+function addTotals(scope) {
+  const within = (key, own) => own + sum(scope.children, (child) => child.within[key]);
+  scope.within = {
+    fused: within("fused", scope.fusions.length),
+    refused: within("refused", Number(scope.status === "refused")),
+    faulty: within("faulty", scope.faults.length),
+    nodes: within("nodes", scope.nodes.length),
+  };
+  scope.tone = scope.faults.length ? "faulty" : scope.status;
 }
 
-const refusalDetail = (refusal) =>
-  box(
-    "finding refused",
-    box("line", badge("refused", "refused"), span("faint", `by the pass ${refusal.pass_name} (${refusal.stage})`)),
-    html("p", {}, `Expected ${refusal.expected}, found ${refusal.found}.`),
-  );
-
-function scopeDetail(view, scope, faults) {
-  const ops = Object.entries(scope.op_counts).sort((a, b) => b[1] - a[1]);
-  const parts = [
-    ...faults.filter((fault) => fault.scope === scope.name).map((fault) => () => faultDetail(fault)),
-    ...scope.fusions.map((index) => () => fusionDetail(view.fusions[index])),
-    ...scope.refusals.map((index) => () => refusalDetail(view.refusals[index])),
-  ];
-  return box(
-    "stack",
-    box(
-      "stack tight",
-      html("h3", {}, scope.name, " ", span("faint", scope.module_class)),
-      span("faint", ops.length ? `Now holds ${ops.map(([op, number]) => `${op} × ${number}`).join(", ")}` : ""),
-    ),
-    parts.length ? paged(box("stack"), parts, (part) => part()).parent : "No pass fused or refused this scope as a whole.",
-  );
+// Scopes of one kind hold the same ops in the same types, and fared the same.
+// Where most of a family such as `layer.N` are of one kind, each of the others gets those as its `usual`.
+function markKinds(all) {
+  const kinds = new Map();
+  for (const scope of all.toReversed()) {
+    const ops = scope.nodes.map((node) => `${node.op_type} ${node.element_type}`).sort();
+    const children = scope.children.map((child) => child.kind).sort();
+    const content = JSON.stringify([scope.stem, scope.module_class, scope.tone, ops, children]);
+    scope.kind = kinds.get(content) ?? kinds.set(content, kinds.size).get(content);
+  }
+  for (const family of all.flatMap((scope) => [...Map.groupBy(scope.children, (child) => child.stem).values()])) {
+    const usual = [...Map.groupBy(family, (scope) => scope.kind).values()].find(
+      (same) => 2 * same.length > family.length,
+    );
+    for (const scope of family) if (usual && scope.kind !== usual[0].kind) scope.usual = usual;
+  }
 }
 
-function scopeBrowser(view, faults) {
-  const scopes = linkedScopes(view, faults);
-  const byName = new Map(scopes.map((scope) => [scope.name, scope]));
-  const [tree, matches, detail] = [box("tree"), box("tree"), html("section", { class: "card detail" })];
-
-  function select(scope, element) {
-    for (const other of panes.querySelectorAll(".selected")) other.classList.remove("selected");
-    element.classList.add("selected");
-    detail.replaceChildren(scopeDetail(view, scope, faults));
+// The scope and all inside it, parents first.
+function descendants(scope) {
+  const found = [];
+  for (const pending = [scope]; pending.length;) {
+    found.push(pending.pop());
+    for (const child of found.at(-1).children.toReversed()) pending.push(child);
   }
+  return found;
+}
 
-  function row(scope, label, twist) {
-    const name = html("button", { class: "name", click: () => select(scope, element) }, label);
-    const totals = Object.entries(scope.within).map(([key, number]) => number > 0 && badge(`${number} ${key}`, key));
-    const nodes = Object.values(scope.op_counts).reduce((a, b) => a + b, 0);
-    const size = span("faint", count(nodes, "node"));
-    const element = box(`row ${scope.isFaulty ? "faulty" : scope.status}`, twist, span("dot"), name, totals, size);
-    return element;
-  }
+function lineage(scope) {
+  const found = [];
+  for (; scope; scope = scope.parent) found.push(scope);
+  return found.reverse();
+}
 
-  function branch(scope) {
-    const toggle = () => open(scope, !scope.isOpen);
-    const label = `Sub-scopes of ${scope.name}`;
-    scope.twist = scope.children.length
-      ? html("button", { class: "twist", "aria-label": label, "aria-expanded": false, click: toggle }, "▸")
-      : span("twist");
-    scope.row = row(scope, scope.part || "/", scope.twist);
-    return (scope.element = box("", scope.row));
-  }
+const nodesWithin = (scope) => descendants(scope).flatMap((each) => each.nodes);
 
-  function open(scope, isOpen) {
-    if (!scope.children.length) return;
-    scope.list ??= paged(scope.element.appendChild(box("children")), scope.children, branch);
-    scope.list.parent.hidden = !(scope.isOpen = isOpen);
-    scope.twist.textContent = isOpen ? "▾" : "▸";
-    scope.twist.setAttribute("aria-expanded", isOpen);
-  }
+// How a scope differs from its usual siblings, in words.
+function differences(scope) {
+  const contents = (each) => {
+    const nodes = nodesWithin(each);
+    const totals = [
+      ["faults", each.within.faulty],
+      ["scopes not fused", each.within.refused],
+    ];
+    return new Map([...totals, ...tally(nodes, (node) => `${node.op_type} in ${node.element_type}`)]);
+  };
+  const [ours, theirs] = [scope, scope.usual[0]].map(contents);
+  const said = [...new Set([...ours.keys(), ...theirs.keys()])]
+    .filter((key) => (ours.get(key) ?? 0) !== (theirs.get(key) ?? 0))
+    .map((key) => `${key}: ${ours.get(key) ?? 0}, not ${theirs.get(key) ?? 0}`);
+  return said.length ? said : ["the same ops, in other scopes"];
+}
 
-  function reveal(scope) {
-    if (!scope.parent) return;
-    reveal(scope.parent);
-    open(scope.parent, true);
-    scope.parent.list.upTo(scope.parent.children.indexOf(scope));
-  }
-
-  function filter() {
-    const text = search.value.trim().toLowerCase();
-    const fits = (scope) =>
-      `${scope.name} ${scope.module_class}`.toLowerCase().includes(text) && (!kind.value || scope.status === kind.value);
-    matches.hidden = !(tree.hidden = Boolean(text || kind.value));
-    const found = tree.hidden ? scopes.filter(fits) : [];
-    matches.replaceChildren(span("faint", count(found.length, "scope")));
-    paged(matches, found, (scope) => row(scope, scope.name));
-  }
-
-  function show(name) {
-    const scope = byName.get(name) ?? scopes[0];
-    search.value = kind.value = "";
-    filter();
-    reveal(scope);
-    select(scope, scope.row);
-    tree.scrollTop += scope.row.getBoundingClientRect().top - tree.getBoundingClientRect().top - tree.clientHeight / 2;
-  }
-
-  const search = html("input", { type: "search", placeholder: "Find a scope", "aria-label": "Find a scope", input: filter });
-  const kinds = ["", "fused", "refused", "untouched"].map((value) => html("option", { value }, value || "all"));
-  const kind = html("select", { "aria-label": "Status", change: filter }, kinds);
-  const panes = box("panes", card("Scopes", box("stack", box("line", search, kind), tree, matches)), detail);
-  tree.append(branch(scopes[0]));
-  open(scopes[0], true);
-  show(faults[0]?.scope ?? scopes.find((scope) => scope.status !== "untouched")?.name);
-  return { element: panes, show };
+// `layer.0–3,5` for siblings that differ in their index.
+function rangeLabel(scopes) {
+  const parts = [...new Set(scopes.map((scope) => scope.part))];
+  if (parts.length === 1) return parts[0] || "/";
+  const { stem } = scopes[0];
+  const indices = parts.map((part) => Number(part.slice(stem.length + 1))).sort((a, b) => a - b);
+  const runs = [...Map.groupBy(indices, (index, position) => index - position).values()];
+  const spans = runs.map((run) => (run.length > 1 ? `${run[0]}–${run.at(-1)}` : run[0]));
+  return `${parts.find((part) => part !== stem).slice(0, stem.length + 1)}${spans.join(",")} ×${parts.length}`;
 }

@@ -1,0 +1,144 @@
+// The details of the selected scope: its faults, why it is not fused, and its graph before and after fusion.
+
+const MOST_LINKED = 12;
+
+const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
+
+// What a drawing of these final nodes needs to know of the rest of the model.
+function drawingContext(view, scope, after) {
+  const own = new Set(after.map((node) => node.name));
+  const others = view.nodes.filter((node) => !own.has(node.name));
+  const readOutside = new Set([...view.model_outputs, ...others.flatMap((node) => node.inputs)]);
+  const inside = descendants(scope);
+  const tones = new Map([
+    ...inside.flatMap((each) => each.refusals.flatMap((refusal) => refusal.nodes.map((name) => [name, "refused"]))),
+    ...view.fusions.flatMap((fusion) => fusion.before.map((node) => [node.name, "replaced"])),
+    ...view.fusions.flatMap((fusion) => fusion.after.map((node) => [node.name, "fused"])),
+    ...inside.flatMap((each) => each.faults.map((fault) => [fault.node, "faulty"])),
+  ]);
+  return {
+    types: (view.typesByName ??= new Map(Object.entries(view.types))),
+    leaves: (name) => readOutside.has(name),
+    toneOf: (node) => tones.get(node.name) ?? "",
+  };
+}
+
+function fusionDetail(view, scope, fusion) {
+  const made = fusion.kind === "rewritten" ? fusion.op : `hlir.${fusion.op}`;
+  const probe = fusion.probe_error == null ? "" : `, probe error ${figure(fusion.probe_error)}`;
+  const rounded = (_, value) =>
+    typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(7)) : value;
+  const attributes = Object.entries(fusion.attributes).map(
+    ([name, value]) => `${name}=${JSON.stringify(value, rounded)}`,
+  );
+  const sides = Object.entries({ Before: fusion.before, After: fusion.after });
+  return box(
+    "stack tight fusion",
+    box(
+      "line",
+      badge(fusion.kind, "fused"),
+      html("h3", {}, made),
+      span("faint", `by the pass ${fusion.pass_name}${probe}`),
+    ),
+    fusion.description && html("p", {}, fusion.description),
+    remark(code(attributes.join("  "))),
+    drawings(sides, drawingContext(view, scope, fusion.after)),
+  );
+}
+
+function refusalDetail(view, scope, { pass_name, said }) {
+  const commands = view.commands.passes[pass_name];
+  const canTemplate = said["to do"]?.includes("--template") && scope.parent && scope.within.nodes > 0;
+  return box(
+    "finding stack tight refused",
+    box("line", badge("not fused", "refused"), html("h3", {}, `by the pass ${pass_name}`)),
+    facts([
+      ...Object.entries(said),
+      ["convert with it", said.stage === "disabled" && commandLine(commands.switched_on)],
+      ["start a pass", canTemplate && commandLine(`${view.commands.template} ${shellWord(scope.name)}`)],
+      ["look closer", commandLine(`${commands.explain} ${shellWord(scope.name)}`)],
+    ]),
+  );
+}
+
+function missesDetail(scope, isOpen) {
+  const distinct = [
+    ...new Map(scope.misses.map((miss) => [JSON.stringify([miss.pass_name, miss.said]), miss])).values(),
+  ];
+  const cells = ({ pass_name, said }) => [pass_name, said.expected, said.found, said.feature && code(said.feature)];
+  const passes = new Set(distinct.map((miss) => miss.pass_name)).size;
+  const title = `${passes} ${passes === 1 ? "pass" : "passes"} looked here and found no block`;
+  return folded(title, () => table(["pass", "expected", "found", "feature"], distinct, cells, { size: 20 }), isOpen);
+}
+
+// The whole scope, unless its fusions have shown all of it.
+function graphDetail(view, scopes, scope) {
+  const after = nodesWithin(scope);
+  const shown = new Set(scope.fusions.flatMap((fusion) => fusion.after.map((node) => node.name)));
+  if (after.every((node) => shown.has(node.name))) return null;
+  const before = scopes.unfused(after);
+  if (after.length > MOST_DRAWN) return remark(`Select a scope of up to ${MOST_DRAWN} nodes to see its graph.`);
+  const sides = Object.entries(
+    after.some((node) => node.isFused) ? { Before: before, After: after } : { Graph: after },
+  );
+  const content = () => drawings(sides, drawingContext(view, scope, after));
+  // Laying out a large graph takes a moment, which nobody should spend on the way to another scope.
+  return shown.size || before.length > MOST_DRAWN / 2 ? folded("The graph of the whole scope", content) : content();
+}
+
+function scopeFacts(scope) {
+  const nodes = nodesWithin(scope);
+  const inside = descendants(scope).slice(1);
+  const links = (tone) => {
+    const found = inside.filter((each) => each.tone === tone);
+    const shown = found
+      .slice(0, MOST_LINKED)
+      .map((each) => scopeLink(each.name, each.name.slice(scope.name.length).replace(/^\//, "")));
+    return (
+      found.length > 0 &&
+      box("line", shown, found.length > MOST_LINKED && `and ${number(found.length - MOST_LINKED)} more`)
+    );
+  };
+  const [weights, operations] = ["weights", "operations"].map((key) => sum(nodes, (node) => node[key]));
+  const types = [...tally(nodes, (node) => node.element_type).keys()];
+  const size = [
+    count(nodes.length, "node"),
+    weights && `${prefixed(weights, "B")} of weights`,
+    operations && `${compact(operations)} operations`,
+  ];
+  const blocks = [scope, ...inside].flatMap((each) => each.blocks);
+  const error = (key) =>
+    blocks.some((block) => block[key] != null) && `${key} ${figure(largest(blocks.map((block) => block[key])))}`;
+  return facts([
+    ["class", scope.module_class],
+    ["size", nodes.length > 0 && [...size, types.join(", ")].filter(Boolean).join(" · ")],
+    ["ops", times(tally(nodes, (node) => node.op_type)).join(", ")],
+    ["largest error", [error("local"), error("accumulated")].filter(Boolean).join(", ")],
+    [
+      "differs from",
+      scope.usual && [scopeLink(scope.usual[0].name, rangeLabel(scope.usual)), ` in ${differences(scope).join("; ")}`],
+    ],
+    ["faulty inside", links("faulty")],
+    ["not fused inside", links("refused")],
+    ["fused inside", scope.within.fused <= MOST_LINKED && links("fused")],
+  ]);
+}
+
+function scopeDetail(view, scopes, scope) {
+  const path = lineage(scope)
+    .slice(1, -1)
+    .map((each) => [scopeLink(each.name, each.part), "/"]);
+  const parts = [
+    ...scope.faults.map((fault) => () => faultSummary(fault)),
+    ...(scope.fusions.length ? [] : scope.refusals).map((refusal) => () => refusalDetail(view, scope, refusal)),
+    ...scope.fusions.map((fusion) => () => fusionDetail(view, scope, fusion)),
+    ...(scope.fusions.length ? scope.refusals : []).map((refusal) => () => refusalDetail(view, scope, refusal)),
+  ];
+  return [
+    html("h2", { tabindex: -1 }, "/", path, scope.part),
+    scopeFacts(scope),
+    parts.length > 0 && paged(box("stack"), parts, (part) => part(), { size: 4 }),
+    graphDetail(view, scopes, scope),
+    scope.misses.length > 0 && missesDetail(scope, !parts.length && !scope.children.length),
+  ];
+}
