@@ -10,6 +10,7 @@ from converter.agreement.comparison import errors
 _MOST_CELLS = 64
 _MOST_RUNS = 4
 _BARS = 40
+_FIGURES = ("least", "mean", "largest", "deviation")
 _OUTLYING_PERCENT = 0.05
 
 
@@ -84,8 +85,8 @@ def _span(got: np.ndarray, wanted: np.ndarray) -> list[float]:
 def _distribution(elements: np.ndarray, at_worst: float, span: list[float]) -> Distribution:
     finite = elements[np.isfinite(elements)]
     bars = np.nan_to_num((finite - span[0]) / (span[1] - span[0]) * _BARS).clip(0, _BARS - 1).astype(int)
-    summary = {"least": np.min, "mean": np.mean, "largest": np.max, "deviation": np.std}
-    figures = {name: f"{measure(finite):.4g}" for name, measure in summary.items() if finite.size}
+    summary = (finite.min(), finite.mean(), finite.max(), finite.std()) if finite.size else ()
+    figures = {name: f"{figure:.4g}" for name, figure in zip(_FIGURES, summary, strict=False)}
     return Distribution(
         np.bincount(bars, minlength=_BARS).tolist(), figures, elements.size - finite.size, f"{at_worst:.8g}"
     )
