@@ -10,6 +10,7 @@ Arch = Annotated[str | None, typer.Option(help="The target: xla-cpu, xla-cuda, i
 Resource = Annotated[int | None, typer.Option(metavar="CORES", help="The number of cores to use.")]
 Pipeline = Annotated[str | None, typer.Option(metavar="PIPELINE", help="default or plain.")]
 Kernels = Annotated[bool | None, typer.Option("--kernels/--no-kernels", help="Run fused ops on native kernels.")]
+Pad = Annotated[bool | None, typer.Option("--pad/--no-pad", help="Compile once for many shapes, by padding them.")]
 Plugins = Annotated[
     list[str] | None, typer.Option(metavar="FILE_OR_MODULE", help="Adds kernels or targets. Repeatable.")
 ]
@@ -25,8 +26,10 @@ def command(
     hlir: Pipeline = None,
     kernels: Kernels = None,
     plugin: Plugins = None,
+    pad: Pad = None,
     device: Annotated[str, typer.Option(help="The device, by index or by name.")] = "0",
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep compiled code here between runs.")] = None,
+    cache_size: Annotated[int | None, typer.Option(min=0, metavar="MB", help="The most that --cache holds.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Compare the weights with their checksum.")] = False,
 ) -> int:
     """Run a converted model on given inputs."""
@@ -38,20 +41,23 @@ def command(
     given = npz.read_tensors(inputs) if inputs else {}
     if save:
         commands.require_other_file(save, [program, *([inputs] if inputs else [])])
-    compiled, notices = commands.open_program(
-        program, arch=arch, resource=resource, hlir=hlir, cache=cache, kernels=kernels, plugins=plugin
-    )
+    options = {"arch": arch, "resource": resource, "hlir": hlir, "kernels": kernels, "plugins": plugin, "pad": pad}
+    compiled, notices = commands.open_program(program, cache=cache, cache_size=cache_size, **options)
     if verify and not commands.verify_weights(program):
         notices.append("the weights have no checksum, so they were not verified")
     feeds, ignored = commands.split_inputs(given, compiled)
     for notice in notices + ignored:
         typer.echo(f"note: {printable(notice)}", err=True)
     executor = Executor(compiled, device)
-    outputs = executor.run(feeds)
+    later: list[str] = []
+    with commands.noting_obstacles(later):
+        outputs = executor.run(feeds)
     if compiled.compilations and not notices and not commands.is_folder(program):
-        typer.echo("note: the binary had no code for these shapes, so they were compiled now", err=True)
+        later.append("the binary had no code for these shapes, so they were compiled now")
     if compiled.native_kernels:
-        typer.echo(f"note: native kernels ran {printable(', '.join(compiled.native_kernels))}", err=True)
+        later.append(f"native kernels ran {', '.join(compiled.native_kernels)}")
+    for notice in later:
+        typer.echo(f"note: {printable(notice)}", err=True)
     for name, array in outputs.items():
         typer.echo(f"{printable(name)}: {array.dtype}{list(array.shape)}")
     if save:

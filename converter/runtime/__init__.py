@@ -3,6 +3,7 @@
 Importing this package loads neither JAX nor IREE; the first use of one of its classes does.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,17 +13,22 @@ if TYPE_CHECKING:
     from converter.runtime.memory import keep_freed_memory
     from converter.runtime.native.calls import KernelWarning
     from converter.runtime.options import CompileOptions
+    from converter.runtime.padding.runner import PaddingWarning
     from converter.runtime.program import Program
     from converter.runtime.signature import TensorInfo
     from converter.runtime.stream import Stream
     from converter.runtime.target import Target, register_target
     from converter.runtime.tensor import Tensor
 
+# JAX sets this as it is imported, which is too late where jaxlib comes first. XLA would then chatter on the terminal.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+
 __all__ = [
     "CompileOptions",
     "CompiledProgram",
     "Executor",
     "KernelWarning",
+    "PaddingWarning",
     "Program",
     "RecompiledWarning",
     "Stream",
@@ -33,14 +39,14 @@ __all__ = [
     "register_target",
 ]
 __members__ = {
-    "CompileOptions": "arch cache hlir kernels plugins resource",
+    "CompileOptions": "arch cache cache_size hlir kernels pad plugins resource",
     "CompiledProgram": """binary compilations hlir inputs is_dynamic kv_cache load native_kernels options outputs save
         size specialise""",
     "Executor": "__init__ device inputs output_shapes outputs program run run_async",
     "Program": "__init__ compile from_folder text weights",
     "Stream": "__init__ submit synchronize",
-    "Target": """__init__ compile devices download finish load name native_kernels options prepare processor stand_in
-        toolchain upload""",
+    "Target": """__init__ compile devices download finish load name native_kernels options prepare processor
+        shares_memory skips_padding stand_in toolchain upload""",
     "Tensor": "__init__ allocate copy_from device dtype numpy shape strides to",
     "TensorInfo": "bounds dims dtype name shape",
 }
@@ -49,7 +55,7 @@ _MODULES = ("options", "memory", "stream", "target", "signature", "tensor", "com
 
 
 def __getattr__(name: str) -> Any:
-    for module in (*_MODULES, "native.calls") if name in __all__ else ():
+    for module in (*_MODULES, "native.calls", "padding.runner") if name in __all__ else ():
         if name in (names := vars(import_module(f"{__name__}.{module}"))):
             return names[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

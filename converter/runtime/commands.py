@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from converter.errors import InvalidParameterError, context, suggestion
+from converter.errors import InvalidParameterError, context
 from converter.runtime.compiled import CompiledProgram, RecompiledWarning
 from converter.runtime.executor import Executor
 from converter.runtime.npz import read_tensors
 from converter.runtime.options import CompileOptions
+from converter.runtime.padding.runner import PaddingWarning
 from converter.runtime.program import Program
-from converter.runtime.signature import by_index
 from converter.runtime.storage.binary import is_binary
 from converter.runtime.storage.tensors import verify_checksum
 
@@ -42,6 +42,19 @@ def open_program(path: Path, **options: Any) -> tuple[CompiledProgram, list[str]
     return compiled, [str(each.message) for each in caught if each.category is RecompiledWarning]
 
 
+@contextmanager
+def noting_obstacles(notices: list[str]) -> Iterator[None]:
+    """Adds a notice for each op that cannot be padded, in place of its warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", PaddingWarning)
+        yield
+    for each in caught:
+        if each.category is PaddingWarning:
+            notices.append(str(each.message))
+        else:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+
+
 def verify_weights(path: Path) -> bool:
     """Refuses a folder whose weights have changed. False if it has no checksum. A binary is verified as it is read."""
     return not is_folder(path) or verify_checksum((path if path.is_dir() else path.parent) / "weights.safetensors")
@@ -57,62 +70,24 @@ def split_inputs(given: Mapping[str, np.ndarray], program: CompiledProgram) -> t
     return feeds, [f"ignored, as the model has no such input: {others}"] if others else []
 
 
-def shape_sets(
-    program: CompiledProgram, given: Sequence[Mapping[str, Sequence[Any]]], dims: Sequence[str]
-) -> list[dict[str, tuple[int, ...]]]:
-    """Complete input shapes: each of `given`, with each combination of the sizes in `dims` ("batch=1,4,8").
-
-    A size that is given for one input holds for the same dimension of the others.
-    """
-    known = [name for info in program.inputs for name in info.dims if name]
-    choices: dict[str, list[int]] = {}
-    for text in dims:
-        name, _, listed = (part.strip() for part in text.rpartition("="))
-        sizes = [size.strip() for size in listed.split(",")]
-        if not name or not all(size.isdecimal() for size in sizes):
-            raise InvalidParameterError(f"--dim takes a name and sizes, like batch=1,4,8, not {text!r}.")
-        if name not in known:
-            raise InvalidParameterError(
-                f"--dim: no input has a dimension {name!r}. {suggestion(name, dict.fromkeys(known))}"
-            )
-        choices.setdefault(name, []).extend(map(int, sizes))
-    return [
-        _completed(program, shapes, dict(zip(choices, sizes, strict=True)))
-        for shapes in given or [{}]
-        for sizes in itertools.product(*choices.values())
-    ]
-
-
-def _completed(
-    program: CompiledProgram, shapes: Mapping[str, Sequence[Any]], named: dict[str, int]
-) -> dict[str, tuple[int, ...]]:
-    given = by_index(shapes, program.inputs, "input")
-    for index, shape in given.items():
-        info = program.inputs[index]
-        if len(shape) != len(info.shape) or not all(size is None or isinstance(size, int) for size in shape):
-            raise InvalidParameterError(f"Input {info.name!r} is {info}: give it {len(info.shape)} exact sizes.")
-        named = {dim: size for dim, size in zip(info.dims, shape, strict=True) if dim and size is not None} | named
-    complete = {}
-    for index, info in enumerate(program.inputs):
-        sizes = []
-        for axis, (fixed, dim) in enumerate(zip(info.shape, info.dims, strict=True)):
-            candidates = (given[index][axis] if index in given else None, fixed, named.get(dim or ""))
-            if (size := next((each for each in candidates if each is not None), None)) is None:
-                raise InvalidParameterError(
-                    f"Input {info.name!r} is {info}, and axis {axis} has no size to compile for. "
-                    f"Give it with {f'--dim {dim}=SIZES, ' if dim else ''}--input-shape or --inputs."
-                )
-            sizes.append(size)
-        complete[info.name] = tuple(sizes)
-    return complete
-
-
 def precompile(
-    program: CompiledProgram, shapes: Iterable[Mapping[str, Sequence[int]]], examples: Sequence[Path]
+    program: CompiledProgram,
+    shapes: Sequence[Mapping[str, Sequence[int]]],
+    examples: Sequence[Path],
+    *,
+    are_ranges: bool = False,
 ) -> list[str]:
     """Compiles for each set of shapes, and all that each example runs. Returns notices for the user."""
-    complete = [program.specialise(each) for each in shapes]
-    notices = []
+    notices, complete = [], []
+    if not are_ranges:
+        complete = [program.specialise(each) for each in shapes]
+    elif missed := program._cover(shapes):
+        # Compiling each of them exactly could take hours.
+        first = ";".join(f"{name}:{','.join(map(str, shape))}" for name, shape in missed[0].items())
+        notices.append(
+            f"{len(missed):,} of {len(shapes):,} sets of shapes, such as {first}, are not compiled whole: they are "
+            "invalid for the model, cannot be padded, or need data. They are compiled when they occur."
+        )
     for path in examples:
         given = read_tensors(path)
         with context(str(path)):

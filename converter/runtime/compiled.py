@@ -6,7 +6,8 @@ import operator
 import os
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,13 +18,14 @@ import safetensors.numpy
 
 from converter.errors import InvalidParameterError, InvalidProgramError, StorageError
 from converter.runtime import mlir
+from converter.runtime.dispatch import Dispatcher
 from converter.runtime.options import CompileOptions, merged
 from converter.runtime.signature import ByNameOrIndex, Signature, TensorInfo, by_index, fits
 from converter.runtime.stages.cutting import make_schedule
 from converter.runtime.stages.executables import Executables
-from converter.runtime.stages.rehearsal import Visitor, rehearse
+from converter.runtime.stages.rehearsal import Inference, refine, rehearse
 from converter.runtime.stages.specialising import Shape
-from converter.runtime.stages.steps import Stage, Values
+from converter.runtime.stages.steps import IllShapedError, Stage, Values
 from converter.runtime.static_cache import StaticCache
 from converter.runtime.storage.binary import Binary, pack, read_binary
 from converter.runtime.storage.disk_cache import DiskCache
@@ -52,8 +54,11 @@ class CompiledProgram:
         if missing := [info.name for info in self._signature.weights.values() if info.name not in weights]:
             raise InvalidProgramError(f"The weights lack {missing[0]!r}. They must come from the same conversion.")
         self._weights = weights
-        disk = DiskCache(Path(options.cache).expanduser(), self._target.toolchain()) if options.cache else None
+        folder = Path(options.cache).expanduser() if options.cache else None
+        disk = DiskCache(folder, self._target.toolchain(), options.cache_size * 10**6) if folder else None
         self._executables = Executables(self._target, disk)
+        inputs = dict(zip(self._schedule.main.arguments, self.inputs, strict=True))
+        self._dispatcher = Dispatcher(self._executables, inputs, pad=options.pad)
         self._resident: dict[int, Values] = {}
         self._loading = threading.Lock()
 
@@ -79,7 +84,7 @@ class CompiledProgram:
     @property
     def compilations(self) -> int:
         """How often this object has called the compiler."""
-        return self._executables.compilations
+        return sum(list(self._executables.compilations.values()))
 
     @property
     def native_kernels(self) -> list[str]:
@@ -91,7 +96,7 @@ class CompiledProgram:
 
         Returns False if some of the program had to wait for data, and so for its first execution.
         """
-        return self._rehearse(shapes, partial(self._executables.get, device=0))[1]
+        return self._rehearse(shapes, self._dispatcher.compile_ahead)[1]
 
     @property
     def binary(self) -> bytes:
@@ -132,11 +137,12 @@ class CompiledProgram:
             warnings.warn(notice, RecompiledWarning, stacklevel=2)
         else:
             compiled._executables.stored.update(binary.code)
+            compiled._dispatcher.has_exact_code = not binary.options.get("pad")
         return compiled
 
     def _packed(self) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         weights = {info.name: self._weight(info) for info in self._signature.weights.values()}
-        options = {name: getattr(self.options, name) for name in ("arch", "resource", "hlir", "kernels")}
+        options = {name: getattr(self.options, name) for name in ("arch", "resource", "hlir", "kernels", "pad")}
         return pack(Binary(self.hlir, weights, self._executables.code(), options, self._target.toolchain()))
 
     def _weight(self, info: TensorInfo) -> np.ndarray:
@@ -157,7 +163,7 @@ class CompiledProgram:
             return self._resident[device]
 
     def _prepared(self, device: int) -> Values:
-        setup, machine = self._schedule.setup, self._executables.machine(device)
+        setup, machine = self._schedule.setup, self._dispatcher.machine(device)
         infos = dict(zip(setup.arguments, self._signature.weights.values(), strict=True))
 
         def uploaded(slot: int) -> Any:
@@ -177,20 +183,48 @@ class CompiledProgram:
         return resident
 
     def _execute(self, buffers: Sequence[Any], device: int) -> list[Any]:
-        return self._schedule.main.call(buffers, dict(self._on_device(device)), self._executables.machine(device))
+        return self._schedule.main.call(buffers, dict(self._on_device(device)), self._dispatcher.machine(device))
 
-    def _rehearse(
-        self, shapes: ByNameOrIndex[Sequence[int]], visit: Visitor | None = None
-    ) -> tuple[list[tuple[int | None, ...]], bool]:
+    def _compilations_for_inputs(self) -> int:
+        counts = dict(self._executables.compilations)
+        return sum(count for stage, count in counts.items() if stage not in self._schedule.setup.steps)
+
+    def _cover(self, shape_sets: Iterable[Mapping[str, Sequence[int]]]) -> list[Mapping[str, Sequence[int]]]:
+        """Compiles the padded code for each set, and gives the sets that it does not serve whole."""
+        infer, main = partial(self._dispatcher.compile_ahead, only_padded=True), self._schedule.main
+        weights = self._rehearse_setup(self._dispatcher.compile_ahead)
+
+        def is_served(shapes: Mapping[str, Sequence[int]]) -> bool:
+            with suppress(IllShapedError):
+                return rehearse(main, self._shapes(shapes), dict(weights), infer)
+            return False
+
+        return [shapes for shapes in shape_sets if not is_served(shapes)]
+
+    def _shapes(self, shapes: ByNameOrIndex[Sequence[int]]) -> list[Shape]:
         static = {index: info.shape for index, info in enumerate(self.inputs) if None not in info.shape}
         given = [_sizes(each) for each in self._signature.in_order(static | by_index(shapes, self.inputs, "input"))]
-        named = self._signature.named_sizes(given)
+        self._signature.named_sizes(given)
+        return given
+
+    def _rehearse_setup(self, infer: Inference) -> Values:
         weights = [
             self._weight(info).shape if None in info.shape else _sizes(info.shape)
             for info in self._signature.weights.values()
         ]
+        values: Values = {}
+        rehearse(self._schedule.setup, weights, values, infer)
+        return values
+
+    def _rehearse(
+        self, shapes: ByNameOrIndex[Sequence[int]], infer: Inference = refine
+    ) -> tuple[list[tuple[int | None, ...]], bool]:
+        """The shape of each output, and whether every step was reached."""
+        given, values = self._shapes(shapes), self._rehearse_setup(infer)
+        named = self._signature.named_sizes(given)
         with self._signature.blaming_namesakes(given):
-            found, complete = rehearse(self._schedule, weights, given, visit)
+            complete = rehearse(self._schedule.main, given, values, infer)
+        found = [values[slot].shape if slot in values else None for slot in self._schedule.main.results]
         declared = [
             tuple(named.get(name) if name else size for size, name in zip(info.shape, info.symbols, strict=True))
             for info in self.outputs

@@ -8,6 +8,7 @@ import numpy as np
 
 from converter.errors import InvalidParameterError, context
 from converter.runtime.compiled import CompiledProgram
+from converter.runtime.padding.caches import is_view_of_store
 from converter.runtime.signature import ByNameOrIndex, TensorInfo, by_index
 from converter.runtime.stream import Stream
 from converter.runtime.target import device_index
@@ -63,10 +64,10 @@ class Executor:
         cache = self.program._static_cache
         taken = cache.take(given, sizes, donate=donate) if cache else {}
         given = [taken.get(index, tensor) for index, tensor in enumerate(given)]
-        uploaded = [self._target.upload(tensor._array, self._device) for tensor in given]
+        uploaded = [self._offered(tensor._array) for tensor in given]
         with signature.blaming_namesakes(shapes):
             results = self.program._execute(uploaded, self._device)
-        tensors = [Tensor._holding(self._target.finish(result)) for result in results]
+        tensors = [Tensor._holding(self._finished(result, on_device)) for result in results]
 
         # An input that is passed straight through may still share the caller's memory.
         passed_through = {id(buffer) for index, buffer in enumerate(uploaded) if index not in taken}
@@ -82,7 +83,7 @@ class Executor:
                     copies.append((_destination(buffers[index], tensor), tensor))
                 delivered[info.name] = buffers[index]
             else:
-                delivered[info.name] = tensor if on_device else np.array(tensor.numpy())
+                delivered[info.name] = tensor if on_device else _own(tensor.numpy())
         for destination, tensor in copies:
             destination.copy_from(tensor)
         return delivered
@@ -95,6 +96,23 @@ class Executor:
         # The caller may reuse the container for the next call.
         queued = inputs.copy() if isinstance(inputs, dict | list) else inputs
         return stream.submit(lambda: self.run(queued, **how))
+
+    def _offered(self, array: Any) -> Any:
+        """Padding happens on the host, so an array that is there waits for its stage."""
+        is_waiting = self.program.options.pad and isinstance(array, np.ndarray)
+        return array if is_waiting else self._target.upload(array, self._device)
+
+    def _finished(self, result: Any, on_device: bool) -> Any:
+        if not (self.program.options.pad and isinstance(result, np.ndarray)):
+            return self._target.finish(result)
+        if not on_device or is_view_of_store(result):
+            return result
+        return self._target.finish(self._target.upload(np.array(result), self._device))
+
+
+def _own(array: np.ndarray) -> np.ndarray:
+    """An array that nothing else will change."""
+    return array if is_view_of_store(array) else np.array(array)
 
 
 def _checked(item: Any, info: TensorInfo) -> Tensor:

@@ -81,6 +81,10 @@ def body(function: ir.Operation) -> ir.Block:
     return function.regions[0].blocks[0]
 
 
+def terminator(block: ir.Block) -> ir.Operation:
+    return block.operations[len(block.operations) - 1].operation
+
+
 def nested_operations(operation: ir.Operation) -> Iterator[ir.Operation]:
     """Every op inside `operation`, parents first. Ops may be added or erased meanwhile."""
     for region in operation.regions:
@@ -145,7 +149,7 @@ def dtype_of(tensor: ir.Type) -> np.dtype:
     return _DTYPES[str(tensor.element_type)]
 
 
-def constant(values: np.ndarray | int, tensor: ir.Type) -> ir.Value:
+def constant(values: np.ndarray | Sequence[int] | int, tensor: ir.Type) -> ir.Value:
     """A constant of integers or booleans at the current insertion point. A single number fills it."""
     element = ir.RankedTensorType(tensor).element_type
     numbers = np.ravel(values).tolist()

@@ -33,6 +33,10 @@ class CompileOptions:
     """Whether `xla-cpu` may run fused ops on native kernels."""
     plugins: tuple[Any, ...] = ()
     """Files, modules, or what `register_kernel` or `register_target` makes, beyond the built-in and installed ones."""
+    pad: bool = False
+    """Whether dynamic shapes are padded to bounds, so that one compilation serves many of them."""
+    cache_size: int = 2000
+    """The megabytes of code that `cache` may hold. What was used longest ago goes first."""
 
     def __post_init__(self) -> None:
         plugins = self.plugins if isinstance(self.plugins, list | tuple) else [self.plugins]
@@ -40,9 +44,13 @@ class CompileOptions:
         object.__setattr__(self, "arch", self.target.name + "".join(str(self.arch).partition(":")[1:]))
         if self.hlir not in PIPELINES:
             raise InvalidOptionError(f"Unknown hlir pipeline {self.hlir!r}. Valid: {', '.join(PIPELINES)}.")
-        if str(self.kernels).lower() not in _SWITCHES:
-            raise InvalidOptionError(f"kernels is on or off, not {self.kernels!r}.")
-        object.__setattr__(self, "kernels", _SWITCHES[str(self.kernels).lower()])
+        for name in ("kernels", "pad"):
+            if (switch := _SWITCHES.get(str(getattr(self, name)).lower())) is None:
+                raise InvalidOptionError(f"{name} is on or off, not {getattr(self, name)!r}.")
+            object.__setattr__(self, name, switch)
+        if not str(self.cache_size).isdecimal():
+            raise InvalidOptionError(f"cache_size is a whole number of megabytes, not {self.cache_size!r}.")
+        object.__setattr__(self, "cache_size", int(self.cache_size))
         if self.resource is not None:
             if not str(self.resource).isdecimal() or not 1 <= int(self.resource) <= _MOST_CORES:
                 raise InvalidOptionError(f"resource is a number of cores, 1 to {_MOST_CORES}, not {self.resource!r}.")

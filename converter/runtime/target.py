@@ -82,6 +82,21 @@ class Target(ABC):
         """Waits for a buffer, and gives it as a NumPy or JAX array."""
         return self.download(buffer)
 
+    def shares_memory(self, buffer: Any, array: np.ndarray) -> bool:
+        """Whether the buffer that `upload` made of an array follows later changes to the array."""
+        return buffer is array
+
+    def skips_padding(self, module: ir.Module) -> bool:
+        """Whether padding costs this dynamic stage little time, so that its bounds can be few and far apart."""
+        return False
+
+    def on_host(self, value: Any) -> np.ndarray:
+        """Between padded stages, a value is a buffer or a NumPy array."""
+        return value if isinstance(value, np.ndarray) else self.download(value)
+
+    def on_device(self, values: Sequence[Any], device: int) -> list[Any]:
+        return [self.upload(value, device) if isinstance(value, np.ndarray) else value for value in values]
+
 
 TargetClass = TypeVar("TargetClass", bound=type[Target])
 

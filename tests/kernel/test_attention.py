@@ -121,3 +121,19 @@ def by_the_formula(given, scale, causal, mask_value, zero_masked_rows):
 )
 def test_declined(shapes):
     assert built(operands(**shapes), scale=1.0)[0] is None
+
+
+@pytest.mark.parametrize("queries", [1, None])
+def test_dynamic_sizes_and_a_cache(queries):
+    attributes = {"scale": 0.4, "causal": True, "mask_value": -5.0}
+    shapes = {"query": (None, 4, queries, 10), "key": (None, 2, None, 10), "value": (None, 2, None, 7)}
+    shapes |= {"bias": (None, 1, queries, None), "past_key": shapes["key"], "past_value": shapes["value"]}
+    types = [k.memref(k.f32, shape) for shape in ((None, 4, queries, 7), *shapes.values())]
+    kernel = attention.build(types[:1], types[1:], list(shapes), attributes)
+    for count, keys, past in ((3, 5, 0), (16, 64, 64), (17, 65, 1), (100, 200, 70), (2, 0, 0)):
+        given = operands(count := queries or count, keys, (4, 2), bias=(2, 1, count, keys))
+        pasts, news = zip(
+            *(map(np.ascontiguousarray, np.split(given[x], [past], 2)) for x in ("key", "value")), strict=True
+        )
+        kernel(given["query"], *news, given["bias"], *pasts, result := np.full((2, 4, count, 7), 7, np.float32))
+        np.testing.assert_allclose(result, defined(given, **attributes) if keys else 0, atol=1e-5)

@@ -80,9 +80,25 @@ def packed_shape(depth: int, columns: int, groups: int) -> tuple[int, int, int, 
     return blocks, groups * _parts(columns // groups, lanes), _parts(depth, blocks), lanes
 
 
+class Rows(NamedTuple):
+    """The rows to compute. They lie in bands, between which the result has padding."""
+
+    total: Size
+    band: Size
+    pitch: Size
+    """From the start of one band to that of the next."""
+
+
 def settings(patches: Patches, rows: int, columns: int, threads: int) -> list[int]:
-    """The kernel's first argument: the patches, and the rows and panels of a task."""
-    return [*patches, *_task_size(rows, columns // patches.groups, patches.groups, threads, machine.host_unit())]
+    """The kernel's first argument: the patches, the rows, and the rows and panels of a task."""
+    task = _task_size(rows, columns // patches.groups, patches.groups, threads, machine.host_unit())
+    return [*patches, *Rows(rows, rows, rows), *task]
+
+
+def task_sizes(columns: int, threads: int) -> tuple[int, list[tuple[int, int]]]:
+    """For a number of rows that is known only in the run: a step, and the task for up to 1, 2 ... steps of rows."""
+    step = _tile(unit := machine.host_unit())[0]
+    return step, [_task_size(rows, columns, 1, threads, unit) for rows in range(step, 2 * _MOST_ROWS + 1, step)]
 
 
 @lru_cache(maxsize=1024)
@@ -105,23 +121,28 @@ def product(epilogue: Epilogue) -> Function:
 
     def trace(given: Memref, x: Memref, weights: Memref, *others: Memref) -> None:
         *sides, result = others
-        patches, most_rows, most_panels = _read(given)
+        patches, wanted, most_rows, most_panels = _read(given)
         own_panels, own_columns = weights.shape[1] // patches.groups, result.shape[1] // patches.groups
         # Tasks that follow each other read the same weights.
-        tasks = patches.groups, _parts(own_panels, most_panels), _parts(result.shape[0], most_rows)
+        tasks = patches.groups, _parts(own_panels, most_panels), _parts(wanted.total, most_rows)
         for group, across, down in k.parallel(*tasks):
-            rows, panels = _Span.of(down, most_rows, result.shape[0]), _Span.of(across, most_panels, own_panels)
+            rows, panels = _Span.of(down, most_rows, wanted.total), _Span.of(across, most_panels, own_panels)
             sums = k.alloca(k.f32, _SUMS, zeroed=False).named("sums")
             _add_up(unit)(given, x, weights, sums, group, *rows, group * own_panels + panels.start, panels.length)
             first, count = _Span.of(across, most_panels * lanes, own_columns)
-            epilogue.finish(sums[: rows.length, :count], sides, result, rows.start, group * own_columns + first)
+            first_band, stop = rows.start // wanted.band, rows.start + rows.length
+            for later in k.loop(_parts(stop, wanted.band) - first_band):
+                band = first_band + later
+                low, high = k.maximum(band * wanted.band, rows.start), k.minimum((band + 1) * wanted.band, stop)
+                corner = low + band * (wanted.pitch - wanted.band), group * own_columns + first
+                epilogue.finish(sums[low - rows.start : high - rows.start, :count], sides, result, *corner)
 
     return Function("product", parameters, trace)
 
 
 def _operands(unit: machine.VectorUnit) -> dict[str, Type]:
     return {
-        "settings": k.memref(k.i64, [len(Patches._fields) + 2]),
+        "settings": k.memref(k.i64, [len(Patches._fields) + len(Rows._fields) + 2]),
         "x": k.memref(k.f32, [None] * 3),
         "weights": k.memref(k.f32, [None, None, None, _tile(unit)[1]]),
     }
@@ -144,9 +165,9 @@ def _add_up(unit: machine.VectorUnit) -> Shared:
     return Shared("add_up", _operands(unit) | {"sums": k.memref(k.f32, _SUMS)} | numbers, trace)
 
 
-def _read(given: Memref) -> tuple[Patches, Number, Number]:
-    *fields, rows, panels = (given[position] for position in range(given.shape[0]))
-    return Patches(*fields), rows, panels
+def _read(given: Memref) -> tuple[Patches, Rows, Number, Number]:
+    *fields, total, band, pitch, rows, panels = (given[position] for position in range(given.shape[0]))
+    return Patches(*fields), Rows(total, band, pitch), rows, panels
 
 
 class _Span(NamedTuple):

@@ -11,12 +11,15 @@ from converter.kernel.arithmetic import Size
 _ELEMENTS = range(2**15, 2**23)
 
 
-@k.register_kernel("rotary_embedding", strided=True)
+@k.register_kernel("rotary_embedding", strided=True, padded=True)
 def rotary_embedding(result: Memref, x: Memref, cos: Memref, sin: Memref, *, interleaved: bool, width: int) -> Any:
-    if interleaved or x.rank != 4 or result.shape != x.shape or math.prod(x.shape) not in _ELEMENTS:
+    shape = x.type.shape
+    if interleaved or x.rank != 4 or result.type.shape != shape or shape[3] is None:
+        return NotImplemented
+    if None not in shape and math.prod(x.shape) not in _ELEMENTS:
         return NotImplemented
     half = width // 2
-    if not all(0 < table.rank <= 4 and table.shape[-1] in (half, width) for table in (cos, sin)):
+    if not all(0 < table.rank <= 4 and table.type.shape[-1] in (half, width) for table in (cos, sin)):
         return NotImplemented
     tables = [k.broadcast(table, [*x.shape[:3], table.shape[-1]]) for table in (cos, sin)]
     for batch, head in k.parallel(*x.shape[:2]):

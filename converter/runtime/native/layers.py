@@ -16,6 +16,7 @@ from converter.kernel import Function, machine
 from converter.kernel.library import depthwise, product
 from converter.kernel.library.epilogue import Epilogue
 from converter.runtime import mlir
+from converter.runtime.native import marking, padded_rows
 from converter.runtime.native.calls import Native, call, register, warn_unused
 from converter.runtime.native.epilogues import Followers, followers
 from converter.runtime.native.miniature import miniature
@@ -25,7 +26,6 @@ from converter.runtime.rewrites.convolutions import groups_of, has_channels_last
 from converter.windows import Window
 
 OPS = ("stablehlo.dot_general", "stablehlo.convolution")
-SOURCES: tuple[Callable[..., Any], ...] = (product.product, depthwise.depthwise, Epilogue.finish)
 # Multiply-adds. Less would not repay the compiling of a kernel.
 _LEAST_DEPTHWISE_WORK = 2**16
 
@@ -50,8 +50,16 @@ def substitute(module: ir.Module, threads: int, xla: Compiler | None) -> list[Na
         _replace(layer, native, threads)
         for taken in layer.operations:
             del positions[taken.result]
-    mlir.run_passes(module, "trivial-dce")
+    mlir.run_passes(module, "trivial-dce,cse")
     return natives
+
+
+def skip_padding(module: ir.Module) -> bool:
+    """Whether a dynamic module has layers, and the kernel takes the true sizes in all of them."""
+    products = (each for each in mlir.nested_operations(module.operation) if each.name in OPS)
+    dynamic = (each for each in products if not each.result.type.has_static_shape)
+    layers = [each for each in dynamic if each.operands[1].type.has_static_shape]
+    return bool(layers) and all(each.name == OPS[0] and packed_weights(each) for each in layers)
 
 
 def _replace(layer: Followers, native: Native, threads: int) -> None:
@@ -59,9 +67,12 @@ def _replace(layer: Followers, native: Native, threads: int) -> None:
     *rows, columns = operation.result.type.shape
     with ir.InsertionPoint(last), operation.location:
         packed = packed_weights(operation)
-        settings, *operands = _product(operation, packed, threads) if packed else _depthwise(operation)
+        if packed and any(place >= 0 for places in marking.places_of(operation) for place in places):
+            given, *operands = (*padded_rows.dense(operation, threads), packed)
+        else:
+            settings, *operands = _product(operation, packed, threads) if packed else _depthwise(operation)
+            given = stablehlo.constant(mlir.dense(settings, np.int64))
         operands += [mlir.reshaped(side, [math.prod(side.type.shape) // columns, columns]) for side in layer.sides]
-        given = stablehlo.constant(mlir.dense(settings, np.int64))
         matrix = ir.RankedTensorType.get([math.prod(rows), columns], ir.F32Type.get())
         (result,) = call(native, [given, *operands], [matrix])
         last.result.replace_all_uses_with(mlir.reshaped(result, last.result.type.shape))

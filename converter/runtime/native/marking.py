@@ -4,9 +4,10 @@ Whether a kernel takes a use depends on its shapes, so the decomposition has to 
 an optimization_barrier on the composite's results and operands: shape refinement sees through it, and leaves it alone.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
@@ -14,6 +15,7 @@ from converter.runtime import mlir
 from converter.runtime.rewrites.inlining import inline_into
 
 _MARK = "scopefuse.composite"
+_PLACES, _JOINS = "scopefuse.true_sizes", "scopefuse.joins"
 
 
 class Use(NamedTuple):
@@ -28,12 +30,70 @@ class Use(NamedTuple):
     operands: list[ir.Value]
     decomposed: list[ir.Value]
     """The results as the inlined decomposition computes them."""
+    places: list[list[int]]
+    """As `note_padding` takes them. Empty in a stage without padding."""
+    joins: dict[int, int]
+    """The axis of each operand that is a concatenation of two tensors."""
+    parts: dict[int, tuple[int, int]]
+    """The positions of those two among the marker's operands."""
+
+    def depends_on_true_sizes(self) -> bool:
+        """If not, the op means the same on its padded operands."""
+        seen, pending, sizes = {*self.operands}, list(self.decomposed), true_sizes_vector(self.marker)
+        while pending and sizes not in seen:
+            if (value := pending.pop()) not in seen:
+                seen.add(value)
+                if not isinstance(owner := value.owner, ir.Block):
+                    pending += [x for op in (owner, *mlir.nested_operations(owner.operation)) for x in op.operands]
+        return sizes in seen
 
     def resolve(self, results: Collection[ir.Value]) -> None:
         """Removes the marker. Its readers get `results`."""
-        for marked, value in zip(self.marker.results, [*results, *self.operands], strict=True):
+        for marked, value in zip(
+            self.marker.results, [*results, *list(self.marker.operands)[len(results) :]], strict=True
+        ):
             marked.replace_all_uses_with(value)
         self.marker.erase()
+
+
+def is_marker(operation: ir.Operation) -> bool:
+    return _MARK in operation.attributes
+
+
+def result_count(marker: ir.Operation) -> int:
+    """The composite's results are the marker's first operands."""
+    return mlir.attribute(marker, _MARK)["results"].value
+
+
+def note_padding(
+    operation: ir.Operation, places: Sequence[Sequence[int]], joins: Mapping[int, int] | None = None
+) -> None:
+    """Tells a kernel what it may skip.
+
+    `places` has, for each result and axis, where the true size is in the stage's vector of them, or -1. `joins` has the
+    axis of each of a marker's operands that is a concatenation, whose two parts follow the other operands.
+    """
+    operation.attributes[_PLACES] = ir.ArrayAttr.get([ir.DenseI64ArrayAttr.get(list(each)) for each in places])
+    if joins:
+        operation.attributes[_JOINS] = mlir.dense(list(joins.items()), np.int64)
+
+
+def places_of(operation: ir.Operation) -> list[list[int]]:
+    return [list(each) for each in mlir.attribute(operation, _PLACES)] if _PLACES in operation.attributes else []
+
+
+def true_sizes_vector(operation: ir.Operation) -> ir.Value:
+    """The last argument of the padded stage that holds the op."""
+    while operation.name != "func.func" and operation.parent is not None:
+        operation = operation.parent
+    arguments = mlir.body(operation).arguments
+    return arguments[len(arguments) - 1]
+
+
+def true_sizes(operation: ir.Operation, places: Sequence[int]) -> ir.Value:
+    """A vector of those at these places, at the current insertion point."""
+    vector = true_sizes_vector(operation)
+    return stablehlo.concatenate([stablehlo.slice(vector, [place], [place + 1], [1]) for place in places], 0)
 
 
 def name_of(operation: ir.Operation) -> str:
@@ -66,16 +126,18 @@ def mark(module: ir.Module, names: Collection[str]) -> None:
 def uses(module: ir.Module) -> Iterator[Use]:
     """Each is read when its turn comes, since resolving one changes the operands of the next."""
     barriers = (each for each in mlir.nested_operations(module.operation) if each.name.endswith("optimization_barrier"))
-    return map(_read, [barrier for barrier in barriers if _MARK in barrier.attributes])
+    return map(_read, [barrier for barrier in barriers if is_marker(barrier)])
 
 
 def _read(marker: ir.Operation) -> Use:
     note = mlir.attribute(marker, _MARK)
-    attributes, values, count = _plain(note["attributes"]), list(marker.operands), note["results"].value
+    attributes, values, count = _plain(note["attributes"]), list(marker.operands), result_count(marker)
     names = attributes.pop("operands", None)
-    return Use(
-        marker, note["name"].value, attributes, names, note["decomposition"].value, values[count:], values[:count]
-    )
+    joins = {at - count: axis for at, axis in mlir.setting(marker, _JOINS, [])}
+    end = len(values) - 2 * len(joins)
+    parts = {at: (end + 2 * n, end + 2 * n + 1) for n, at in enumerate(joins)}
+    described = note["name"].value, attributes, names, note["decomposition"].value
+    return Use(marker, *described, values[count:end], values[:count], places_of(marker), joins, parts)
 
 
 def _alone(module: ir.Module, name: str) -> str:

@@ -7,6 +7,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
 from converter.runtime import mlir
+from converter.runtime.native import marking
 from converter.runtime.native.epilogues import Followers
 from converter.runtime.rewrites.convolutions import groups_of, is_depthwise, windows_of
 
@@ -32,6 +33,7 @@ def miniature(layer: Followers) -> tuple[ir.Module, ir.Operation]:
 
     with ir.InsertionPoint(block):
         small = mlir.copy_with(product, [block.arguments[0], block.arguments[1]], _tensor(result))
+        marking.note_padding(small, [])
         if product.name == "stablehlo.convolution":
             groups = mlir.attribute(small, "feature_group_count")
             small.attributes["feature_group_count"] = ir.IntegerAttr.get(groups.type, x[-1] // weights[-2])

@@ -13,6 +13,7 @@ from converter.errors import ScopeFuseError
 from converter.kernel import Function
 from converter.kernel.attachment import AttachedKernel
 from converter.runtime import mlir
+from converter.runtime.native.fitting import Fit
 from converter.runtime.native.marking import Use
 from converter.runtime.native.ports import Port
 from converter.runtime.rewrites.inlining import inline_calls
@@ -32,40 +33,39 @@ Compiler = Callable[[ir.Module], Implementation]
 
 class Candidate(NamedTuple):
     function: Function
-    operands: list[Port]
-    results: list[Port]
+    fit: Fit
 
-
-def candidate(kernel: AttachedKernel, use: Use, operands: list[Port], results: list[Port]) -> Candidate | None:
-    written, read = ([port.memref for port in ports] for ports in (results, operands))
-    function = kernel.build(written, read, use.operand_names, use.attributes)
-    return None if function is None else Candidate(function, operands, results)
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """On the operands as the decomposition takes them."""
+        fit, given = self.fit, list(inputs)
+        for (at, axis), past in zip(fit.pasts, fit.operands[len(inputs) :], strict=True):
+            first, given[at] = np.split(inputs[at], [past.shape[axis]], axis)
+            given.append(first)
+        # Not zeros, so that an element that is never written shows.
+        outputs = [port.array(101) for port in fit.results]
+        buffers = (buffer for buffer, _ in (*map(Port.array, fit.operands, given), *outputs))
+        self.function(*([np.array(fit.sizes, np.int64)] if fit.sizes else []), *buffers)
+        return [elements for _, elements in outputs]
 
 
 def problem_of(kernel: AttachedKernel, use: Use, built: Candidate, xla: Compiler) -> str | None:
     """How the kernel differs from the decomposition, or None if it does not."""
-    module = _static(use.decomposition, built.operands)
-    if _largest_tensor(module) > _MOST_ELEMENTS:
+    module = _static(use.decomposition, built.fit.whole_operands())
+    if not built.fit.sizes and _largest_tensor(module) > _MOST_ELEMENTS:
         built, module = _smaller(kernel, use, built) or (built, module)
     with mlir.parsed(module) as parsed:
         reference = xla(parsed)
 
-    def run(inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        # Not zeros, so that an element that is never written shows.
-        outputs = [port.array(101) for port in built.results]
-        built.function(*map(Port.array, built.operands, inputs), *outputs)
-        return outputs
-
     def run_unless_refused(inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         try:
-            return run(inputs)
+            return built.run(inputs)
         except ScopeFuseError:
             return reference(inputs)
 
-    operands = [Operand(port.shape, port.dtype) for port in built.operands]
+    operands = [Operand(port.shape, port.dtype) for port in built.fit.whole_operands()]
     if use.name == "hlir.attention" and "bias" in (names := use.operand_names or ()):
         operands[names.index("bias")] = operands[names.index("bias")]._replace(kind="mask")
-    problem = disagreement(run, reference, [operand._replace(rows=_LEAST_ROWS) for operand in operands])
+    problem = disagreement(built.run, reference, [operand._replace(rows=_LEAST_ROWS) for operand in operands])
     has_integers = any(operand.dtype.kind in "iu" for operand in operands)
     return problem or (disagreement(run_unless_refused, reference, operands) if has_integers else None)
 
@@ -88,13 +88,13 @@ def _smaller(kernel: AttachedKernel, use: Use, built: Candidate) -> tuple[Candid
     def shortened(port: Port) -> Port:
         return port._replace(shape=tuple(min(size, _PERIOD + size % _PERIOD) for size in port.shape))
 
-    operands, results = list(map(shortened, built.operands)), list(map(shortened, built.results))
-    if operands == built.operands:
+    operands, results = tuple(map(shortened, built.fit.operands)), tuple(map(shortened, built.fit.results))
+    if operands == built.fit.operands:
         return None
     try:
         text = _traced(kernel, use, operands, results)
-        small = candidate(kernel, use, operands, results)
-        return (small, _static(text, operands)) if small and text else None
+        small = (fit := Fit(operands, results)).build(kernel, use)
+        return (Candidate(small, fit), _static(text, operands)) if small and text else None
     except ScopeFuseError:
         return None
 

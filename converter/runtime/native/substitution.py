@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.errors import LibraryLoadError, ScopeFuseError, context
+from converter.kernel import library
 from converter.kernel.arguments import thread_count
 from converter.kernel.attachment import KERNELS, AttachedKernel
 from converter.kernel.program import code_generator
@@ -20,9 +22,11 @@ from converter.plugins import BUILT_IN
 from converter.runtime import mlir
 from converter.runtime.native import layers, marking, probe
 from converter.runtime.native.calls import KernelWarning, Native, call, register, warn_unused
-from converter.runtime.native.ports import Port, is_supported, operand_port, result_port
+from converter.runtime.native.fitting import Fit, Fitted, fits
+from converter.runtime.native.ports import is_supported
 from converter.runtime.options import CompileOptions
 from converter.runtime.rewrites.channels_last import put_channels_last
+from converter.runtime.rewrites.transposes import inverse
 
 
 class Substitution:
@@ -32,7 +36,8 @@ class Substitution:
         self._xla = xla
         self._options = options
         self._verdicts: dict[str, Native | None] = {}
-        names = ", ".join(map(_fingerprint, [*(kernel.trace for kernel in origins), *layers.SOURCES]))
+        added = (_fingerprint(kernel.trace) for kernel, origin in origins.items() if origin != BUILT_IN)
+        names = ", ".join([*added, _library_fingerprint()])
         self.toolchain = f"{names} ({code_generator().toolchain()})"
 
     @classmethod
@@ -68,31 +73,27 @@ class Substitution:
     def _substitute(self, use: marking.Use) -> Native | None:
         supported = all(map(is_supported, use.marker.operands))
         for kernel in (each for each in self._origins if supported and each.composite == use.name):
-            found = [operand_port(value, kernel.strided) for value in use.operands]
-            operands = [port for port, _ in found]
-            results = [result_port(value, kernel.strided) for value in use.marker.results[: len(use.decomposed)]]
-            key = repr((id(kernel), operands, results, use.attributes, use.operand_names, use.decomposition))
-            if key not in self._verdicts:
-                self._verdicts[key] = self._prepare(kernel, use, operands, results)
-            if native := self._verdicts[key]:
-                with ir.InsertionPoint(use.marker), use.marker.location:
-                    called = _call(native, [value for _, value in found], results, use)
-                use.resolve(called)
-                return native
+            for fitted in fits(kernel, use):
+                key = repr((id(kernel), fitted.fit, use.attributes, use.operand_names, use.decomposition))
+                if key not in self._verdicts:
+                    self._verdicts[key] = self._prepare(kernel, use, fitted.fit)
+                if native := self._verdicts[key]:
+                    with ir.InsertionPoint(use.marker), use.marker.location:
+                        called = _call(native, fitted, use)
+                    use.resolve(called)
+                    return native
         use.resolve(use.decomposed)
         return None
 
-    def _prepare(
-        self, kernel: AttachedKernel, use: marking.Use, operands: list[Port], results: list[Port]
-    ) -> Native | None:
+    def _prepare(self, kernel: AttachedKernel, use: marking.Use, fit: Fit) -> Native | None:
         built = None
         try:
             with context(f"The kernel of {use.name}"):
-                built = probe.candidate(kernel, use, operands, results)
+                built = fit.build(kernel, use)
             if built is None:
                 return None
-            if (problem := probe.problem_of(kernel, use, built, self._xla)) is None:
-                return register(Native(use.name, built.function.object_code))
+            if (problem := probe.problem_of(kernel, use, probe.Candidate(built, fit), self._xla)) is None:
+                return register(Native(use.name, built.object_code))
         except ScopeFuseError as error:
             # A plugin's author wants to hear of a mistake. A built-in kernel has met another op of its name.
             if built is None and self._origins[kernel] != BUILT_IN:
@@ -102,11 +103,15 @@ class Substitution:
         return None
 
 
-def _call(native: Native, operands: Sequence[ir.Value], ports: Sequence[Port], use: marking.Use) -> list[ir.Value]:
-    like = zip(ports, use.decomposed, strict=True)
-    types = [ir.RankedTensorType.get(port.stored_shape, value.type.element_type) for port, value in like]
+def _call(native: Native, fitted: Fitted, use: marking.Use) -> list[ir.Value]:
+    ports, sizes = fitted.fit.results, [marking.true_sizes(use.marker, fitted.places)] if fitted.places else []
+    types = [
+        ir.RankedTensorType.get([value.type.shape[axis] for axis in inverse(port.order)], value.type.element_type)
+        for port, value in zip(ports, use.decomposed, strict=True)
+    ]
+    results = call(native, [*sizes, *fitted.values], types)
     # XLA cancels this against the transpose that follows.
-    return [stablehlo.transpose(x, port.order) for x, port in zip(call(native, operands, types), ports, strict=True)]
+    return [stablehlo.transpose(x, port.order) for x, port in zip(results, ports, strict=True)]
 
 
 def _fingerprint(trace: Callable[..., Any]) -> str:
@@ -114,3 +119,9 @@ def _fingerprint(trace: Callable[..., Any]) -> str:
     path = Path(inspect.getfile(trace))
     source = path.read_bytes() if path.is_file() else trace.__code__.co_code
     return f"{trace.__name__}@{hashlib.sha256(source).hexdigest()[:8]}"
+
+
+@cache
+def _library_fingerprint() -> str:
+    sources = (path.read_bytes() for path in sorted(Path(inspect.getfile(library)).parent.rglob("*.py")))
+    return f"library@{hashlib.sha256(b''.join(sources)).hexdigest()[:8]}"

@@ -122,8 +122,7 @@ class Dataflow:
         used_inside = [s for node in inner for s in node.reads] + [s for region in regions for s in region.results]
         reads = list(dict.fromkeys(operands + [slot for slot in used_inside if slot < first_inner]))
         results = [self._define(value) for value in operation.results]
-        kind = mlir.attribute(operation, "call_target_name").value if name == "stablehlo.custom_call" else name
-        sizes = operands[_SIZE_OPERANDS.get(kind, slice(0))]
+        sizes = operands[_SIZE_OPERANDS.get(_kind(operation), slice(0))]
         limit = self.producers.get(operands[2]) if name == "stablehlo.real_dynamic_slice" else None
         if limit and limit.name == "stablehlo.add" and limit.operands[0] == operands[1] and self._are_ones(operands[3]):
             # With limit = start + sizes, refinement needs only the sizes: the start may stay data.
@@ -136,6 +135,15 @@ class Dataflow:
         node = Node(operation, name, self._count, operands, results, regions, reads, sizes, dynamic, arithmetic)
         self.producers.update(dict.fromkeys(results, node))
         return node
+
+
+def takes_sizes(operation: ir.Operation) -> bool:
+    return _kind(operation) in _SIZE_OPERANDS
+
+
+def _kind(operation: ir.Operation) -> str:
+    name = operation.name
+    return mlir.attribute(operation, "call_target_name").value if name == "stablehlo.custom_call" else name
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from converter.runtime.stages.specialising import Inferred, Shape, results_of, specialise
-from converter.runtime.stages.steps import Machine, Schedule, Stage, Values
+from converter.runtime.stages.steps import Machine, Routine, Stage, Values
 
-Visitor = Callable[[Stage, Sequence[Shape], Sequence[np.ndarray]], object]
+Inference = Callable[[Stage, Sequence[Shape], Sequence[np.ndarray]], Sequence[Inferred] | None]
+"""The results of a stage, for operands of these shapes and these numbers. None ends the rehearsal."""
 
 
 class _NeedsDataError(Exception):
@@ -20,23 +21,20 @@ def _numbers(value: Inferred) -> np.ndarray:
     return value.numbers
 
 
-def rehearse(
-    schedule: Schedule, weights: Sequence[Shape], inputs: Sequence[Shape], visit: Visitor | None = None
-) -> tuple[list[Shape | None], bool]:
-    """The shape of each output, or None; and whether every step was reached. `visit` sees each stage on the way."""
+def refine(stage: Stage, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]) -> list[Inferred]:
+    return results_of(specialise(stage, shapes, numbers))
 
-    def call(stage: Stage, operands: Sequence[Inferred], numbers: Sequence[np.ndarray]) -> list[Inferred]:
-        shapes = [operand.shape for operand in operands]
-        if visit:
-            visit(stage, shapes, numbers)
-        return results_of(specialise(stage, shapes, numbers))
 
-    machine = Machine(call, _numbers)
-    values: Values = {}
-    complete = True
+def rehearse(routine: Routine, arguments: Sequence[Shape], values: Values, infer: Inference) -> bool:
+    """Adds to `values` what it learns, and says whether every step was reached."""
+
+    def call(stage: Stage, operands: Sequence[Inferred], numbers: Sequence[np.ndarray]) -> Sequence[Inferred]:
+        if (results := infer(stage, [operand.shape for operand in operands], numbers)) is None:
+            raise _NeedsDataError
+        return results
+
     try:
-        schedule.setup.call([Inferred(shape) for shape in weights], values, machine)
-        schedule.main.call([Inferred(shape) for shape in inputs], values, machine)
+        routine.call([Inferred(shape) for shape in arguments], values, Machine(call, _numbers))
     except _NeedsDataError:
-        complete = False
-    return [values[slot].shape if slot in values else None for slot in schedule.main.results], complete
+        return False
+    return True

@@ -56,8 +56,7 @@ def results_of(static_module: bytes) -> list[Inferred]:
         return Inferred(shape)
 
     with mlir.parsed(static_module) as module:
-        operations = mlir.body(mlir.main_function(module)).operations
-        return [inferred(value) for value in operations[len(operations) - 1].operands]
+        return [inferred(value) for value in mlir.terminator(mlir.body(mlir.main_function(module))).operands]
 
 
 def guard_divisions(function: ir.Operation) -> None:

@@ -76,6 +76,9 @@ class XlaTarget(Target):
         with _translated("run"):
             return buffer.block_until_ready()
 
+    def shares_memory(self, buffer: Any, array: np.ndarray) -> bool:
+        return self.platform == "cpu" and buffer.unsafe_buffer_pointer() == array.ctypes.data
+
     def _compile(self, module: ir.Module, device: int, flags: Sequence[tuple[str, str]] = ()) -> Executable:
         keep_grouping(module)
         options = self._options(device)

@@ -8,6 +8,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from converter.agreement.comparison import Implementation
 from converter.runtime import memory, mlir
+from converter.runtime.native import layers
 from converter.runtime.native.calls import Calling, unpack
 from converter.runtime.native.packing import pack_weights
 from converter.runtime.native.substitution import Substitution
@@ -39,6 +40,9 @@ class XlaCpu(XlaTarget):
         super().prepare(module, weights)
         if self._kernels and self.options.hlir == "default":
             pack_weights(mlir.main_function(module), weights)
+
+    def skips_padding(self, module: ir.Module) -> bool:
+        return self._kernels is not None and layers.skip_padding(module)
 
     def compile(self, module: bytes, device: int) -> Executable:
         with mlir.parsed(module) as parsed:
