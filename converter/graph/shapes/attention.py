@@ -1,0 +1,36 @@
+"""The shapes of ONNX's Attention. Its own inference leaves the caches open where a length is symbolic."""
+
+from converter.dims import Shape
+from converter.graph.ir import Value
+from converter.graph.shapes.rules import shape_rule
+
+
+@shape_rule("Attention")
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None = None,
+    past: Value | None = None,
+    *others: Value | None,
+    outputs: int,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+) -> list[Shape | None] | None:
+    if outputs == 1 or past is None or past.rank != 4:
+        return None
+    shapes = [_by_head(x, heads) for x, heads in ((query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads))]
+    (batch, heads, queries, _), (_, groups, new, width), (*_, value_width) = shapes
+    keys = past.known_shape[2] + new
+    result = (batch, heads, queries, value_width) if query.rank == 4 else (batch, queries, heads * value_width)
+    caches = [(batch, groups, keys, each) for each in (width, value_width)]
+    return [result, *caches, (batch, heads, queries, keys)][:outputs]
+
+
+def _by_head(x: Value, heads: int) -> Shape:
+    if x.rank == 4:
+        return x.known_shape
+    if x.rank != 3 or heads < 1:
+        raise ValueError("it takes operands of rank 4, or of rank 3 with the numbers of heads")
+    batch, length, hidden = x.known_shape
+    return batch, heads, length, hidden // heads
