@@ -6,8 +6,9 @@ from converter.version import __version__
 
 if TYPE_CHECKING:
     from converter.pipeline import Conversion, convert
+    from converter.session import InferenceSession
 
-__all__ = ["Conversion", "__version__", "convert"]
+__all__ = ["Conversion", "InferenceSession", "__version__", "convert"]
 __members__ = {
     "Conversion": """check check.outputs check.reason check.runtime check.verdict details emit fusion_counts
         fusions fusions.after fusions.attributes fusions.before fusions.kind fusions.op
@@ -15,6 +16,8 @@ __members__ = {
         nodes.normalised nodes.source notes ok onnx_ops output outputs refusals refusals.expected
         refusals.found refusals.nodes refusals.pass_name refusals.reason refusals.scope refusals.stage
         seconds settings""",
+    "InferenceSession": """__init__ compilations get_inputs get_outputs get_overridable_initializers
+        get_provider_options get_providers get_session_options program run""",
 }
 
 
@@ -24,4 +27,8 @@ def __getattr__(name: str) -> Any:
         from converter import pipeline
 
         return getattr(pipeline, name)
+    if name == "InferenceSession":
+        from converter.session import InferenceSession
+
+        return InferenceSession
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

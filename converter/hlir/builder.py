@@ -80,14 +80,17 @@ class Builder:
         op._known = (lambda: value) if isinstance(value, np.ndarray) else value
         return op
 
-    def output(self, name: str, value: Op) -> None:
-        """Adds a result to the function."""
+    def output(self, name: str, value: Op, *, dimensions: Sequence[str] | None = None) -> None:
+        """Adds a result to the function. `dimensions` has a name for each axis, of which the dynamic ones are kept."""
         function = self._function
         if any(tags["hlir.name"].value == name for tags in function._result_attributes):
             raise InvalidParameterError(f"output {name!r} exists already")
         _require_in_reach(f"output {name!r}", [value], function._body)
         function._body.results.append(value)
-        function._result_attributes.append({"hlir.name": Attribute.string(name), **_quantization_tag(value.type)})
+        tags = _result_tags(name, value.type, dimensions) if dimensions and value.type.is_dynamic else {}
+        function._result_attributes.append(
+            {"hlir.name": Attribute.string(name), **tags, **_quantization_tag(value.type)}
+        )
 
     @contextmanager
     def function(
@@ -257,6 +260,17 @@ def _require_in_reach(name: str, operands: Sequence[Op], block: Block) -> None:
 
 def _quantization_tag(type_: Type) -> dict[str, Attribute]:
     return {"hlir.quantization": Attribute.dictionary(vars(type_.quantization))} if type_.quantization else {}
+
+
+def _result_tags(name: str, type_: Type, dimensions: Sequence[str]) -> dict[str, Attribute]:
+    """A name is only a description. The symbols say what the sizes really are."""
+    if len(dimensions) != type_.rank:
+        raise InvalidParameterError(f"output {name!r}: {type_} needs {type_.rank} names of dimensions")
+    names = [given if isinstance(size, Dim) else str(size) for given, size in zip(dimensions, type_.shape, strict=True)]
+    symbols = [(size.name or "?") if isinstance(size, Dim) else str(size) for size in type_.shape]
+    return {"hlir.dims": Attribute.array(names)} | (
+        {"hlir.symbols": Attribute.array(symbols)} if symbols != names else {}
+    )
 
 
 def _shape_tags(

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from converter import hlir
+from converter import dims, hlir
 from converter.errors import InvalidParameterError, UnsupportedDataTypeError, UnsupportedOpError
 from converter.graph.advice import flag
 from converter.graph.data import Data
 from converter.graph.ir import Graph, Model, Node, Value
-from converter.hlir import Builder, Type
+from converter.hlir import Builder, Op, Type
 from converter.lowering.emitter import Emitter
 from converter.lowering.registry import CustomLowerings, Lowering, built_in
 from converter.lowering.weights import Weights
@@ -39,8 +39,18 @@ def lower(model: Model, custom: CustomLowerings | None = None) -> Lowered:
         inputs = [builder.input(value.name, _input_type(value)) for value in model.graph.inputs]
         results = Emitter(lowerings, weights).inline(model.graph, inputs)
         for name, result in dict(zip(model.output_names, results, strict=True)).items():
-            builder.output(name, result)
+            builder.output(name, result, dimensions=_dimension_names(model, name, result))
     return Lowered(builder, {key: weights.data[key] for key in builder.weight_keys})
+
+
+def _dimension_names(model: Model, name: str, result: Op) -> list[str]:
+    """Those that the source declares for an output, or else those of the inputs that have the same sizes."""
+    given = {str(dims.labelled(size)) for value in model.graph.inputs for size in value.shape or ()}
+    own = [text if (text := str(dims.labelled(size))) in given else "?" for size in result.shape]
+    for info in model.header.graph.output if model.header else ():
+        if info.name == name and len(declared := info.type.tensor_type.shape.dim) == len(own):
+            return [dim.dim_param or text for dim, text in zip(declared, own, strict=True)]
+    return own
 
 
 def _input_type(value: Value) -> Type:

@@ -8,12 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from onnx import ModelProto
+
 from converter.accuracy import CheckOptions, CheckResult, Verdict
 from converter.errors import InvalidOptionError, reporting_memory
 from converter.export import folder, publishing
 from converter.frontend import hub, locate
 from converter.graph.advice import completing_flags
 from converter.graph.requirements import restrictions
+from converter.pipeline.in_memory import InMemory, taking_models_in_memory
 from converter.pipeline.settings import Names, Settings, Shapes
 from converter.pipeline.source_files import SourceFiles
 from converter.pipeline.stages import count_nodes, prepare
@@ -26,8 +29,9 @@ Sample: TypeAlias = PathLike | Mapping[str, Any]
 
 
 @reporting_memory()
+@taking_models_in_memory
 def convert(
-    model: PathLike,
+    model: PathLike | bytes | ModelProto,
     output: PathLike | None = None,
     *,
     emit: str = "hlir",
@@ -51,7 +55,7 @@ def convert(
     html: bool = False,
     **step_options: Any,
 ) -> Conversion:
-    """Converts a model file, a SavedModel or an `hf://` address into the folder `output`, and checks the result.
+    """Converts a model file, a SavedModel, an `hf://` address, bytes or a ModelProto into `output`, and checks it.
 
     The arguments are the flags of `convert-model`, with those that transforms and formats add. A failed check raises
     nothing: see `Conversion.ok`. It leaves an earlier output as it was, and writes to `<output>.failed` instead. All
@@ -85,9 +89,10 @@ def convert(
     )
     passes = load_passes(settings.plugins, settings.enable, settings.disable)
     writer = Writer(emit, passes, settings.options, options.inputs)
-    path = locate(model)
-    target = Path(output).expanduser() if output else _default_output(os.fspath(model), path, emit)
-    origin = folder.origin_of(os.fspath(model) if os.fspath(model).startswith(hub.SCHEME) else str(path))
+    assert not isinstance(model, bytes | ModelProto)
+    path, source = locate(model), model.address if isinstance(model, InMemory) else os.fspath(model)
+    target = Path(output).expanduser() if output else _default_output(source, path, emit)
+    origin = folder.origin_of(source if "://" in source else str(path))
     required_origin = None if output else origin
     publishing.settle_abandoned(target)
     has_earlier_output = bool(folder.replaceable_files(target, [path], required_origin))
@@ -117,7 +122,7 @@ def convert(
         if checked.verdict is Verdict.FAILED and has_earlier_output:
             target = target.with_name(f"{target.name}.failed")
         conversion = Conversion(
-            os.fspath(model),
+            source,
             target,
             emit,
             settings.as_json(),
