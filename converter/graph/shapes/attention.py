@@ -24,7 +24,8 @@ def attention(
     keys = past.known_shape[2] + new
     result = (batch, heads, queries, value_width) if query.rank == 4 else (batch, queries, heads * value_width)
     caches = [(batch, groups, keys, each) for each in (width, value_width)]
-    return [result, *caches, (batch, heads, queries, keys)][:outputs]
+    found: list[Shape | None] = [result, *caches, (batch, heads, queries, keys)]
+    return found[:outputs]
 
 
 def _by_head(x: Value, heads: int) -> Shape:

@@ -13,7 +13,6 @@ from converter.runtime.padding.buckets import Axis
 from converter.runtime.signature import TensorInfo
 from converter.runtime.stages.steps import Stage
 
-
 _RENAMING = ("stablehlo.dynamic_reshape", "stablehlo.dynamic_broadcast_in_dim")
 
 
