@@ -248,3 +248,11 @@ def test_a_factor_of_half_precision_scores_does_not_overflow_the_query(fuse):
     feeds = {name: array.astype(np.float16) for name, array in feeds.items()}
     result = fuse(f"{PRODUCT} z = Mul(s, f); {WEIGHTED}", feeds, outputs="float16 y", tolerance=5e-3)
     assert result.composites == ["attention"]
+
+
+def test_an_added_mask_hides_no_nan_that_the_model_tests_for(fuse):
+    """Each row is NaN through the masked key, and so is set to 0."""
+    keys, keep = QKV["k"].copy(), np.arange(7) != 3
+    keys[0, :, 3] = np.nan
+    body = f"{PRODUCT} added = Where(keep, zero, never); z = Add(s, added); {GUARDED}"
+    assert "attention" in fuse(body, QKV | {"k": keys, "keep": keep}).composites

@@ -34,7 +34,8 @@ class ScoreSteps(BindingFeature):
     """
 
     def bind(self, bound: Bound, graph: ScopeGraph) -> Iterator[Bound]:
-        scores = _Scores(bound["query"].dtype, bound["scale"])
+        tests_nan = any(made_by(step.node.operands[0], ("IsNaN",), graph) for step in bound["weight_steps"])
+        scores = _Scores(bound["query"].dtype, bound["scale"], tests_nan=tests_nan)
         for step in bound["score_steps"]:
             scores = replace(scores, dtype=step.source.dtype).after(step, graph)
         for step in bound["weight_steps"]:
@@ -78,6 +79,8 @@ class _Scores:
     bias_after_mask: bool = False
     causal: bool = False
     zero_masked_rows: bool = False
+    tests_nan: bool = False
+    """Whether NaN weights become numbers. Adding -inf then differs from masking, since it hides no NaN or infinity."""
     gain: float = 1.0
     """A number that multiplies the weights, and goes to the result."""
     row_gains: tuple[Value, ...] = ()
@@ -143,7 +146,7 @@ class _Scores:
         # Whether the mask is negated or transposed on its way is for the probe to say.
         if self.mask and (np.array_equal(elements != 0, earlier) or np.array_equal(elements == 0, earlier)):
             return replace(self, mask=None, causal=True)
-        if not self.mask and np.array_equal(elements, np.where(earlier, 0, -np.inf)):
+        if not self.mask and not self.tests_nan and np.array_equal(elements, np.where(earlier, 0, -np.inf)):
             return replace(self, bias=None, causal=True)
         return None
 
@@ -169,7 +172,7 @@ class _Scores:
         return float(limits.max) * float(limits.eps) / 4 <= abs(number) < math.inf
 
     def _plus(self, addend: Value, arrange: Callable[[Value], Value], graph: ScopeGraph) -> _Scores:
-        if self.mask is None and (choice := made_by(addend, ("Where",), graph)):
+        if self.mask is None and not self.tests_nan and (choice := made_by(addend, ("Where",), graph)):
             condition, if_true, if_false = choice.operands
             if {if_true.scalar, if_false.scalar} == {0, -math.inf}:
                 return replace(self, mask=arrange(_kept(condition, if_true.scalar == 0, graph)))
