@@ -34,6 +34,11 @@ def test_a_half_is_divided_by_a_number_whose_inverse_overflows():
     assert_as_numpy(["x / small", "x / rows"], arrays, {"small": 1e-5}, 1e-3)
 
 
+def test_a_float_is_divided_by_a_row_whose_inverse_is_subnormal():
+    arrays = {"x": np.array([[2e38, 1e30, -3e38]] * 2, np.float32), "rows": np.array([[3e38], [2]], np.float32)}
+    assert_as_numpy(["x / rows"], arrays, {}, 1e-6)
+
+
 @pytest.mark.parametrize("arch", ["xla-cpu", "iree-cpu"])
 def test_powers_of_any_base(arch):
     numbers = np.array([0, 1, -1, -2, 3, 0.5, -0.5, 20, -21, np.inf, -np.inf, np.nan], np.float32)

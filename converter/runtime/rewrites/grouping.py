@@ -43,11 +43,11 @@ def keep_grouping(module: ir.Module) -> None:
 def _keep_division(division: ir.Operation, *, is_uniform: bool) -> None:
     """XLA multiplies by the inverse of a constant or broadcast divisor, even where that is 0 or infinite.
 
-    In float16, ordinary numbers have such inverses. Wider types keep the faster way for the sums of norms and softmax.
+    In float16, ordinary numbers have such inverses. Wider types keep the faster way for norms and softmax.
     """
     dividend, divisor = division.operands
     spread = mlir.producer(divisor, "stablehlo.broadcast_in_dim")
-    if not is_uniform and (spread is None or not isinstance(divisor.type.element_type, ir.F16Type)):
+    if not is_uniform and (spread is None or _has_ordinary_inverse(dividend, spread.operands[0])):
         return
     least = float(ml_dtypes.finfo(mlir.dtype_of(divisor.type)).smallest_normal)
     if not least <= abs(mlir.splat(divisor if spread is None else spread.operands[0]) or 0) <= 1 / least:
@@ -55,7 +55,23 @@ def _keep_division(division: ir.Operation, *, is_uniform: bool) -> None:
         division.operands[1] = stablehlo.select(mlir.compare(dividend, "NE", dividend), dividend, divisor)
 
 
-def _maker(value: ir.Value) -> ir.Operation | None:
+def _has_ordinary_inverse(dividend: ir.Value, divisor: ir.Value) -> bool:
+    """A root has one, and so has the sum of a softmax whose exponents are shifted by their maximum."""
+    if isinstance(divisor.type.element_type, ir.F16Type):
+        return False
+    power = _maker(dividend, ("stablehlo.exponential",))
+    shift = power and _maker(power.operands[0], ("stablehlo.subtract",))
+    is_softmax = shift and _maker(divisor, ("stablehlo.reduce",)) and _is_maximum(shift.operands[1])
+    return bool(is_softmax or _maker(divisor, ("stablehlo.sqrt",)))
+
+
+def _is_maximum(value: ir.Value) -> bool:
+    spread = mlir.producer(value, "stablehlo.broadcast_in_dim")
+    reduction = spread and _maker(spread.operands[0], ("stablehlo.reduce",))
+    return reduction is not None and mlir.body(reduction).operations[0].operation.name == "stablehlo.maximum"
+
+
+def _maker(value: ir.Value, names: tuple[str, ...] = (*_SUMS, *_PRODUCTS)) -> ir.Operation | None:
     while (move := mlir.producer(value, *_MOVES)) is not None:
         value = move.operands[0]
-    return mlir.producer(value, *_SUMS, *_PRODUCTS)
+    return mlir.producer(value, *names)
