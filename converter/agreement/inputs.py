@@ -24,6 +24,8 @@ class Recipe(NamedTuple):
     """Whether every truth value is false."""
     strewn: tuple[float, ...] = ()
     """Each takes the place of one element, in every float operand that is not small, positive or a weight."""
+    offset: float = 0
+    """Added to every such element."""
 
 
 ORDINARY = Recipe("ordinary inputs")
@@ -41,6 +43,8 @@ RECIPES = (
     Recipe("inputs around 1e4", 1e4, may_overflow=True),
     Recipe("huge inputs", 1e12, may_overflow=True),
 )
+OFFSET = Recipe("inputs far from 0", offset=200)
+"""A variance around a slightly wrong mean is off only by the square of that error, which ordinary inputs hide."""
 NOT_FINITE = (
     Recipe("inputs with a NaN", strewn=(math.nan, math.nan)),
     Recipe("inputs with infinities", strewn=(math.inf, -math.inf)),
@@ -121,7 +125,7 @@ def _draw(random: np.random.Generator, recipe: Recipe, operand: Operand) -> np.n
         normal.flat[random.choice(normal.size, len(recipe.strewn), replace=False)] = recipe.strewn
     if kind in ("mask", "weight"):
         return normal
-    return (np.abs(normal) * recipe.sign if recipe.sign else normal) * scale
+    return (np.abs(normal) * recipe.sign if recipe.sign else normal) * scale + recipe.offset
 
 
 def _mask(random: np.random.Generator, recipe: Recipe, shape: tuple[int, ...]) -> np.ndarray:

@@ -41,7 +41,8 @@ def change_in_place(s: Speller) -> None:
     elif target in axes:
         s.weights[target] = ints(-2)
     else:
-        s.weights[target] = s.weights[target] * np.float32(s.random.choice([1.002, 1.5, 2])) + np.float32(0.001)
+        with np.errstate(over="ignore"):
+            s.weights[target] = s.weights[target] * np.float32(s.random.choice([1.002, 1.5, 2])) + np.float32(0.001)
 
 
 def add_detour(s: Speller) -> None:

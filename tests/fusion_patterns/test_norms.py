@@ -109,6 +109,12 @@ def test_look_alikes_of_layer_norm(fuse, body):
     assert "layer_norm" not in fuse(body, X, far=1e9, other=ints(1)).composites
 
 
+def test_a_variance_around_nearly_the_mean_is_no_layer_norm(fuse):
+    variance = "m = ReduceMean(x, axes); k = Mul(m, nearly); o = Sub(x, k); p = Mul(o, o); v = ReduceMean(p, axes);"
+    body = f"{variance} {ROOT} d = Sub(x, m); n = Div(d, s); {AFFINE}"
+    assert "layer_norm" not in fuse(body, {"x": X["x"] + 30}, nearly=1.001).composites
+
+
 def test_one_pass_says_why_a_look_alike_stays(fuse):
     log = fuse(f"{CENTRED} s = Sqrt(v); e = Add(s, eps); y = Div(d, e)", X).log
     assert [(refusal.pass_name, "epsilon under it" in refusal.expected) for refusal in log.refusals] == [

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from converter.agreement.inputs import ORDINARY, RECIPES, Operand, Recipe, edge_inputs, telling_inputs
+from converter.agreement.inputs import OFFSET, ORDINARY, RECIPES, Operand, Recipe, edge_inputs, telling_inputs
 from converter.errors import InvalidParameterError
 from converter.fusion.log import RefusedError
 from converter.fusion.probe.shrinking import fixed_shape
@@ -27,6 +27,8 @@ def samples(
     elements = max((math.prod(fixed_shape(value)) for value in graph.inputs), default=1)
     recipes = [ORDINARY] * min(31, _LEAST_ELEMENTS // max(elements, 1))
     recipes += [recipe for recipe in RECIPES if not moderate or recipe.scale <= ORDINARY.scale]
+    if not moderate and op_types & {"Sqrt", "Pow"} and any(op_type.startswith("Reduce") for op_type in op_types):
+        recipes.append(OFFSET)
     for recipe, arrays in chain(telling_inputs(operands, recipes), edge_inputs(operands) if edges else ()):
         yield recipe, list(map(_constrained, arrays, kinds))
 
