@@ -6,8 +6,9 @@ so that a folded constant is the one that the source model would have computed.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from converter import dims
 from converter.dims import Dim, Size
 from converter.graph import evaluate
-from converter.graph.data import LazyData
+from converter.graph.data import ArrayData, Data, FileData, LazyData
 from converter.graph.inference import ShapeError
 from converter.graph.ir import Graph, Node, Value, active_sink
 from converter.graph.shapes.movement import slice_range
@@ -25,6 +26,7 @@ MOST_FOLDED_BYTES = 256 << 10
 MOST_DEFERRED_BYTES = 32 << 20
 """Arithmetic on a weight up to this size is done while the weight is written."""
 
+_LARGEST_UNSHARED = 64
 _MOST_SYMBOLIC_ELEMENTS = 64
 _MOST_REMEMBERED = 512
 _MOST_DEFERRED_STEPS = 32
@@ -71,15 +73,44 @@ def fold(node: Node) -> list[Value] | None:
 
     largest = max(operands, key=_bytes)
     made = 0 if node.op_type in _BOUNDED_BY_INPUT else sum(map(_bytes, node.outputs))
-    if max(_bytes(largest), made) <= MOST_FOLDED_BYTES:
-        if not active_sink.get().budget.may_fold(int(made)):
-            return None
-        arrays = [_compute(node)] if _numpy_computes(node) else _ask_runtime(node)
-        return None if arrays is None else [Value.of(array) for array in arrays]
+    is_small = max(_bytes(largest), made) <= MOST_FOLDED_BYTES
     deferrable = node.op_type in {*_IEEE, "Transpose"} and _numpy_computes(node)
-    if deferrable and made <= _bytes(largest) <= MOST_DEFERRED_BYTES and result.dtype is not None:
-        return [Value.of(LazyData(result.dtype, _static_shape(result), partial(_compute, node), steps), largest.name)]
-    return None
+    if not is_small and not (deferrable and made <= _bytes(largest) <= MOST_DEFERRED_BYTES):
+        return None
+
+    budget, keys = active_sink.get().budget, [value and value.data and _identity(value.data) for value in node.inputs]
+    key = _operation(node), *keys
+    if key in budget.folds:
+        return budget.folds[key]
+    read = {own: int(_bytes(value)) for own, value in zip(keys, node.inputs, strict=True) if value}
+    if not budget.may_fold(int(made), read, in_memory=is_small):
+        return None
+    if is_small:
+        arrays = [_compute(node)] if _numpy_computes(node) else _ask_runtime(node)
+        results = None if arrays is None else [Value.of(array) for array in arrays]
+    else:
+        assert result.dtype is not None
+        results = [
+            Value.of(LazyData(result.dtype, _static_shape(result), partial(_compute, node), steps), largest.name)
+        ]
+    if made > _LARGEST_UNSHARED:
+        budget.folds[key] = results
+    return results
+
+
+def _identity(data: Data) -> Hashable:
+    """Equal for constants that have the same elements, as far as that shows without reading a weight."""
+    if isinstance(data, FileData):
+        return data.dtype, data.shape, data.path, data.offset
+    if isinstance(data, ArrayData) and data.nbytes <= MOST_FOLDED_BYTES and not data.dtype.hasobject:
+        contents = data.array().tobytes()
+        return data.dtype, data.shape, contents if len(contents) <= _LARGEST_UNSHARED else sha256(contents).digest()
+    return data
+
+
+def _operation(node: Node) -> Hashable:
+    attrs = ((name, (a.dtype, a.tobytes()) if isinstance(a, np.ndarray) else repr(a)) for name, a in node.attrs.items())
+    return node.op_type, len(node.outputs), *attrs
 
 
 def _static_shape(value: Value) -> tuple[int, ...]:
@@ -135,8 +166,7 @@ def _ask_runtime(node: Node) -> list[np.ndarray] | None:
     if node.op_type == "Div" and _overflows(*arrays):
         return None
     operands = (None if a is None else (a.dtype.name, a.shape, a.tobytes()) for a in arrays)
-    attrs = ((name, a.tobytes() if isinstance(a, np.ndarray) else repr(a)) for name, a in node.attrs.items())
-    key = (node.op_type, len(node.outputs), *attrs, *operands)
+    key = (_operation(node), *operands)
     if key not in _remembered:
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()

@@ -160,3 +160,11 @@ def test_weights_are_streamed(tmp_path):
         tracemalloc.stop()
     assert peak < weight.nbytes * 0.6
     assert (tmp_path / "out" / "model.onnx.data").read_bytes() == weight.tobytes()
+
+
+def test_bernoulli_loads(tmp_path):
+    text = "g (float[2, 50] x) => (float[2, 50] y) { p = Sigmoid(x)  y = Bernoulli(p) }"
+    result = converter.convert(save_model(tmp_path, text), tmp_path / "out", emit="onnx", check=False)
+    x = np.float32([[-100] * 50, [100] * 50])
+    y = run_onnx(result.output / "model.onnx", {"x": x})["y"]
+    np.testing.assert_array_equal(y, run_onnx(tmp_path / "model.onnx", {"x": x})["y"], strict=True)

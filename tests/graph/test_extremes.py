@@ -50,7 +50,7 @@ def test_a_weight_that_is_doubled_again_and_again(tmp_path):
 
 def test_folding_stops_when_its_budget_is_spent(tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "MOST_FOLDED_BYTES_IN_ALL", 10_000)
-    text = f"g () => (float[] t5, int64[] small) {{ {chain('{new} = Neg({old})', 5)}  small = Neg(one) }}"
+    text = f"g () => (float[] t5, int64[] small) {{ {chain('{new} = Add({old}, {old})', 5)}  small = Neg(one) }}"
     graph = agrees(save_model(tmp_path, text, weights={"t0": np.ones(1000, np.float32), "one": [1]}))
     assert len(graph.nodes) == 3
 
@@ -104,3 +104,25 @@ def test_a_map_over_an_unknown_sequence_is_refused_for_hlir(tmp_path):
     text = "g (seq(float[N]) x) => (seq(float[N]) y) { y = SequenceMap<body=b(float[N] a) => (float[N] a) {}>(x) }"
     with pytest.raises(UnsupportedOpError, match="--emit onnx"):
         convert(save_model(tmp_path, text), tmp_path / "out", check=False)
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["f{i} = Expand(c{i}, size)", "f{i} = Mul(table, c{i})", "f{i} = Mul(large, c{i})"],
+    ids=["made from nothing", "made from one constant", "made from one weight"],
+)
+def test_many_small_folds_do_not_grow_a_model(tmp_path, step):
+    steps = " ".join(f"{step}  t{{next}} = Add(t{{i}}, f{{i}})".format(i=i, next=i + 1) for i in range(60))
+    weights = {f"c{i}": np.float32(i + 2) for i in range(60)} | {"size": [1, 20_000], "table": np.ones(20_000, "f")}
+    weights |= {"large": np.ones((4, 20_000), "f")} if "large" in step else {}
+    source = save_model(tmp_path, f"g (float t0) => (float[] t60) {{ {steps} }}", weights=weights)
+    result = convert(source, tmp_path / "out", emit="onnx")
+    assert result.check.verdict == "passed"
+    assert sum(file.stat().st_size for file in result.output.iterdir()) < 2 * source.stat().st_size + 600_000
+
+
+def test_a_fold_that_every_layer_repeats_is_made_once(tmp_path):
+    text = chain("m{new} = Expand(one, size)  {new} = Add({old}, m{new})", 30)
+    weights = {"size": [50_000], "one": np.float32(1)}
+    graph = frontend.load(save_model(tmp_path, f"g (float t0) => (float[] t30) {{ {text} }}", weights=weights)).graph
+    assert {node.op_type for node in graph.nodes} == {"Add"} and len({node.inputs[1] for node in graph.nodes}) == 1

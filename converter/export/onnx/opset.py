@@ -8,7 +8,7 @@ from converter.graph.schemas import onnx_attributes, schema_of
 
 _OLDER_OPSET = 21
 _NO_LATER_KERNEL = (
-    *("GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"),
+    *("Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"),
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
 )
 """Opset 22 gave these bfloat16, and onnxruntime has no kernel for that version of them."""
