@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Conversion", "InferenceSession", "__version__", "convert"]
 __members__ = {
-    "Conversion": """check check.outputs check.reason check.runtime check.verdict details emit fusion_counts
+    "Conversion": """check check.outputs check.reason check.runtime check.verdict commit details emit fusion_counts
         fusions fusions.after fusions.attributes fusions.before fusions.kind fusions.op
         fusions.pass_name fusions.probe_error fusions.scope inputs model nodes nodes.fused
         nodes.normalised nodes.source notes ok onnx_ops output outputs refusals refusals.expected

@@ -1,10 +1,11 @@
 """The one family of exceptions that ScopeFuse raises."""
 
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from enum import Enum
+from typing import NamedTuple
 
 __all__ = [
     "InternalError",
@@ -42,11 +43,25 @@ class Status(Enum):
     INTERNAL_ERROR = "internal error"
 
 
+class Unsupported(NamedTuple):
+    """An op that cannot be converted, how many nodes have it, and the name of one."""
+
+    op: str
+    nodes: int
+    example: str
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.op}: {self.nodes}, such as {self.example!r}{f' ({self.reason})' if self.reason else ''}"
+
+
 class ScopeFuseError(Exception):
     """Base of all errors. `exit_status` is what `convert-model` returns for it."""
 
     status = Status.INTERNAL_ERROR
     exit_status = 4
+    unsupported: Sequence[Unsupported] = ()
+    """The ops that the message lists."""
 
 
 class InvalidParameterError(ScopeFuseError, ValueError):

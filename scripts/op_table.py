@@ -6,13 +6,13 @@ from pathlib import Path
 import onnx
 
 from converter.frontend.onnx.contrib import CONTRIB
+from converter.frontend.onnx.upgrades import RESOLVED_ON_IMPORT
 from converter.graph import sequences
 from converter.lowering.registry import built_in
 from tests.backend.conformance import node_tests, read_failures
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/ops.md"
-_RESOLVED_ON_IMPORT = {"Constant", "Identity", "Upsample"}
 
 _TEMPLATE = """\
 # ONNX ops
@@ -40,7 +40,7 @@ These are rewritten to standard ops on import: {contrib}.
 def _route(schema: onnx.defs.OpSchema) -> str:
     if schema.name in built_in():
         return "lowered"
-    if schema.name in _RESOLVED_ON_IMPORT:
+    if schema.name in RESOLVED_ON_IMPORT:
         return "resolved on import"
     if schema.name in {*sequences.OPS, "SequenceMap"}:
         return "where the members are known"

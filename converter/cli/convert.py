@@ -17,9 +17,7 @@ def command(
         Path | None, Option("-o", "--output", metavar="DIR", help="Default: ./NAME.FORMAT, or ./NAME.fused for ONNX.")
     ] = None,
     emit: Annotated[str, Option(metavar="FORMAT", help=f"{_FORMATS}, or a plugin's.")] = "hlir",
-    freeze: Annotated[
-        list[str] | None, Option(metavar="NAME[=VALUE]", help="Make an input constant. Default value: from --inputs.")
-    ] = None,
+    freeze: options.Freeze = None,
     check: Annotated[bool, Option(help="Compare the written files with the source model.")] = True,
     inputs: options.Inputs = None,
     expect: options.Expect = None,
@@ -30,14 +28,25 @@ def command(
     html: Annotated[bool, Option("--html", help="Also write report.html into the output folder.")] = False,
     **settings: Any,
 ) -> int:
-    """Convert a model, fuse its blocks and check the result. This is the default command."""
+    """Convert a model or a folder of them, fuse the blocks and check the result. This is the default command."""
     arguments = dict(locals())
+    from converter.frontend import models_in
     from converter.pipeline import convert
     from converter.report.accuracy import showing_progress
-    from converter.report.conversion import print_conversion
+    from converter.report.conversion import exit_status, print_conversion, print_summary
     from converter.report.text import console
 
+    arguments |= arguments.pop("settings")
+    folder = Path(arguments.pop("model")).expanduser()
     with showing_progress(console(stderr=True)):
-        conversion = convert(**arguments.pop("settings"), **arguments)
-    print_conversion(conversion, console())
-    return 0 if conversion.ok else 1
+        if len(models := models_in(folder)) > 1:
+            from converter.pipeline.folders import convert_each
+
+            results = dict(convert_each(folder, models, **arguments))
+        else:
+            results = {model: (conversion := convert(model, **arguments))}
+    if len(results) > 1:
+        print_summary(results, console())
+    else:
+        print_conversion(conversion, console())
+    return max(map(exit_status, results.values()))

@@ -6,7 +6,7 @@ from typing import Annotated, TypedDict
 from typer import Argument, Option
 
 ModelArgument = Annotated[
-    str, Argument(metavar="MODEL", help="A .onnx or .pb file, a SavedModel folder, or hf://OWNER/REPO/FILE.")
+    str, Argument(metavar="MODEL", help="A .onnx or .pb file, a SavedModel, a folder, or hf://OWNER/REPO/FILE.")
 ]
 Plugins = Annotated[
     list[str] | None,
@@ -28,20 +28,25 @@ Expect = Annotated[
 Atol = Annotated[float | None, Option("--atol", help="Absolute tolerance. Default: follows the model's types.")]
 Rtol = Annotated[float | None, Option("--rtol", help="Relative tolerance. Default: follows the model's types.")]
 Seed = Annotated[int, Option("--seed", help="Seed of the generated inputs.")]
+InputShapes = Annotated[
+    list[str] | None,
+    Option(
+        "--input-shape",
+        "--input_shape",
+        metavar='"a:1,3;b:1~8,-1"',
+        help="Pin sizes, bound them (MIN~MAX), or leave them open (-1).",
+    ),
+]
+Signature = Annotated[str | None, Option(metavar="KEY", help="The signature of a SavedModel.")]
+Freeze = Annotated[
+    list[str] | None, Option(metavar="NAME[=VALUE]", help="Make an input constant. Default value: from --inputs.")
+]
 
 
 class ModelFlags(TypedDict):
     """How to load and fuse a model. A command that takes `**settings` gets these flags."""
 
-    input_shapes: Annotated[
-        list[str] | None,
-        Option(
-            "--input-shape",
-            "--input_shape",
-            metavar='"a:1,3;b:1~8,-1"',
-            help="Pin sizes, bound them (MIN~MAX), or leave them open (-1).",
-        ),
-    ]
+    input_shapes: InputShapes
     in_nodes: Annotated[
         list[str] | None, Option(metavar='"n:0;m:1"', help="Cut the model: these tensors become inputs.")
     ]
@@ -49,7 +54,7 @@ class ModelFlags(TypedDict):
         list[str] | None,
         Option("--out-nodes", "--out_nodes", metavar='"n:0;m:1"', help="Cut the model: these become its outputs."),
     ]
-    signature: Annotated[str | None, Option(metavar="KEY", help="The signature of a SavedModel.")]
+    signature: Signature
     plugins: Plugins
     enable: Enable
     disable: Disable

@@ -30,6 +30,14 @@ def read_report(folder: Path) -> dict[str, Any]:
     return report
 
 
+def is_output_folder(folder: Path) -> bool:
+    try:
+        with (folder / REPORT).open("rb") as file:
+            return _FORMAT.encode() in file.read(256)
+    except OSError:
+        return False
+
+
 def write_report(folder: Path, contents: dict[str, Any]) -> None:
     """Written last: it lists what else the folder holds, which is all that a later conversion may replace."""
     files = sorted({REPORT, *(entry.name for entry in folder.iterdir())})

@@ -21,3 +21,5 @@ class ImportOptions:
     """Of the user's first sample. They tell ranks that the model leaves open, and pin no size."""
     fixed_ranks: bool = False
     """Whether the format holds only tensors of known rank."""
+    without_data: bool = False
+    """Whether zeros may stand for external data that is missing, where the model is only inspected."""

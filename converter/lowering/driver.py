@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from converter import dims, hlir
-from converter.errors import InvalidParameterError, UnsupportedDataTypeError, UnsupportedOpError
+from converter.errors import InvalidParameterError, Unsupported, UnsupportedDataTypeError, UnsupportedOpError
 from converter.graph.advice import flag
 from converter.graph.data import Data
 from converter.graph.ir import Graph, Model, Node, Value
@@ -83,13 +83,15 @@ def _require_support(model: Model, custom: CustomLowerings | None) -> None:
     faults = [f"{names.get(value, value.name)!r} is {fault}" for value in values if (fault := _type_fault(value))]
     held = f"HLIR cannot hold every value of this model: {faults[0]}" if faults else ""
     if missing:
-        lines = [
-            f"  {name}: {len(nodes)}, such as {nodes[0].name!r}{f' ({nodes[0].obstacle})' if nodes[0].obstacle else ''}"
-            for name, nodes in sorted(missing.items())
+        ops = [
+            Unsupported(name, len(nodes), nodes[0].name, nodes[0].obstacle) for name, nodes in sorted(missing.items())
         ]
         is_custom = any(nodes[0].domain for nodes in missing.values())
         advice = f"{_WAYS_OUT}{', or load a lowering with --plugin' if is_custom else ''}.{_cuts(model, custom)}"
-        raise UnsupportedOpError("\n".join(filter(None, ["these ops are not supported:", *lines, held, advice])))
+        lines = ["these ops are not supported:", *(f"  {each}" for each in ops), held, advice]
+        error = UnsupportedOpError("\n".join(filter(None, lines)))
+        error.unsupported = ops
+        raise error
     if faults:
         raise UnsupportedDataTypeError(f"{held}. {_WAYS_OUT}.{_cuts(model, custom)}")
 

@@ -12,6 +12,7 @@ from converter.accuracy.checking import check
 from converter.accuracy.results import PIECES
 from converter.errors import InvalidParameterError, InvalidProgramError, StorageError, context
 from converter.export.folder import REPORT, read_report, write_report
+from converter.frontend import hub, locate
 from converter.pipeline.settings import Settings
 from converter.pipeline.stages import Prepared, prepare
 from converter.pipeline.writing import Writer
@@ -59,6 +60,9 @@ def check_folder(
             replace(settings, enable=(), disable=(), exclude_scopes=()),
             replace(options, localise="never"),
         )
+    if hub.is_address(source) and source == report.get("origin"):
+        # The branch may have moved on since.
+        source = locate(source, report.get("commit"))
     passes = load_passes(settings.plugins, settings.enable, settings.disable)
     flags = " ".join(f"--plugin {plugin}" for plugin in recorded.plugins)
     with context(f"{folder} was converted with {flags}") if lacks_plugins else nullcontext():

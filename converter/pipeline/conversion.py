@@ -14,6 +14,7 @@ from converter.accuracy import CheckOptions, CheckResult, Verdict
 from converter.errors import InvalidOptionError, reporting_memory
 from converter.export import folder, publishing
 from converter.frontend import hub, locate
+from converter.frontend.cache import commit_of
 from converter.graph.advice import completing_flags
 from converter.graph.requirements import restrictions
 from converter.pipeline.in_memory import InMemory, taking_models_in_memory
@@ -91,7 +92,7 @@ def convert(
     writer = Writer(emit, passes, settings.options, options.inputs)
     assert not isinstance(model, bytes | ModelProto)
     path, source = locate(model), model.address if isinstance(model, InMemory) else os.fspath(model)
-    target = Path(output).expanduser() if output else _default_output(source, path, emit)
+    target = Path(output).expanduser() if output else default_output(source, path, emit)
     origin = folder.origin_of(source if "://" in source else str(path))
     required_origin = None if output else origin
     publishing.settle_abandoned(target)
@@ -136,6 +137,7 @@ def convert(
             details.pop("onnx_ops", {}),
             details,
             [*prepared.model.notes, *restrictions(graph)],
+            commit_of(path),
         )
         folder.write_report(draft, {"origin": origin, "example_shapes": examples, **asdict(conversion)})
         sources.require_unchanged()
@@ -153,8 +155,8 @@ def read_samples(given: Sample | Sequence[Sample] | None) -> list[Mapping[str, A
     return [sample if isinstance(sample, Mapping) else read_tensors(sample) for sample in samples]
 
 
-def _default_output(source: str, path: Path, emit: str) -> Path:
+def default_output(source: str, path: Path, emit: str) -> Path:
     # Every repository on the hub calls its file model.onnx.
-    repository = source.removeprefix(hub.SCHEME).split("/")[1] + "-" if source.startswith(hub.SCHEME) else ""
+    repository = hub.Address.parse(source).repository.partition("/")[2] + "-" if hub.is_address(source) else ""
     name = path.resolve().name if path.is_dir() else path.stem
     return Path(f"{repository}{name}.{'fused' if emit == 'onnx' else emit}")

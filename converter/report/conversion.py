@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from converter.errors import ScopeFuseError
 from converter.report.accuracy import print_check
 from converter.report.document import Conversion
 from converter.report.text import printable
@@ -31,6 +32,29 @@ def print_conversion(conversion: Conversion, console: Console) -> None:
         console.print(Text.assemble(("note", "yellow"), f": {printable(note)}"))
     console.print(f"Output: {printable(conversion.output)} ({conversion.emit.upper()}, {conversion.seconds:.1f} s)")
     print_check(console, conversion.check)
+
+
+def exit_status(result: Conversion | ScopeFuseError) -> int:
+    return result.exit_status if isinstance(result, ScopeFuseError) else int(not result.ok)
+
+
+def print_summary(results: Mapping[str, Conversion | ScopeFuseError], console: Console) -> None:
+    """One row for each model of a folder, and then what needs more words."""
+    table = Table("model", "check", "fused", "output", box=None, padding=(0, 2, 0, 0), header_style="dim")
+    remarks = []
+    for name, result in results.items():
+        if isinstance(result, ScopeFuseError):
+            table.add_row(printable(name), Text("not converted", "red"))
+            remarks.append((name, str(result)))
+            continue
+        verdict = Text(result.check.verdict.value, "red" if not result.ok else "")
+        fused = ", ".join(f"{count} {op}" for op, count in result.fusion_counts.items())
+        table.add_row(printable(name), verdict, printable(fused or "nothing"), printable(result.output))
+        remarks += [(name, remark) for remark in (result.check.reason, *result.notes) if remark]
+    console.print(table)
+    for name, remark in remarks:
+        console.print(Text.assemble((printable(name), "bold"), ": ", "\n".join(map(printable, remark.split("\n")))))
+    console.print(f"{sum(not exit_status(result) for result in results.values())} of {len(results)} models are done.")
 
 
 def _print_fusions(conversion: Conversion, console: Console) -> None:

@@ -42,6 +42,8 @@ class Conversion:
     """What else the transforms and the format reported."""
     notes: list[str] = field(default_factory=list)
     """Where the result differs from its source: inputs that it does not take, and outputs in another form."""
+    commit: str | None = None
+    """Of the repository on the Hugging Face hub that the model's files come from."""
 
     @property
     def ok(self) -> bool:

@@ -55,7 +55,7 @@ def load(path: Path, options: ImportOptions) -> Model:
     if not any(output_names):
         raise InvalidProgramError("it has no outputs. Name some with --out-nodes.")
 
-    importer = Importer(TensorReader(path), functions)
+    importer = Importer(TensorReader(path, without_data=options.without_data), functions)
     initializers = importer.initializers(graph)
     # An initializer that is also an input stays a weight, unless the user treats it as an input.
     asked_for = options.input_shapes.keys() | options.frozen.keys()
@@ -98,17 +98,27 @@ def load(path: Path, options: ImportOptions) -> Model:
 
 def external_files(path: Path) -> set[PurePosixPath]:
     """The files that hold a model's tensors, relative to its folder."""
+    tensors = stored_tensors(read(path))
+    return {external_location(tensor) for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL}
 
-    def tensors(nodes: Sequence[NodeProto]) -> Iterator[TensorProto]:
+
+def stored_tensors(proto: ModelProto) -> Iterator[TensorProto]:
+    """All of them: in subgraphs, functions and attributes too."""
+
+    def in_graph(graph: GraphProto) -> Iterator[TensorProto]:
+        yield from graph.initializer
+        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+        yield from in_nodes(graph.node)
+
+    def in_nodes(nodes: Sequence[NodeProto]) -> Iterator[TensorProto]:
         for node in nodes:
-            yield from (attribute.t for attribute in node.attribute)
+            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
             for graph in subgraphs(node):
-                yield from (*graph.initializer, *tensors(graph.node))
+                yield from in_graph(graph)
 
-    proto = read(path)
-    nodes = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
-    found = (*proto.graph.initializer, *tensors(nodes))
-    return {external_location(tensor) for tensor in found if tensor.data_location == TensorProto.EXTERNAL}
+    yield from in_graph(proto.graph)
+    for function in proto.functions:
+        yield from in_nodes(function.node)
 
 
 def _require_known_opsets(imports: Sequence[OperatorSetIdProto]) -> None:

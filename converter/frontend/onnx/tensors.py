@@ -9,7 +9,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from converter.errors import InvalidProgramError, MissingFileError, UnsupportedDataTypeError, context
-from converter.frontend import wire
+from converter.frontend import cache, wire
 from converter.frontend.limits import require_implied_size
 from converter.graph.data import ArrayData, Data, FileData, LazyData
 from converter.graph.inference import require_possible
@@ -24,8 +24,9 @@ _PACKED_BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2, "
 class TensorReader:
     """Reads the tensors of the model file at `path`. `files` collects the files that hold them."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, without_data: bool = False) -> None:
         self.path = path
+        self.without_data = without_data
         self.files = {path}
 
     def dense(self, tensor: TensorProto) -> Data:
@@ -33,6 +34,8 @@ class TensorReader:
             dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
             require_possible(shape)
             if tensor.data_location == TensorProto.EXTERNAL:
+                if self.without_data and not (self.path.parent / external_location(tensor)).exists():
+                    return LazyData(dtype, shape, lambda: np.zeros(shape, dtype))
                 return self._in_file(tensor, *self._external(tensor))
             if span := wire.span_of(tensor.raw_data):
                 return self._in_file(tensor, self.path, span.offset, span.length)
@@ -62,7 +65,7 @@ class TensorReader:
     def _in_file(self, tensor: TensorProto, path: Path, offset: int, length: int | None) -> Data:
         dtype, shape = numpy_type(tensor.data_type), tuple(tensor.dims)
         bits = _PACKED_BITS.get(TensorProto.DataType.Name(tensor.data_type))
-        needed = (math.prod(shape) * (bits or dtype.itemsize * 8) + 7) // 8
+        needed = stored_bytes(tensor)
         if dtype.hasobject or length not in (None, needed):
             raise InvalidProgramError(f"{dtype}{list(shape)} takes {needed:,} bytes, but it has {length}")
         if (short := offset + needed - path.stat().st_size) > 0:
@@ -82,8 +85,7 @@ class TensorReader:
         if path not in self.files:
             if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on a name that is too long)
                 raise MissingFileError(f"its data is in {path}, which is missing. Put that file beside the model.")
-            # In the Hugging Face cache, the model and its data are both links into one other folder.
-            homes = self.path.parent.resolve(), self.path.resolve().parent
+            homes = self.path.parent.resolve(), self.path.resolve().parent, *cache.blob_folders(self.path)
             if not any(path.resolve().is_relative_to(home) for home in homes):
                 raise InvalidProgramError(f"{path} is a link that leaves the model's folder. Copy the file there.")
             self.files.add(path)
@@ -91,6 +93,14 @@ class TensorReader:
         if not re.fullmatch(r"\d{1,19} \d{1,19}", f"{offset} {length}"):
             raise InvalidProgramError(f"its offset {offset!r} and length {length!r} must be whole numbers")
         return path, int(offset), int(length) or None
+
+
+def stored_bytes(tensor: TensorProto) -> int:
+    """What its type and shape take in a file."""
+    if tensor.string_data:
+        return sum(map(len, tensor.string_data))
+    width = element_type(tensor.data_type).itemsize * 8
+    return (math.prod(tensor.dims) * _PACKED_BITS.get(TensorProto.DataType.Name(tensor.data_type), width) + 7) // 8
 
 
 def external_location(tensor: TensorProto) -> PurePosixPath:

@@ -32,6 +32,9 @@ _BECAME_INPUTS = {
 }
 """For each op: the opset in which these attributes became these inputs."""
 
+RESOLVED_ON_IMPORT = frozenset({"Constant", "Identity", "Upsample"})
+"""No later stage sees these ops."""
+
 _LARGEST = (2**31 - 1, 2**63 - 1)
 
 _upgrades: dict[str, tuple[float, Upgrade]] = {}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from converter.errors import ScopeFuseError, UnsupportedDataTypeError, UnsupportedOpError
+from converter.errors import ScopeFuseError, Unsupported, UnsupportedDataTypeError, UnsupportedOpError
 from converter.frontend.tensorflow.tensor_list import TensorList
 from converter.graph import Value
 
@@ -52,4 +52,6 @@ def error_of(failures: Iterable[Failure]) -> ScopeFuseError:
         lines[_MOST_LISTED:] = [f"  and {len(lines) - _MOST_LISTED} more"]
     kind = UnsupportedOpError if UnsupportedOpError in kinds else UnsupportedDataTypeError
     advice = "To convert the rest of the graph, cut these off with --in-nodes or --out-nodes."
-    return kind("\n".join(["the outputs need TensorFlow ops that cannot be converted:", *lines, advice]))
+    error = kind("\n".join(["the outputs need TensorFlow ops that cannot be converted:", *lines, advice]))
+    error.unsupported = [Unsupported(op, len(names), min(names), why) for (op, why), names in sorted(nodes.items())]
+    return error

@@ -45,15 +45,22 @@ def is_binary(path: Path) -> bool:
         return f'"format":"{_FORMAT}"'.encode() in file.read(_METADATA_WITHIN)
 
 
-def read_binary(path: Path) -> Binary:
+def open_binary(path: Path) -> StoredTensors:
+    """Its container, of which nothing is read or verified yet."""
     stored = StoredTensors(path, "a binary made by `convert-model compile`")
-    metadata = dict(stored.metadata)
+    metadata = stored.metadata
     if metadata.get("format") != _FORMAT:
         raise InvalidProgramError(f"{path} holds tensors, but is not a binary made by `convert-model compile`.")
     if metadata.get("version") != str(_VERSION):
         raise InvalidProgramError(
             f"{path} has format version {metadata.get('version')!r}, and this ScopeFuse reads {_VERSION}. Upgrade it."
         )
+    return stored
+
+
+def read_binary(path: Path) -> Binary:
+    stored = open_binary(path)
+    metadata = dict(stored.metadata)
     if metadata.pop("checksum", None) != _checksum(stored, metadata):
         raise InvalidProgramError(f"{path} is damaged: its checksum does not match. Copy or compile it again.")
     code = {name: content.tobytes() for name, content in stored.under("code/").items()}
