@@ -69,6 +69,9 @@ class InferenceSession:
         if device is not None:
             compiling["arch"] = "xla-cuda"
         self.program = _open(path_or_bytes, self._model_path, compiling, converting)
+        self._inputs, self._outputs = (
+            tuple(map(NodeArg.of, each)) for each in (self.program.inputs, self.program.outputs)
+        )
         self._executor = Executor(self.program, device or 0)
         self.program._on_device(self._executor._device)
 
@@ -81,19 +84,19 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[np.ndarray]:
         """The outputs that are named, or all in their order. A decoder's caches come back as read-only views."""
-        known = [info.name for info in self.program.outputs]
+        known = [each.name for each in self._outputs]
         if isinstance(output_names, str):
             raise InvalidParameterError(f"Give the names of the outputs as a list: [{output_names!r}].")
-        for name in (name for name in output_names or () if name not in known):
-            raise InvalidParameterError(f"The model has no output {name!r}. {suggestion(name, known)}")
+        if unknown := sorted({*(output_names or ())}.difference(known)):
+            raise InvalidParameterError(f"The model has no output {unknown[0]!r}. {suggestion(unknown[0], known)}")
         outputs = self._executor.run(input_feed)
         return [outputs[name] for name in output_names or known]
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(NodeArg.of, self.program.inputs))
+        return list(self._inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(NodeArg.of, self.program.outputs))
+        return list(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """None: weights are fixed by the conversion."""

@@ -63,18 +63,20 @@ class Executor:
         sizes = signature.named_sizes(shapes := [tensor.shape for tensor in given])
         cache = self.program._static_cache
         taken = cache.take(given, sizes, donate=donate) if cache else {}
-        given = [taken.get(index, tensor) for index, tensor in enumerate(given)]
-        uploaded = [self._offered(tensor._array) for tensor in given]
+        uploaded = [self._offered(taken.get(index, tensor)._array) for index, tensor in enumerate(given)]
         with signature.blaming_namesakes(shapes):
             results = self.program._execute(uploaded, self._device)
-        tensors = [Tensor._holding(self._finished(result, on_device)) for result in results]
-
         # An input that is passed straight through may still share the caller's memory.
         passed_through = {id(buffer) for index, buffer in enumerate(uploaded) if index not in taken}
         delivered: dict[str, Any] = {}
         copies = []
-        for index, (info, tensor) in enumerate(zip(self.outputs, tensors, strict=True)):
-            if id(results[index]) in passed_through:
+        for index, (info, result) in enumerate(zip(self.outputs, results, strict=True)):
+            if not (on_device or allocator or buffers) and is_view_of_store(result):
+                # Nothing ever changes it, so it needs no copy.
+                delivered[info.name] = result
+                continue
+            tensor = Tensor._holding(self._finished(result, on_device))
+            if id(result) in passed_through:
                 tensor = tensor.to(tensor.device)
             if allocator is not None and index not in buffers:
                 buffers[index] = allocator(info.name, tensor.shape, tensor.dtype)
@@ -83,7 +85,7 @@ class Executor:
                     copies.append((_destination(buffers[index], tensor), tensor))
                 delivered[info.name] = buffers[index]
             else:
-                delivered[info.name] = tensor if on_device else _own(tensor.numpy())
+                delivered[info.name] = tensor if on_device else np.array(tensor.numpy())
         for destination, tensor in copies:
             destination.copy_from(tensor)
         return delivered
@@ -110,12 +112,9 @@ class Executor:
         return self._target.finish(self._target.upload(np.array(result), self._device))
 
 
-def _own(array: np.ndarray) -> np.ndarray:
-    """An array that nothing else will change."""
-    return array if is_view_of_store(array) else np.array(array)
-
-
 def _checked(item: Any, info: TensorInfo) -> Tensor:
+    if type(item) is np.ndarray and item.dtype == info.dtype:
+        return Tensor(item)
     with context(f"Input {info.name!r}"):
         if isinstance(item, list | tuple | bool | int | float) and not isinstance(item, np.generic):
             item = _from_python(item, info.dtype)

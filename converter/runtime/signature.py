@@ -75,21 +75,8 @@ class Signature:
         """The size of each symbol. Refuses shapes that the inputs do not allow."""
         seen: dict[str, tuple[int, str]] = {}
         for info, shape in zip(self.inputs, shapes, strict=True):
-            problem = f"Input {info.name!r} has shape {list(shape)}, but"
-            if not fits(shape, info):
-                raise InvalidParameterError(f"{problem} the model takes {info}.")
-            for axis, (size, name, (least, most)) in enumerate(zip(shape, info.dims, info.bounds, strict=True)):
-                if size < least or (most is not None and size > most):
-                    allowed = f"at least {least}" if most is None else f"from {least} to {most}"
-                    raise InvalidParameterError(
-                        f"{problem} axis {axis}{f' ({name})' if name else ''} must be {allowed}."
-                    )
-                if size > _LARGEST_SIZE and info.shape[axis] is None:
-                    raise InvalidParameterError(f"{problem} a dynamic size can be at most {_LARGEST_SIZE:,}.")
-                if (symbol := info.symbols[axis]) and (first := seen.setdefault(symbol, (size, info.name)))[0] != size:
-                    raise InvalidParameterError(
-                        f"{problem} its axis {axis} is the dimension {name!r}, which is {first[0]} in {first[1]!r}."
-                    )
+            if problem := _problem(info, shape, seen):
+                raise InvalidParameterError(f"Input {info.name!r} has shape {list(shape)}, but {problem}.")
         return {symbol: size for symbol, (size, _) in seen.items()}
 
     @contextmanager
@@ -106,6 +93,26 @@ class Signature:
                         cause = f"{first[1]} and {place} are both called {name!r}, but are {first[0]} and {size}"
                         raise IllShapedError(f"{str(error).rstrip('.')}. Note that {cause}.") from None
             raise
+
+
+def _problem(info: TensorInfo, shape: tuple[int, ...], seen: dict[str, tuple[int, str]]) -> str | None:
+    """`seen` has the size of each symbol so far, and the input that it came from."""
+    if len(shape) != len(info.shape):
+        return f"the model takes {info}"
+    for axis, size in enumerate(shape):
+        if (fixed := info.shape[axis]) is not None:
+            if size != fixed:
+                return f"the model takes {info}"
+            continue
+        name, (least, most) = info.dims[axis], info.bounds[axis]
+        if size < least or (most is not None and size > most):
+            allowed = f"at least {least}" if most is None else f"from {least} to {most}"
+            return f"axis {axis}{f' ({name})' if name else ''} must be {allowed}"
+        if size > _LARGEST_SIZE:
+            return f"a dynamic size can be at most {_LARGEST_SIZE:,}"
+        if (symbol := info.symbols[axis]) and (first := seen.setdefault(symbol, (size, info.name)))[0] != size:
+            return f"its axis {axis} is the dimension {name!r}, which is {first[0]} in {first[1]!r}"
+    return None
 
 
 def fits(shape: tuple[int, ...], info: TensorInfo) -> bool:

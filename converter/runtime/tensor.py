@@ -27,7 +27,7 @@ class Tensor:
 
     def __init__(self, data: Any) -> None:
         self._memory: Any = _share(data)
-        self._borrowed = isinstance(self._memory, jax.Array)
+        self._borrowed = not isinstance(self._memory, np.ndarray)
         self._is_shared = self._borrowed
         """Whether another tensor or library may hold the same array on a device."""
 

@@ -61,15 +61,14 @@ class Store:
                 self._filled = stop
         if not is_free:
             return Store(past, (*bounds[:axis], capacity(stop), *bounds[axis + 1 :]), axis).extended(past, new)
-        place = list(corner(new.shape))
-        place[axis] = slice(start, stop)
-        self._array[tuple(place)] = new
-        place[axis] = slice(stop)
-        return np.asarray(self).view(new.dtype)[tuple(place)]
+        before, after = corner(new.shape[:axis]), corner(new.shape[axis + 1 :])
+        self._array[*before, start:stop, *after] = new
+        return np.asarray(self).view(new.dtype)[*before, :stop, *after]
 
 
-def is_view_of_store(array: np.ndarray) -> bool:
-    return not array.flags.writeable and _address(array) in _stores
+def is_view_of_store(value: Any) -> bool:
+    """NumPy makes the base of a view the first array, whose own base is the store."""
+    return isinstance(value, np.ndarray) and isinstance(getattr(value.base, "base", None), Store)
 
 
 def _address(array: np.ndarray) -> int:

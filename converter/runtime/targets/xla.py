@@ -115,8 +115,11 @@ def upload(array: Any, device: Any) -> Any:
 
 
 def download(buffer: Any) -> np.ndarray:
-    with _translated("run"):
+    # Not `with _translated`, which takes longer than this does. A decoder downloads two buffers for each layer.
+    try:
         return np.asarray(buffer)
+    except JaxRuntimeError as error:
+        raise _ours(error, "run") from error
 
 
 def _client(platform: str) -> Any:
@@ -147,8 +150,12 @@ def _translated(action: str) -> Iterator[None]:
     try:
         yield
     except JaxRuntimeError as error:
-        said = str(error).partition("\n")[0][:600]
-        if said.startswith("RESOURCE_EXHAUSTED") or "Out of memory" in said:
-            raise OutOfMemoryError(f"XLA ran out of memory: {said}") from None
-        kind = UnsupportedOpError if action == "compile" and not said.startswith("INTERNAL") else InternalError
-        raise kind(f"XLA could not {action} the program: {said}") from error
+        raise _ours(error, action) from error
+
+
+def _ours(error: JaxRuntimeError, action: str) -> Exception:
+    said = str(error).partition("\n")[0][:600]
+    if said.startswith("RESOURCE_EXHAUSTED") or "Out of memory" in said:
+        return OutOfMemoryError(f"XLA ran out of memory: {said}")
+    kind = UnsupportedOpError if action == "compile" and not said.startswith("INTERNAL") else InternalError
+    return kind(f"XLA could not {action} the program: {said}")
