@@ -6,7 +6,7 @@ import numpy as np
 
 from converter.agreement import tolerances
 from converter.agreement.comparison import errors, is_excused, scales
-from converter.agreement.inputs import Recipe
+from converter.agreement.inputs import ORDINARY, Recipe
 from converter.fusion.log import RefusedError
 from converter.fusion.probe.execution import Runnable
 from converter.fusion.probe.thresholds import Threshold
@@ -44,8 +44,8 @@ def compare(
                 raise RefusedError("probe", f"{a.flat[worst]:.7g} on {recipe.name}", error)
             largest = max(largest, float(np.max(relative, initial=0)))
             told[port] |= np.any(np.isfinite(a))
-        _observe(before, expected)
-        _observe(after, found)
+        _observe(before, expected, recipe)
+        _observe(after, found, recipe)
     if not told.all():
         raise RefusedError("could not probe", "finite results to compare; constrain inputs with probe_with", "none")
     _require_reached(before.thresholds, after.thresholds, "the region")
@@ -76,7 +76,7 @@ def _rounding_effect(
     return effect
 
 
-def _observe(side: Runnable, outputs: list[np.ndarray]) -> None:
+def _observe(side: Runnable, outputs: list[np.ndarray], recipe: Recipe) -> None:
     watched = iter(outputs[side.results :])
     for threshold in side.thresholds:
-        threshold.observe([next(watched) for _ in threshold.operands])
+        threshold.observe([next(watched) for _ in threshold.operands], is_ordinary=recipe == ORDINARY)

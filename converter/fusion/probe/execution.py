@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,8 @@ _SINGLE_PRECISION = frozenset(
 """onnxruntime has no float64 kernel for these, and they are so well conditioned that float32 will do."""
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+
+Shapes: TypeAlias = Mapping[Value, tuple[int, ...]]
 
 
 @dataclass
@@ -70,8 +72,8 @@ class Runnable:
         return ReferenceEvaluator(Serialiser().model(self.graph))
 
 
-def runnable(graph: Graph, sizes: Mapping[int, int], falls_back: Callable[[EvaluationError], bool]) -> Runnable:
-    shrink = _Shrink(sizes, set(graph.nodes))
+def runnable(graph: Graph, shapes: Shapes, falls_back: Callable[[EvaluationError], bool]) -> Runnable:
+    shrink = _Shrink(shapes, set(graph.nodes))
     with GraphBuilder(simplify=False) as builder:
         operands = [builder.input(value.name, value.dtype, shrink.shape(value)) for value in graph.inputs]
         results = shrink.call(graph, operands, keep_scopes=False)
@@ -82,14 +84,15 @@ def runnable(graph: Graph, sizes: Mapping[int, int], falls_back: Callable[[Evalu
 
 
 class _Shrink(Replay):
-    def __init__(self, small: Mapping[int, int], top_level: set[Node]) -> None:
+    def __init__(self, small: Shapes, top_level: set[Node]) -> None:
         super().__init__()
         self._small, self._top_level = small, top_level
+        self._is_deep = sum(node.op_type in ("Conv", "MatMul", "Gemm") for node in top_level) > 1
         self.as_inputs: dict[Value, Value] = {}
         self._one = Value.of(np.float64(1))
 
     def shape(self, value: Value) -> tuple[int, ...]:
-        return tuple(self._small.get(size, size) for size in fixed_shape(value))
+        return self._small.get(value) or fixed_shape(value)
 
     def value(self, old: Value) -> Value:
         if old not in self.values and old.is_constant and (shape := self.shape(old)) != old.shape:
@@ -97,23 +100,51 @@ class _Shrink(Replay):
         return super().value(old)
 
     def copy(self, node: Node, inputs: list[Value | None]) -> Sequence[Value]:
-        if node.op_type in TARGET_PORT and self._small and dims.is_static(node.output.shape):
-            inputs[TARGET_PORT[node.op_type]] = Value.of(np.array(self.shape(node.output), np.int64))
+        if node.op_type in TARGET_PORT and self._small and (target := self._target(node, inputs)):
+            inputs[TARGET_PORT[node.op_type]] = target
         if node.op_type in _ARITHMETIC and node in self._top_level:
             inputs = [self._as_input(v) if v and is_float(v.dtype) and _is_inexact(v.scalar) else v for v in inputs]
         if node.op_type in ("Add", "Sub") and node in self._top_level and node.output.dtype == np.float64:
             inputs[0] = op.Mul(inputs[0], self._as_input(self._one))
         if is_depthwise(node):
             node = replace(node, attrs=node.attrs | {"group": self.shape(node.operands[1])[0]})
+        if self._is_deep and node.output.dtype == np.float64 and (exact := _respelled(node, inputs)):
+            return [exact]
         if node.op_type not in _SINGLE_PRECISION or node.output.dtype != np.float64:
             return super().copy(node, inputs)
         narrow = [op.Cast(v, to=np.float32) if v and v.dtype == np.float64 else v for v in inputs]
         return [op.Cast(value, to=np.float64) for value in super().copy(node, narrow)]
 
+    def _target(self, node: Node, inputs: list[Value | None]) -> Value | None:
+        """A size that depends on data stays as the node states it."""
+        shape, small = node.output.shape, iter(self.shape(node.output))
+        if dims.is_static(shape):
+            return Value.of(np.array(list(small), np.int64))
+        stated = (given := inputs[TARGET_PORT[node.op_type]]) and given.elements
+        if not shape or not stated:
+            return None
+        pairs = zip(shape, [1] * (len(shape) - len(stated)) + stated, strict=True)
+        return active_builder.get().sizes([next(small) if isinstance(size, int) else own for size, own in pairs])
+
     def _as_input(self, constant: Value) -> Value:
         if constant not in self.as_inputs:
             self.as_inputs[constant] = active_builder.get().input("constant", constant.dtype, constant.shape)
         return self.as_inputs[constant]
+
+
+def _respelled(node: Node, inputs: list[Value | None]) -> Value | None:
+    """A pool or a convolution of single pixels in ops that have float64. Two layers magnify float32's rounding."""
+    x, weight, bias = (*inputs, None, None)[:3]
+    if x is None or node.op_type not in ("Conv", "GlobalAveragePool", "AveragePool") or any(node.attrs.get("pads", ())):
+        return None
+    pixels = list(range(2, len(x.known_shape)))
+    if weight is None:
+        is_whole = tuple(node.attrs.get("kernel_shape", x.known_shape[2:])) == x.known_shape[2:]
+        return op.ReduceMean(x, pixels) if is_whole and set(fixed_shape(node.output)[2:]) == {1} else None
+    if {*weight.known_shape[2:], *node.attrs.get("strides", ()), node.attrs["group"]} != {1}:
+        return None
+    product = op.Einsum(x, op.Squeeze(weight, pixels), equation="ni...,oi->no...")
+    return product if bias is None else product + op.Unsqueeze(bias, [axis - 1 for axis in pixels])
 
 
 def _is_inexact(number: float | None) -> bool:

@@ -14,7 +14,7 @@ from converter.fusion.probe.comparison import compare
 from converter.fusion.probe.execution import runnable
 from converter.fusion.probe.flattening import flattened
 from converter.fusion.probe.samples import samples
-from converter.fusion.probe.shrinking import shrunk_sizes
+from converter.fusion.probe.shrinking import shrunk_shapes
 from converter.fusion.probe.signature import signature
 from converter.fusion.probe.symbols import computes_with_a_symbol, symbol_sizes
 from converter.graph import Value
@@ -43,6 +43,7 @@ class Prober:
         self._precisions: list[np.dtype] = [_FLOAT32] if native else [_FLOAT64, _FLOAT32]
         self._native, self._edges = native, edges
         self._verdicts: dict[Hashable, float | RefusedError] = {}
+        self._errors: dict[Hashable, float] = {}
 
     def confirm(
         self,
@@ -58,7 +59,9 @@ class Prober:
         With `keep_overflow`, the replacement must give NaN or infinity wherever the source does.
         """
         kinds = [(inputs or {}).get(value) for value in source.inputs]
-        key = signature(source), signature(replacement), tuple(map(_kind_key, kinds)), keep_overflow
+        symbols: dict[str, Size] = {}
+        graphs = [signature(graph, symbols=symbols) for graph in (source, replacement)]
+        key = *graphs, tuple(map(_kind_key, kinds)), keep_overflow
         if key not in self._verdicts:
             self.probes_run += 1
             try:
@@ -109,12 +112,20 @@ class Prober:
     ) -> float:
         domains = ["com.microsoft"] if self._native else []
         pair = [flattened(graph, symbols, precision, domains) for graph in (source, replacement)]
-        sizes = shrunk_sizes(pair, least)
-        before, after = (runnable(graph, sizes, partial(self._falls_back, precision)) for graph in pair)
+        types = guards.float_types(source)
+        # Layers whose sizes are spelled in other symbols are the same once those are numbers.
+        inputs = (
+            (value.dtype, value.is_constant, _kind_key(kind)) for value, kind in zip(source.inputs, kinds, strict=True)
+        )
+        key = *map(signature, pair), *inputs, frozenset(types), least, keep_overflow
+        if key in self._errors:
+            return self._errors[key]
+        shapes = shrunk_shapes(pair, least)
+        before, after = (runnable(graph, shapes, partial(self._falls_back, precision)) for graph in pair)
         for side in (before, after):
-            _require_feasible(side.graph)
-        drawn = samples(source.inputs, before.graph, kinds, moderate=precision != _FLOAT64, edges=self._edges)
-        return compare(before, after, drawn, guards.float_types(source), precision, keep_overflow)
+            _require_feasible(side.graph, kinds)
+        drawn = samples(source.inputs, before, kinds, moderate=precision != _FLOAT64, edges=self._edges)
+        return self._errors.setdefault(key, compare(before, after, drawn, types, precision, keep_overflow))
 
     def _falls_back(self, precision: np.dtype, error: EvaluationError) -> bool:
         """float32 is the last resort, so there any failure will do."""
@@ -127,7 +138,7 @@ def _kind_key(kind: ProbeInput | None) -> Hashable:
     return kind if free or hasattr(kind, "__self__") else getattr(kind, "__code__", kind)
 
 
-def _require_feasible(graph: Graph) -> None:
+def _require_feasible(graph: Graph, kinds: Sequence[ProbeInput | None]) -> None:
     values = [*graph.inputs, *(value for node in graph.nodes for value in (*node.operands, *node.outputs))]
     counts = {v: dims.bounds(dims.product(v.shape or ()))[0] for v in values if dims.is_static(v.shape)}
     if max(counts.values(), default=0) > MOST_ELEMENTS or sum(counts.values()) > 10 * MOST_ELEMENTS:
@@ -135,5 +146,6 @@ def _require_feasible(graph: Graph) -> None:
         raise RefusedError("could not probe", f"tensors that shrink to {MOST_ELEMENTS} elements", found)
     if any(counts.get(value, 1) <= 0 for value in graph.outputs):
         raise ScopeFuseError("an output is empty")
-    if len(counts) < len(set(values)) and any(v.dtype is not None and v.dtype.kind in "iu" for v in graph.inputs):
+    drawn = [value for value, kind in zip(graph.inputs, kinds, strict=False) if not callable(kind)]
+    if len(counts) < len(set(values)) and any(v.dtype is not None and v.dtype.kind in "iu" for v in drawn):
         raise RefusedError("could not probe", "shapes that follow from those of the inputs", "one computed from data")

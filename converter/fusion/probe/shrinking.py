@@ -1,16 +1,16 @@
 """Decides which large static sizes a probe may make small: those that no constant or attribute depends on.
 
-Sizes go by their number, so equal ones stay equal. One that a Reshape splits stays the product of its parts.
+Equal sizes shrink to equal ones. One that a Reshape splits stays the product of its parts.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, count, pairwise
-from operator import mul
+from itertools import count
 
 import numpy as np
 
 from converter import dims
+from converter.fusion.probe.axes import Axes, Axis, is_tangled
 from converter.fusion.probe.symbols import BROADCASTING, averaged
 from converter.graph import Node, Value
 from converter.graph.ir import Graph
@@ -35,31 +35,45 @@ _SUMS = frozenset(
 )
 
 
-def shrunk_sizes(graphs: Sequence[Graph], least: int) -> dict[int, int]:
-    """The size that stands for each size of these flattened graphs. Those left out stay."""
+def shrunk_shapes(graphs: Sequence[Graph], least: int) -> dict[Value, tuple[int, ...]]:
+    """The small fixed sizes of each value of these flattened graphs. It is empty if they run as they are."""
     nodes = [node for graph in graphs for node in graph.nodes]
-    shapes = {fixed_shape(value) for node in nodes for value in (*node.operands, *node.outputs)}
-    if max(map(math.prod, shapes), default=0) <= _SMALL_ENOUGH:
+    values = {value for graph in graphs for node in graph.walk() for value in (*node.operands, *node.outputs)}
+    if max((math.prod(fixed_shape(value)) for value in values), default=0) <= _SMALL_ENOUGH:
         return {}
-    pinned = {size for node in nodes for size in _depended_on(node)}
+    axes = Axes(graphs)
+    nodes = [node for graph in graphs for node in graph.walk()] if axes.are_apart else nodes
+    pinned = {axis for node in nodes for axis in _depended_on(node, axes)}
     constants = {value for node in nodes for value in node.operands if value.is_constant}
-    pinned.update(size for value in constants if not can_be_cropped(value) for size in fixed_shape(value))
+    pinned.update(axis for value in constants if not can_be_cropped(value) for axis in axes.of(value))
     if any(node.op_type in _SUMS for node in nodes):
         # A sum and a mean differ by the count, which may be hidden in any constant.
-        pinned.update(size for node in nodes for size in averaged(node) if isinstance(size, int))
-    products = {item for node in nodes if node.op_type in ("Reshape", "Flatten") for item in _products(node, pinned)}
-    sizes = sorted({size for shape in (*shapes, *(parts for _, parts in products)) for size in shape})
+        means = ((node.operands[0], sizes) for node in nodes if (sizes := averaged(node)))
+        pinned.update(axis for x, sizes in means for axis in axes.of(x) if axis.size in sizes)
+    shapes = {value: axes.of(value) for value in (*values, *(value for graph in graphs for value in graph.inputs))}
+    small = _small_sizes({axis for value in values for axis in shapes[value]}, axes.products, pinned, least)
+    return {value: tuple(small.get(axis, axis.size) for axis in shape) for value, shape in shapes.items()}
+
+
+def _small_sizes(
+    axes: set[Axis], products: set[tuple[Axis, tuple[Axis, ...]]], pinned: set[Axis], least: int
+) -> dict[Axis, int]:
+    ordered = sorted(axes.union(*(parts for _, parts in products)))
+    sizes = {axis.size for axis in ordered}
     while True:
         for whole, parts in sorted(products, reverse=True):
             pinned.update(parts if whole in pinned else ())
         unused = (size for size in count(least) if size not in sizes)
         parts_of = dict(sorted(products))
-        small: dict[int, int] = {}
-        for size in sizes:
-            if size in parts_of:
-                small[size] = math.prod(small[part] for part in parts_of[size])
+        small: dict[Axis, int] = {}
+        stand_ins: dict[int, int] = {}
+        for axis in ordered:
+            if axis in parts_of:
+                small[axis] = math.prod(small[part] for part in parts_of[axis])
+            elif axis in pinned or axis.size <= _SMALL_SIZE:
+                small[axis] = axis.size
             else:
-                small[size] = size if size in pinned or size <= _SMALL_SIZE else min(size, next(unused))
+                stand_ins[axis.size] = small[axis] = stand_ins.get(axis.size) or min(axis.size, next(unused))
         broken = {whole for whole, parts in products if small[whole] != math.prod(small[part] for part in parts)}
         if not broken:
             return small
@@ -91,46 +105,44 @@ def fixed_shape(value: Value) -> tuple[int, ...]:
     return tuple(size for size in value.shape or () if isinstance(size, int))
 
 
-def _depended_on(node: Node) -> Iterator[int]:
-    operands, result = node.operands, fixed_shape(node.output)
-    everything = [size for value in (*operands, *node.outputs) for size in fixed_shape(value)]
+def _depended_on(node: Node, axes: Axes) -> Iterator[Axis]:
+    operands, result = node.operands, axes.of(node.output)
+    values = [*operands, *node.outputs]
+    everything = [axis for value in values for axis in axes.of(value)]
+    is_known = all(value.shape is not None if axes.are_apart else dims.is_static(value.shape) for value in values)
     match node.op_type:
-        case _ if not all(dims.is_static(value.shape) for value in (*operands, *node.outputs)):
+        case _ if not is_known:
             yield from everything
         case "Conv" | "ConvTranspose" if not node.attrs.get("output_shape"):
-            yield from fixed_shape(operands[1])[2:]
+            yield from axes.of(operands[1])[2:]
             if node.attrs["group"] > 1 and not is_depthwise(node):
-                yield from (*fixed_shape(operands[1]), fixed_shape(operands[0])[1], result[1])
+                yield from (*axes.of(operands[1]), axes.of(operands[0])[1], result[1])
         case "Slice" | "Split" | "Concat" | "Pad" | "Tile":
-            data = operands if node.op_type == "Concat" else operands[:1]
-            for sizes in zip(*map(fixed_shape, (*data, *node.outputs)), strict=True):
-                yield from sizes if len(set(sizes)) > 1 else ()
+            data = [*(operands if node.op_type == "Concat" else operands[:1]), *node.outputs]
+            for index, sizes in enumerate(zip(*(value.known_shape for value in data), strict=True)):
+                yield from (axis for value in data for axis in axes.at(value, index) if len(set(sizes)) > 1)
         case "Gather":
             # Indices that are an input of the probe are drawn to fit.
-            if operands[1].is_constant or operands[1].producer:
-                yield fixed_shape(operands[0])[node.attrs["axis"]]
+            if operands[1].is_constant or operands[1].producer or axes.are_apart:
+                yield from axes.at(operands[0], node.attrs["axis"])
+        case "TopK" | "GatherElements" | "ScatterElements" if axes.are_apart:
+            indexed = (value for value in values if value.rank == node.output.rank)
+            yield from (axis for value in indexed for axis in axes.at(value, node.attrs["axis"]))
+        case "ScatterND" | "GatherND" if axes.are_apart and isinstance(depth := operands[1].known_shape[-1], int):
+            yield from axes.at(operands[0], *range(node.attrs.get("batch_dims", 0) + depth))
+            yield from axes.of(operands[1])
+        case "Loop" if axes.are_apart:
+            pass
         case "Attention" if len(node.inputs) <= 4:
-            for shape in map(fixed_shape, operands[:3]):
+            for shape in map(axes.of, operands[:3]):
                 yield from shape[1::2] if len(shape) == 4 else shape[2:]
         case "RotaryEmbedding":
-            yield from (fixed_shape(value)[-1] for value in operands[:3])
+            yield from (axes.of(value)[-1] for value in operands[:3])
         case "GroupNormalization":
             yield result[1]
         case "Trilu" if len(operands) == 1 or operands[1].scalar in (-1, 0, 1):
             pass
+        case "Reshape" | "Flatten" if is_tangled(node):
+            yield from (*axes.of(operands[0]), *result)
         case op_type if op_type not in _ANY_SIZE and op_type not in _SUMS:
             yield from everything
-
-
-def _products(node: Node, pinned: set[int]) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Each size of a reshape as a product of the finest parts that both of its shapes are made of."""
-    shapes = fixed_shape(node.operands[0]), fixed_shape(node.output)
-    ends = [[1, *accumulate(shape, mul)] for shape in shapes]
-    cuts = sorted({*ends[0], *ends[1]})
-    if cuts[0] == 0 or any(b % a for a, b in pairwise(cuts)):
-        pinned.update(*shapes)
-        return
-    for start, end in (*pairwise(ends[0]), *pairwise(ends[1])):
-        parts = sorted(b // a for a, b in pairwise(cuts) if start <= a and b <= end)
-        if len(parts) > 1:
-            yield end // start, tuple(parts)

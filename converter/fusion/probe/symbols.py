@@ -25,8 +25,10 @@ def symbol_sizes(graph: Graph, least: int) -> dict[str, Size]:
     values = [*graph.inputs, *(value for node in graph.nodes for value in node.operands)]
     sizes = [size for value in values for size in value.shape or ()]
     sizes += [size for value in values if value.sizes is not None for size in value.sizes.flat]
-    symbols = {symbol.name: symbol for size in sizes for symbol in dims.symbols(size)}
-    equations = required_equalities(graph)
+    born = {symbol for node in graph.nodes if node.op_type == "NonZero" for symbol in _symbols(node.output.shape)}
+    # How many elements a NonZero finds is up to the data.
+    symbols = {symbol.name: symbol for symbol in _symbols(sizes) if symbol not in born}
+    equations = [pair for pair in required_equalities(graph) if born.isdisjoint(_symbols(pair))]
     solved = _solve(equations)
     free = [symbol for name, symbol in symbols.items() if name not in solved]
     taken = {*sizes, *solved.values()}
@@ -81,6 +83,10 @@ def calls_in(size: Size) -> Iterator[dims.Call]:
     for monomial in size.terms if isinstance(size, Dim) else ():
         for call in (atom for atom in monomial if isinstance(atom, dims.Call)):
             yield from (*calls_in(call.left), *calls_in(call.right), call)
+
+
+def _symbols(sizes: Sequence[Size] | None) -> Iterator[dims.Symbol]:
+    return (symbol for size in sizes or () for symbol in dims.symbols(size))
 
 
 def _solve(equations: Sequence[tuple[Size, Size]]) -> dict[str, Size]:

@@ -1,15 +1,20 @@
 """The places where a graph's behaviour changes abruptly. A probe says nothing about a side that it never reached."""
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from converter.fusion.probe.axes import is_layer
 from converter.graph import Node, Value, is_float
 from converter.graph.ir import Graph
 
 _COMPARISONS = ("Min", "Max", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "Mod")
 _TESTS = ("IsNaN", "IsInf", "If", "a cast to bool")
+_MOST_EXPERTS = 1024
+_TURNS = 4
+"""One token may leave all of an expert's units at 0, or give it next to no weight."""
 _KINKS = ("Relu", "LeakyRelu", "PRelu", "Abs", "Sign", "Elu", "Selu", "Celu")
 
 
@@ -21,8 +26,15 @@ class Threshold:
     bound: float | None
     below: bool = False
     above: bool = False
+    unchosen: Counter[int] = field(default_factory=Counter)
+    """For a router's TopK: how many more tokens each expert must get before its result counts as compared."""
 
-    def observe(self, arrays: list[np.ndarray]) -> None:
+    def observe(self, arrays: list[np.ndarray], *, is_ordinary: bool) -> None:
+        if self.op_type == "TopK":
+            # On zeros, any expert gives the right result.
+            self.unchosen -= Counter(arrays[0].flat if is_ordinary else ())
+            self.below = self.above = not self.unchosen
+            return
         left, right = arrays if self.bound is None else (arrays[0], self.bound)
         if self.op_type == "Equal":
             self.below = self.above = self.above or bool(np.any(left == right))
@@ -37,6 +49,8 @@ class Threshold:
         return weights is not None and weights.op_type == "Softmax"
 
     def is_like(self, other: "Threshold") -> bool:
+        if self.op_type == "TopK":
+            return False
         if self.bound is None or other.bound is None or self.op_type in _TESTS:
             return (self.op_type, self.bound) == (other.op_type, other.bound)
         sides = {self.op_type, other.op_type}
@@ -49,7 +63,12 @@ class Threshold:
 
 def thresholds(graph: Graph) -> list[Threshold]:
     """Those of a flattened graph."""
-    return [threshold for node in graph.nodes for threshold in _of(node) if not _is_out_of_reach(threshold)]
+    found = [threshold for node in graph.nodes for threshold in _of(node) if not _is_out_of_reach(threshold)]
+    for node in graph.nodes if is_layer([graph]) else ():
+        count = node.operands[0].known_shape[node.attrs["axis"]] if node.op_type == "TopK" else None
+        if isinstance(count, int) and count <= _MOST_EXPERTS:
+            found.append(Threshold("TopK", [node.outputs[1]], None, unchosen=Counter([*range(count)] * _TURNS)))
+    return found
 
 
 def _of(node: Node) -> list[Threshold]:
