@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from converter import fused
 from converter.errors import InvalidParameterError, ScopeFuseError
 from converter.fusion.exclusion import Exclusions
 from converter.fusion.log import FusionLog, Refusal, RefusedError, Stage
 from converter.fusion.probe import Prober
 from converter.fusion.reading import completed
 from converter.fusion.rewriter import Confirmed, Rewriter
-from converter.graph import Node
+from converter.graph import FusedOp, Node
 from converter.graph.ir import Graph, Model
 from converter.plugins import BUILT_IN, describe
 from converter.scope import (
@@ -46,6 +47,14 @@ def fuse(model: Model, pass_set: PassSet, exclude_scopes: Iterable[str] = (), *,
     return run.log
 
 
+def _reserved_ops(pass_set: PassSet) -> dict[str, FusedOp]:
+    """A plugin's op may take the name of a built-in one whose pass is off by default, unless that pass runs."""
+    built_in = {name for name, known in pass_set.known.items() if known.origin == BUILT_IN}
+    running = built_in.intersection(scope_pass.name for scope_pass in pass_set.passes)
+    ops = (getattr(fused, name) for name in fused.__all__)
+    return {each.name: each for each in ops if each.name in running or each not in fused.OPT_IN}
+
+
 @dataclass
 class _Run:
     model: Model
@@ -66,7 +75,7 @@ class _Run:
                 node.captures = tuple(dict.fromkeys(value for inner in subgraphs for value in inner.free_values()))
         graph.remove_dead_nodes()
         editor = GraphEditor(graph, self.model.module_classes)
-        rewriter = Rewriter(editor, graph.inputs, self.prober, self.taken_names)
+        rewriter = Rewriter(editor, graph.inputs, self.prober, self.taken_names, _reserved_ops(self.pass_set))
         for scope_pass in self.pass_set.passes:
             with Drafts():
                 _PassRun(self, scope_pass, rewriter).run()
@@ -74,7 +83,7 @@ class _Run:
 
     def drop_settled_refusals(self) -> None:
         """That an anchor led nowhere, or a built-in pass declined, is of no interest once the nodes are fused."""
-        fused = {node.name for fusion in self.log.fusions if fusion.kind != "grouped" for node in fusion.before}
+        replaced = {node.name for fusion in self.log.fusions if fusion.kind != "grouped" for node in fusion.before}
         # Why attention left a block to the softmax pass is of interest, so only its own fusions settle a miss.
         own = {(fusion.pass_name, node.name) for fusion in self.log.fusions for node in fusion.before}
         self.log.misses = [m for m in self.log.misses if any((m.pass_name, n) not in own for n in m.nodes or [""])]
@@ -84,7 +93,7 @@ class _Run:
         for refusal in self.log.refusals:
             # Two passes that share a feature, as layer norm and group norm do, would give its objection twice.
             objection = refusal.feature, refusal.nodes, refusal.reason
-            is_settled = fused.issuperset(refusal.nodes or [""]) or (refusal.feature and objection in said)
+            is_settled = replaced.issuperset(refusal.nodes or [""]) or (refusal.feature and objection in said)
             if refusal.pass_name not in quiet or refusal.stage == "error" or not is_settled:
                 kept.append(refusal)
                 said.add(objection)

@@ -2,6 +2,9 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
 
 from converter.fusion import replacement
 from converter.fusion.log import RefusedError
@@ -10,6 +13,16 @@ from converter.graph.replay import Replay
 from converter.scope import Bound, FusionScopesResult, ScopeGraph
 from converter.scope.drafts import drafted
 from converter.scope.inner_nodes import built_in_op
+
+
+@dataclass(frozen=True)
+class _Always:
+    """A constraint on a probe's input. Equal ones compare equal, so that equal layers still share a probe."""
+
+    elements: tuple[float, ...]
+
+    def __call__(self, drawn: np.ndarray) -> np.ndarray:
+        return np.reshape(self.elements, drawn.shape)
 
 
 def completed(result: FusionScopesResult, bound: Bound, graph: ScopeGraph) -> FusionScopesResult:
@@ -28,20 +41,22 @@ def completed(result: FusionScopesResult, bound: Bound, graph: ScopeGraph) -> Fu
         made = step(made, *values)
     pairs = zip(replacement.as_results(made, len(bound.outputs)), bound.outputs, strict=True)
     draft = drafted(*(new if new.dtype == old.dtype else op.Cast(new, to=old.dtype) for new, old in pairs))
-    if not (nodes := graph.between(draft.inputs, bound.outputs)):
+    if not (nodes := graph.between([*draft.inputs, *bound.assumed], bound.outputs, bound.most_nodes)):
         raise RefusedError("declined", "a block that depends on its operands alone", "a further tensor that it reads")
 
     def replay(*arguments: Value) -> list[Value]:
-        return Replay().call(draft, arguments, keep_scopes=False)
+        return Replay().call(draft, arguments[: len(draft.inputs)], keep_scopes=False)
 
     constraints = {**bound.probe_with, **result.probe_with}
+    constraints = {value: how for value, how in constraints.items() if value in draft.inputs}
+    constraints |= {value: _Always(tuple(elements.flat)) for value, elements in bound.assumed.items()}
     return FusionScopesResult(
         replay,
-        draft.inputs,
+        [*draft.inputs, *bound.assumed],
         bound.outputs,
         nodes=nodes,
         keep=True,
-        probe_with={value: how for value, how in constraints.items() if value in draft.inputs},
+        probe_with=constraints,
         name=result.name,
         description=result.description,
     )

@@ -10,6 +10,7 @@ from converter import dims
 from converter.dims import Dim
 from converter.fusion.boundary import Boundary
 from converter.fusion.log import RefusedError
+from converter.fusion.weights import MovedWeights, moves_to_products
 from converter.graph import FusedOp, Node, Value, op
 from converter.graph.builder import GraphBuilder, active_builder
 from converter.graph.ir import FUSED_DOMAIN, Graph
@@ -55,9 +56,6 @@ def traced(function: Callable[..., Any], result: FusionScopesResult, boundary: B
     for value in (*(v for node in graph.nodes if not node.is_sizes for v in node.operands), *graph.outputs):
         if value not in own and not value.is_constant and value.sizes is None:
             raise RefusedError("validation", "a function that reads only its arguments and constants", repr(value))
-    for node in graph.nodes:
-        if node.definition and built_in_op(node.op_type) not in (None, node.definition):
-            raise RefusedError("validation", "a name of its own for a new fused op", f"the built-in {node.op_type!r}")
     return varied, graph
 
 
@@ -76,11 +74,13 @@ def as_results(made: Any, count: int) -> Sequence[Value]:
     return results
 
 
-def instantiate(builder: GraphBuilder, graph: Graph, inputs: Sequence[Value], boundary: Boundary) -> list[Value]:
+def instantiate(
+    builder: GraphBuilder, graph: Graph, inputs: Sequence[Value], boundary: Boundary, weights: MovedWeights
+) -> list[Value]:
     """Adds the traced graph on the real inputs, which folds the arithmetic on weights. Each result is a new value."""
     for value in (*inputs, *boundary.carriers):
         builder.know(value)
-    results = _Instance().call(graph, inputs, keep_scopes=False)
+    results = _Instance(weights, moves_to_products(graph)).call(graph, inputs, keep_scopes=False)
     made = set(builder.nodes)
     for port, value in enumerate(results):
         if value.producer not in made or value.sizes is not None or value in results[:port]:
@@ -91,7 +91,13 @@ def instantiate(builder: GraphBuilder, graph: Graph, inputs: Sequence[Value], bo
 class _Instance(Replay):
     """Saves tracing a fused op again for the types that it has."""
 
+    def __init__(self, weights: MovedWeights, moves: set[Node]) -> None:
+        super().__init__()
+        self._weights, self._moves = weights, moves
+
     def copy(self, node: Node, inputs: list[Value | None]) -> Sequence[Value]:
+        if node in self._moves and (moved := self._weights.moved(node, inputs)):
+            return [moved]
         types = [[(value.dtype, value.shape) for value in side if value] for side in (node.inputs, inputs)]
         if node.definition is None or types[0] != types[1]:
             return super().copy(node, inputs)

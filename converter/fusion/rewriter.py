@@ -1,15 +1,17 @@
 """Applies one result to a graph, or refuses it and leaves the graph as it was."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import networkx as nx
 
+from converter import fused
 from converter.fusion import replacement
 from converter.fusion.boundary import Boundary, validated
 from converter.fusion.log import Fusion, Kind, NodeRecord, RefusedError, plain
 from converter.fusion.probe import Prober
-from converter.graph import Node, Value
+from converter.fusion.weights import MovedWeights
+from converter.graph import FusedOp, Node, Value
 from converter.graph.builder import GraphBuilder
 from converter.graph.ir import Graph, ScopePath
 from converter.graph.names import unique_name
@@ -36,7 +38,16 @@ class _Applied(NamedTuple):
 
 
 class Rewriter:
-    def __init__(self, editor: GraphEditor, inputs: list[Value], prober: Prober, taken_names: dict[str, int]) -> None:
+    def __init__(
+        self,
+        editor: GraphEditor,
+        inputs: list[Value],
+        prober: Prober,
+        taken_names: dict[str, int],
+        reserved: Mapping[str, FusedOp],
+    ) -> None:
+        """`reserved` has the built-in ops whose names no other composite may have."""
+        self._reserved, self._weights = reserved, MovedWeights()
         self.graph = editor.graph
         self._editor = editor
         self._inputs_by_size = {size: value for value in reversed(inputs) for size in value.shape or ()}
@@ -76,13 +87,15 @@ class Rewriter:
         builder.scope, builder.taken_names = scope, self._taken_names
         if (function := replacement.function_of(result, boundary)) is None:
             error, results = None, replacement.group(builder, result, boundary)
+            self._require_own_names(builder.nodes)
         else:
             inputs, traced = replacement.traced(function, result, boundary)
+            self._require_own_names(traced.nodes)
             source = Graph(inputs, boundary.nodes, boundary.outputs)
             is_tested = not self._tested_for_overflow.isdisjoint(boundary.outputs)
             error = self._prober.confirm(source, traced, result.probe_with, keep_overflow=is_tested)
             with builder:
-                results = replacement.instantiate(builder, traced, inputs, boundary)
+                results = replacement.instantiate(builder, traced, inputs, boundary, self._weights)
         new = builder.finish(results).nodes
         if result.name and (node := results[0].producer):
             node.name = unique_name("/".join((*scope, result.name)), builder.taken_names, "#")
@@ -92,11 +105,15 @@ class Rewriter:
         old = confirmed.boundary.nodes
         before = tuple(map(NodeRecord.of, old))
         takeovers = dict(zip(confirmed.results, confirmed.boundary.outputs, strict=True))
+        if any(node.is_fused and node.definition in (None, *fused.LAYERS) for node in confirmed.nodes):
+            # An earlier fusion may read a size off a value in the middle, which would then be computed twice.
+            inner = (value for node in old for value in node.outputs if value not in confirmed.boundary.outputs)
+            self._editor.read_sizes_elsewhere(inner, self._inputs_by_size)
         removed = self._editor.replace(old, confirmed.nodes, takeovers)
         new = [node for node in confirmed.nodes if not node.is_sizes]
         whole = [node for node in new if node.is_fused]
         if len(whole) == 1:
-            whole[0].was = tuple(node.op_type for node in old)
+            whole[0].was = tuple(op_type for node in old for op_type in (node.op_type, *node.was))
         kind: Kind = "rewritten"
         op, attributes = "+".join(dict.fromkeys(node.op_type for node in new)), {}
         if len(whole) == 1 and (len(new) == 1 or confirmed.result.type != SCOPE_TO_MULTI_NODES):
@@ -109,6 +126,12 @@ class Rewriter:
         )
         self._removed_by.update(dict.fromkeys(removed, _Applied(fusion, set(removed).intersection(old), new)))
         return fusion
+
+    def _require_own_names(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.is_fused and self._reserved.get(node.op_type, node.definition) is not node.definition:
+                found = f"the built-in {node.op_type!r}"
+                raise RefusedError("validation", "a name of its own for a new fused op", found)
 
     def _home(self, group: ScopesResult, nodes: list[Node]) -> ScopePath:
         """The named scope of exactly these nodes, else the recovered one, else the innermost around them."""

@@ -9,6 +9,10 @@ from converter.match.curve.feature import Computes
 from converter.match.formula.affine import ScaleAndBias
 from converter.match.formula.feature import ROOTS, Formula
 from converter.match.formula.reshaped import Reshaped
+from converter.match.layers.excitation import ExcitesChannels
+from converter.match.layers.experts import MixesExperts
+from converter.match.layers.feed_forward import FeedForward
+from converter.match.layers.projections import ProjectsHeads
 from converter.match.rotation.feature import RotatesPairs
 from converter.match.standard_ops import StandardOp
 from converter.match.walks import made_by, only_reader, partners
@@ -18,8 +22,12 @@ __all__ = [
     "BetweenProducts",
     "Casts",
     "Computes",
+    "ExcitesChannels",
+    "FeedForward",
     "Formula",
     "Gate",
+    "MixesExperts",
+    "ProjectsHeads",
     "Reshaped",
     "RotatesPairs",
     "ScaleAndBias",
@@ -38,8 +46,12 @@ __members__ = {
     "BetweenProducts": "__init__",
     "Casts": "__init__",
     "Computes": "__init__",
+    "ExcitesChannels": "__init__",
+    "FeedForward": "__init__",
     "Formula": "__init__",
     "Gate": "__init__ biases numbers others products read scaled under_sigmoid",
+    "MixesExperts": "__init__",
+    "ProjectsHeads": "__init__",
     "Reshaped": "__init__",
     "RotatesPairs": "__init__",
     "ScaleAndBias": "__init__",

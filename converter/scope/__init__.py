@@ -69,7 +69,7 @@ __all__ = [
 ]
 __members__ = {
     "BindingFeature": "anchors bind",
-    "Bound": "anchor at followed_by get named output outputs probed_with updated",
+    "Bound": "anchor assuming at followed_by get named output outputs probed_with spanning updated",
     "Declined": "__init__ expected found",
     "FusionScopesResult": """__init__ add_inner_node attrs check_inner_nodes description inner_nodes inputs
         insert_inputs insert_outputs keep name nodes outputs probe_with type""",
@@ -83,8 +83,8 @@ __members__ = {
     "Scope": """all_sub_scopes anchor details direct_nodes is_named last_name module_class name op_counts parent
         path readings recovered_by sub_scope sub_scopes sub_type""",
     "ScopeBaseFeature": "match",
-    "ScopeBasePass": """after before define_patterns generate_fusion_result last_match_scopes_and_ops matches name
-        recovery""",
+    "ScopeBasePass": """after before define_patterns family generate_fusion_result last_match_scopes_and_ops matches
+        name needs recovery""",
     "ScopeFeature": "__init__ num sub_scope_mask sub_type suffix",
     "ScopeFusionPassRegistry": "load_built_in load_installed register select",
     "ScopeGraph": "between dataflow find is_output nodes ordered producer readers scope_tree",

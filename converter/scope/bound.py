@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from converter.errors import InvalidParameterError, suggestion
 from converter.graph import Node, Value
-from converter.scope.dataflow import Dataflow
+from converter.scope.dataflow import MOST_BETWEEN, Dataflow
 from converter.scope.drafts import sources
 from converter.scope.results import ProbeInput
 
@@ -25,6 +27,8 @@ class Bound:
     named: Mapping[str, Any] = field(default_factory=dict)
     steps: tuple[tuple[Callable[..., Any], tuple[Value, ...]], ...] = ()
     probe_with: Mapping[Value, ProbeInput] = field(default_factory=dict)
+    assumed: Mapping[Value, np.ndarray] = field(default_factory=dict)
+    most_nodes: int = MOST_BETWEEN
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.named:
@@ -57,7 +61,16 @@ class Bound:
         """The same with further constraints on the probe's inputs, as in a FusionScopesResult."""
         return replace(self, probe_with={**self.probe_with, **inputs})
 
+    def assuming(self, values: Mapping[Value, np.ndarray]) -> Bound:
+        """For computed values that the feature has proved to hold these elements. The probe does not test that."""
+        return replace(self, assumed={**self.assumed, **values})
+
+    def spanning(self, nodes: int) -> Bound:
+        """For a large block: the search for its nodes gives up only beyond so many."""
+        return replace(self, most_nodes=max(nodes, self.most_nodes))
+
     def nodes(self, graph: Dataflow) -> list[Node] | None:
         """Those between its operands and its outputs. None if they read a tensor that it does not account for."""
         given = [*self.named.values(), *(value for _, values in self.steps for value in values)]
-        return graph.between(sources(*(value for value in given if isinstance(value, Value))), self.outputs)
+        read = sources(*(value for value in given if isinstance(value, Value)))
+        return graph.between([*read, *self.assumed], self.outputs, self.most_nodes)

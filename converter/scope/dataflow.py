@@ -6,6 +6,8 @@ import networkx as nx
 
 from converter.graph.ir import Graph, Node, Value
 
+MOST_BETWEEN = 256
+
 
 class Dataflow:
     """What reads what. Only a `GraphEditor` changes it.
@@ -50,7 +52,9 @@ class Dataflow:
         """The nodes that read or capture the elements of a value, not just its shape."""
         return [node for node in value.consumers if not node.is_sizes]
 
-    def between(self, inputs: Iterable[Value | None], outputs: Iterable[Value], limit: int = 256) -> list[Node] | None:
+    def between(
+        self, inputs: Iterable[Value | None], outputs: Iterable[Value], limit: int = MOST_BETWEEN
+    ) -> list[Node] | None:
         """The nodes that compute `outputs` from `inputs` and constants. None if they need more, or exceed `limit`."""
         known, pending = set(inputs), list(outputs)
         found: set[Node] = set()

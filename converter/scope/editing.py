@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
+from converter.dims import Size
 from converter.graph.ir import Graph, Node, ScopePath, Value
 from converter.scope.tree import ScopeGraph
 
@@ -37,6 +38,24 @@ class GraphEditor:
         graph._positions.update((node, (*slot, index)) for index, node in enumerate(late, len(new)))
         graph.scope_tree._add(new)
         return self._remove_unused(old)
+
+    def read_sizes_elsewhere(self, values: Iterable[Value], carriers: Mapping[Size, Value]) -> None:
+        """Shape arithmetic that reads these values reads the carriers instead, so that it keeps none of them alive."""
+        graph, released = self.graph, set(values)
+        for node in {node: None for value in released for node in value.consumers if node.is_sizes}:
+            graph._flow.remove_edges_from(list(graph._flow.in_edges(node)))
+            for value in dict.fromkeys(node.operands):
+                value.consumers.remove(node)
+            read = [
+                (carriers[size], (carriers[size].known_shape.index(size), size))
+                if value in released and size in carriers
+                else (value, (axis, size))
+                for value, (axis, size) in zip(node.operands, node.attrs["sources"], strict=True)
+            ]
+            node.inputs, node.attrs = [value for value, _ in read], {"sources": tuple(source for _, source in read)}
+            for value in dict.fromkeys(node.operands):
+                value.consumers.append(node)
+            graph._draw_inputs([node])
 
     def write_back(self) -> None:
         """Gives the source graph its nodes as they are now."""

@@ -27,7 +27,9 @@ class Edge(NamedTuple):
 
 
 def built_in_op(name: str) -> FusedOp | None:
-    return found if isinstance(found := getattr(fused, name, None), FusedOp) else None
+    """The op that a name alone stands for."""
+    found = getattr(fused, name, None)
+    return found if isinstance(found, FusedOp) and found not in fused.LAYERS else None
 
 
 class InnerNodeInfo:

@@ -23,6 +23,10 @@ class ScopeBasePass(ABC):
     """The passes that must run earlier, if they run."""
     before: ClassVar[str | Sequence[str]] = ()
     """The passes that must run later, if they run."""
+    family: ClassVar[str] = ""
+    """A name under which `--enable` and `--disable` switch several passes at once."""
+    needs: ClassVar[str | Sequence[str]] = ()
+    """The passes or families that run before it and are switched on with it, unless they are disabled."""
     recovery: ClassVar[ScopeRecovery | Sequence[ScopeRecovery]] = ()
     """Rules that add recovered scopes to the tree before the patterns are matched."""
 

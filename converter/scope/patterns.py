@@ -50,7 +50,8 @@ class PatternRecovery(ScopeRecovery):
         self.pattern, self._features = pattern, features
 
     def grow(self, anchor: Node, graph: ScopeGraph) -> Recovered | None:
-        if anchor.domain or any(value.shape is None or value.dtype is None for value in anchor.operands):
+        is_foreign = anchor.domain and not anchor.is_fused
+        if is_foreign or any(value.shape is None or value.dtype is None for value in anchor.operands):
             return None
         readings = [Bound(anchor)]
         for feature in self._features:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import networkx as nx
 
 from converter.errors import InvalidOptionError, suggestion
-from converter.plugins import Extension, ExtensionPoint, describe, import_plugin, load
+from converter.plugins import BUILT_IN, Extension, ExtensionPoint, describe, import_plugin, load
 from converter.scope.features import op_types
 from converter.scope.passes import ScopeBasePass
 
@@ -74,7 +74,8 @@ class ScopeFusionPassRegistry:
 
     def load_built_in(self) -> None:
         """Adds every pass in the package `fusion_patterns`."""
-        self._add(PASSES.built_in())
+        # The passes for whole layers go last, or their demands would change the order of the others.
+        self._add(sorted(PASSES.built_in(), key=lambda each: _concerns_layers(each.item)))
 
     def load_installed(self) -> None:
         """Adds what installed packages offer under the entry point group `scopefuse.passes`."""
@@ -98,12 +99,19 @@ class ScopeFusionPassRegistry:
             )
 
     def select(self, enable: Iterable[str] = (), disable: Iterable[str] = ()) -> PassSet:
-        """The general and the enabled passes, less the disabled ones."""
-        enabled, disabled = self._checked(enable, "to enable"), self._checked(disable, "to disable")
-        if both := sorted(enabled & disabled):
+        """The general and the enabled passes and those that they need, less the disabled ones."""
+        enable, disable = op_types(enable), op_types(disable)
+        enabled = self._checked(enable, "to enable")
+        # A pass's own name counts for more than its family's.
+        disabled = self._checked(disable, "to disable") - set(enable)
+        if both := sorted(set(enable) & set(disable)):
             raise InvalidOptionError(f"the pass {both[0]!r} is both enabled and disabled")
         known = {name: self._passes[name] for name in self._order()}
-        chosen = [p.instance for name, p in known.items() if (p.general or name in enabled) and name not in disabled]
+        running = {name for name, p in known.items() if p.general or name in enabled} - disabled
+        for name in reversed(known):
+            if name in running:
+                running |= self._checked(known[name].instance.needs, f"that {name!r} needs") - disabled
+        chosen = [p.instance for name, p in known.items() if name in running]
         return PassSet(chosen, dict(self._lowerings), known, list(self._others))
 
     def _add(self, extensions: Iterable[Extension]) -> None:
@@ -119,9 +127,11 @@ class ScopeFusionPassRegistry:
         if (other := self._passes.get(given.name)) is not None:
             if given is other.instance or given is type(other.instance):
                 return
-            raise InvalidOptionError(
-                f"two passes are named {given.name!r} ({other.origin} and {origin}). Give one of them another `name`."
-            )
+            if other.general or other.origin != BUILT_IN:
+                names = f"two passes are named {given.name!r} ({other.origin} and {origin})"
+                raise InvalidOptionError(f"{names}. Give one of them another `name`.")
+            # A plugin takes the place of a built-in pass that is off by default, and runs where plugins do.
+            del self._passes[given.name]
         if not isinstance(given.name, str) or not given.name or "," in given.name:
             raise InvalidOptionError(f"{origin}: a pass's name is a string without commas, not {given.name!r}")
         try:
@@ -131,18 +141,24 @@ class ScopeFusionPassRegistry:
         self._passes[given.name] = KnownPass(instance, origin, getattr(given, GENERAL, True))
 
     def _checked(self, names: Iterable[str], purpose: str) -> set[str]:
-        listed = op_types(names)
-        for name in listed:
-            if name not in self._passes:
-                raise InvalidOptionError(f"there is no pass {name!r} {purpose}. {suggestion(name, self._passes)}")
-        return set(listed)
+        """The passes of these names and families."""
+        found: set[str] = set()
+        for name in op_types(names):
+            members = {own for own, known in self._passes.items() if name and known.instance.family == name}
+            if name not in self._passes and not members:
+                families = filter(None, (known.instance.family for known in self._passes.values()))
+                advice = suggestion(name, dict.fromkeys([*self._passes, *families]))
+                raise InvalidOptionError(f"there is no pass {name!r} {purpose}. {advice}")
+            found |= {name} if name in self._passes else members
+        return found
 
     def _order(self) -> list[str]:
         """The order of registration, changed no more than `after` and `before` demand."""
         position = {name: index for index, name in enumerate(self._passes)}
         demands: list[tuple[str, str]] = []
         for name, known in self._passes.items():
-            demands += [(name, other) for other in self._checked(known.instance.after, f"for {name!r} to run after")]
+            earlier = (*op_types(known.instance.after), *op_types(known.instance.needs))
+            demands += [(name, other) for other in self._checked(earlier, f"for {name!r} to run after")]
             demands += [(other, name) for other in self._checked(known.instance.before, f"for {name!r} to run before")]
         follows: nx.DiGraph[str] = nx.DiGraph()
         follows.add_nodes_from(self._passes)
@@ -151,6 +167,10 @@ class ScopeFusionPassRegistry:
             names = [name for name, _ in nx.find_cycle(follows)]
             raise InvalidOptionError(f"the order of the passes is a cycle: {' after '.join([*names, names[0]])}")
         return list(nx.dfs_postorder_nodes(follows))
+
+
+def _concerns_layers(scope_pass: type[ScopeBasePass]) -> bool:
+    return "layers" in (scope_pass.family, *op_types(scope_pass.needs), *op_types(scope_pass.after))
 
 
 def load_passes(plugins: Iterable[Plugin] = (), enable: Iterable[str] = (), disable: Iterable[str] = ()) -> PassSet:

@@ -1,8 +1,8 @@
 """Converts seeded look-alikes of the fused blocks, and reports each wrong number and traceback.
 
-python -m scripts.near_misses [--count 50000] [--first 0] [--show]
+python -m scripts.near_misses [--count 50000] [--first 0] [--layers] [--show]
 
-Every tenth is written as HLIR and run on XLA, the others as ONNX and run on onnxruntime.
+Every eleventh is written as HLIR and run on XLA, the others as ONNX and run on onnxruntime.
 """
 
 import argparse
@@ -14,18 +14,21 @@ from tempfile import TemporaryDirectory
 
 import onnx
 
-from .trial import NearMiss, fault
+from .trial import NearMiss, fault, format_for
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=50_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--layers", action="store_true", help="only the seeds of whole layers")
     parser.add_argument("--show", action="store_true", help="print the model of each fault")
     options = parser.parse_args()
     tally: Counter[str] = Counter()
     for seed in range(options.first, options.first + options.count):
-        case, emit = NearMiss(seed), "onnx" if seed % 10 else "hlir"
+        case, emit = NearMiss(seed), format_for(seed)
+        if options.layers and not case.enable:
+            continue
         with TemporaryDirectory() as folder:
             try:
                 found = fault(case, Path(folder), emit)

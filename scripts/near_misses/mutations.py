@@ -12,6 +12,7 @@ OTHER_OP = {
     **{"Add": "Sub", "Sub": "Add", "Mul": "Add", "Div": "Mul", "Neg": "Abs", "Sqrt": "Abs", "Reciprocal": "Neg"},
     **{"ReduceMean": "ReduceSum", "ReduceSum": "ReduceMean", "ReduceMax": "ReduceMin", "Max": "Min", "Erf": "Tanh"},
     **{"Tanh": "Erf", "Sigmoid": "Tanh", "Softplus": "Relu", "Exp": "Cosh", "Softmax": "LogSoftmax"},
+    **{"Relu": "Abs", "TopK": "TopK<largest=0>", "GlobalAveragePool": "GlobalMaxPool"},
 }
 
 _DETOURS: list[Callable[[Speller, str], str]] = [
@@ -35,6 +36,8 @@ def change_in_place(s: Speller) -> None:
     axes = [name for name, value in s.weights.items() if value.tolist() == [-1] and name not in sliced]
     ops = [index for index, line in enumerate(s.lines) if re.split(r"[ (<]", line)[2] in OTHER_OP]
     kinds: list[list[Any]] = [found for found in (numbers, axes, ops) if found]
+    if not kinds:
+        return
     target = s.random.choice(s.random.choice(kinds))
     if isinstance(target, int):
         s.lines[target] = re.sub(r"(?<== )\w+", lambda name: OTHER_OP[name[0]], s.lines[target])

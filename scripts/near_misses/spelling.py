@@ -31,6 +31,15 @@ class Speller:
         self.lines.append(f"t{len(self.lines)} = {op_type}({', '.join(names)})")
         return f"t{len(self.lines) - 1}"
 
+    def results(self, count: int, op_type: str, *inputs: Any) -> list[str]:
+        first = self.op(op_type, *inputs)
+        names = [first, *(f"u{port}_{first}" for port in range(1, count))]
+        self.lines[-1] = self.lines[-1].replace(first, ",".join(names), 1)
+        return names
+
+    def zeros_like(self, x: str) -> str:
+        return self.op("Expand", 0, self.op("Shape", x))
+
     def constant(self, given: Any) -> str:
         name = f"c{len(self.weights)}"
         self.weights[name] = given if isinstance(given, np.ndarray) else np.array(given, np.float32)

@@ -13,6 +13,7 @@ import converter
 from converter.graph.evaluate import open_session
 from converter.runtime import Executor, Program
 
+from .layers import LAYERS
 from .mutations import MUTATIONS
 from .spelling import BLOCKS, Speller, batch_norm, masked_attention
 
@@ -31,13 +32,15 @@ _INPUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class NearMiss:
-    """A block in some spelling, type and opset, after up to two changes. The seed decides all of it."""
+    """A block in some spelling, type and opset, after up to two changes. Every fourth seed gives a whole layer."""
 
     def __init__(self, seed: int) -> None:
         self.speller = s = Speller(seed)
         self.dtype = s.random.choice([np.float32] if s.is_half else [np.float32, np.float32, np.float16, np.float64])
         self.opset, self.is_dynamic = s.random.choice([15, 17, 18, 21, 23]), s.random.random() < 0.3
-        self.result = s.random.choice([*BLOCKS, masked_attention, masked_attention, batch_norm])(s)
+        self.enable = ["transformer_layer", "packed_projections"] if seed % 4 == 3 else []
+        blocks = LAYERS if self.enable else [*BLOCKS, masked_attention, masked_attention, batch_norm]
+        self.result = s.random.choice(blocks)(s)
         for mutation in s.random.choices(MUTATIONS, k=s.random.choice([0, 1, 1, 2])):
             mutation(s)
 
@@ -73,6 +76,10 @@ class NearMiss:
             yield label, {name: change(x.astype(np.float64)).astype(dtype) for name, x in self.speller.feeds.items()}
 
 
+def format_for(seed: int) -> str:
+    return "onnx" if seed % 11 else "hlir"
+
+
 def fault(case: NearMiss, folder: Path, emit: str) -> str | None:
     """What is wrong with the conversion: "" for nothing, and None if onnxruntime does not run the source."""
     onnx.save(case.model(), source := folder / "model.onnx")
@@ -81,7 +88,7 @@ def fault(case: NearMiss, folder: Path, emit: str) -> str | None:
         references = [(label, feeds, session.run(None, feeds)[0]) for label, feeds in case.samples()]
     except Exception:  # onnxruntime's exceptions have no base class of their own
         return None
-    converter.convert(source, out := folder / emit, emit=emit, check=False)
+    converter.convert(source, out := folder / emit, emit=emit, check=False, enable=case.enable)
     run = _runner(out, emit)
     for label, feeds, expected in references:
         if difference := _difference(case, feeds, expected, run(feeds)):

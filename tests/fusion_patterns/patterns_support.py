@@ -62,11 +62,11 @@ def assert_same(found, expected, tolerance=2e-5):
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * float(size))
 
 
-def fused_and_checked(folder, body, feeds, *, tolerance=2e-5, **options):
+def fused_and_checked(folder, body, feeds, *, tolerance=2e-5, enable=(), **options):
     path = write_graph(folder, body, feeds, **options)
     model = frontend.load(path, frontend.ImportOptions())
-    log = fuse(model, BUILT_IN)
-    assert not [refusal for refusal in log.refusals if refusal.stage in ("error", "validation")]
+    log = fuse(model, load_passes(enable=enable) if enable else BUILT_IN)
+    assert not [refusal for refusal in log.refusals if refusal.stage in ("error", "validation")], log.refusals
     found = evaluate(model.graph, [feeds[value.name] for value in model.graph.inputs])
     for array, expected in zip(found, run_onnx(path, feeds).values(), strict=True):
         assert_same(array, expected, tolerance)

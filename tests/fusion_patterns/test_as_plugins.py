@@ -11,8 +11,10 @@ import pytest
 from converter import frontend
 from converter.fusion import fuse
 from converter.scope import load_passes
+from scripts.near_misses.layers import LAYERS
+from scripts.near_misses.spelling import Speller
 from tests.compatibility.surface import members, public_modules, surface
-from tests.fusion_patterns.patterns_support import ints, normal
+from tests.fusion_patterns.patterns_support import ints, normal, write_graph
 from tests.fusion_patterns.test_recurrent_cells import GRU, LSTM
 from tests.support import save_model
 
@@ -51,7 +53,15 @@ def models(tmp_path_factory):
     for name, (text, rows) in CELLS.items():
         weights = {"w": normal(rows, 3), "r": normal(rows, 2), "b": normal(rows), "b2": normal(rows, seed=1)}
         paths[name] = save_model(folder, text, weights=weights, name=f"{name}.onnx")
-    return {name: (path, fusions(path, enable=CELLS)) for name, path in paths.items()}
+    found = {name: (path, fusions(path, enable=CELLS)) for name, path in paths.items()}
+    for layer in LAYERS:
+        s = Speller(0)
+        last = layer(s)
+        path = write_graph(
+            tmp_path_factory.mktemp("layer"), "; ".join([*s.lines, f"y = Neg({last})"]), s.feeds, **s.weights
+        )
+        found[layer.__name__] = path, fusions(path, enable=[layer.__name__])
+    return found
 
 
 def fusions(path, **switches):
@@ -63,7 +73,7 @@ def fusions(path, **switches):
 def test_a_copy_under_another_name_fuses_the_same(tmp_path, models, name):
     source = Path(inspect.getfile(PASSES[name])).read_text("utf-8")
     (copy := tmp_path / "mine.py").write_text(f'{source}\n{PASSES[name].__name__}.name = "mine"\n', "utf-8")
-    path, original = models[name if name in CELLS else None]
+    path, original = models.get(name, models[None])
     assert list(original.values()).count(name) == 1
     found = fusions(path, plugins=[copy], enable=["mine"], disable=[name])
     assert found == {fusion: "mine" if maker == name else maker for fusion, maker in original.items()}

@@ -4,7 +4,7 @@ import pytest
 
 from scripts.near_misses.mutations import change_in_place
 from scripts.near_misses.spelling import BLOCKS, Speller, attention
-from scripts.near_misses.trial import NearMiss, fault
+from scripts.near_misses.trial import NearMiss, fault, format_for
 from tests.fusion_patterns.patterns_support import fused_and_checked
 
 
@@ -39,6 +39,6 @@ def test_no_mutation_changes_the_numbers(tmp_path, block, seed):
 
 
 def test_written_near_misses_keep_their_numbers_on_extreme_inputs(tmp_path):
-    faults = {seed: fault(NearMiss(seed), tmp_path, "onnx" if seed % 10 else "hlir") for seed in range(60)}
+    faults = {seed: fault(NearMiss(seed), tmp_path, format_for(seed)) for seed in range(60)}
     assert {seed: found for seed, found in faults.items() if found} == {}
     assert list(faults.values()).count("") > 45

@@ -5,7 +5,7 @@ float16, where they overflow, so the op always gets float32.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from converter import fused
 from converter.dims import broadcast, broadcast_shapes
-from converter.export.onnx.forms.form import Attributes, Form, Operands, require
+from converter.export.onnx.forms.form import Attributes, Form, Operands, Setting, require
 from converter.export.onnx.forms.heads import merges_freely, split_like
 from converter.frontend.onnx.contrib.attention import merge_heads
 from converter.fused.operands import cast_like, widened
@@ -30,11 +30,11 @@ _LARGEST_SCORE = 1e20
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def attention_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
+def attention_forms(operands: Operands, attrs: Attributes, setting: Setting) -> Iterator[Form]:
     if attrs["mask_value"] > ABSORBING and (attrs["causal"] or "mask" in operands):
         return
-    needs_guard = not _needs_no_guard(operands, attrs)
-    if "Attention" not in was and (attrs["causal"] or "mask" in operands or attrs["zero_masked_rows"]):
+    needs_guard = not _needs_no_guard(setting.origins, attrs)
+    if "Attention" not in setting.was and (attrs["causal"] or "mask" in operands or attrs["zero_masked_rows"]):
         inside = partial(_attention, merged=False, guarded=needs_guard)
         yield Form(None, partial(where_scores_are_finite, inside), masks=("bias",) if needs_guard else ())
         return
@@ -42,12 +42,12 @@ def attention_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -
     as_it_is = Form("Attention", partial(write, guarded=False))
     if not needs_guard:
         yield as_it_is
-    elif "Attention" in was and "mask" not in operands:
+    elif "Attention" in setting.was and "mask" not in operands:
         # The source's op zeroes the same rows.
         yield as_it_is._replace(definition=_without_zeroing)
     if masking := [name for name in ("bias", "mask") if name in operands]:
         # Guarding a bias that is as large as the scores costs one layer more than it gains.
-        per_head = tuple(name for name in masking if _varies_with_heads(operands[name]))
+        per_head = tuple(name for name in masking if _varies_with_heads(setting.origins[name]))
         yield Form("Attention", partial(write, guarded=True), masks=("bias",), shared=per_head)
 
 

@@ -1,6 +1,6 @@
 """The forms of `--contrib-ops`. Only those that beat the standard form on onnxruntime's CPU provider are here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,13 +8,13 @@ import numpy as np
 
 from converter import dims, fused
 from converter.export.onnx.forms.attention import ABSORBING, HEADS, where_scores_are_finite
-from converter.export.onnx.forms.form import CONTRIB_DOMAIN, Attributes, Form, Forms, Operands
+from converter.export.onnx.forms.experts import contrib_moe_forms
+from converter.export.onnx.forms.form import CONTRIB_DOMAIN, Attributes, Form, Forms, Operands, Setting, contrib_op
 from converter.export.onnx.forms.heads import has_fixed_heads, split_like
 from converter.export.onnx.forms.norms import mish_by_exponential
 from converter.frontend.onnx.contrib.attention import merge_heads
 from converter.fused.operands import cast_like, widened
 from converter.graph import FusedOp, Value, constant, op
-from converter.graph.builder import active_builder
 
 _LEAST_TILED_KEYS = 1024
 """From here on it pays that MultiHeadAttention never holds all the scores."""
@@ -22,7 +22,7 @@ _LEAST_CAUSAL_KEYS = 384
 """From here on it pays that GroupQueryAttention skips the scores above the diagonal."""
 
 
-def _attention_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
+def _attention_forms(operands: Operands, attrs: Attributes, setting: Setting) -> Iterator[Form]:
     """Both ops lose to Attention with a mask or a bias, and with few queries, as in a decoder's cross-attention."""
     if len(operands) > len(HEADS) or not all(map(has_fixed_heads, operands.values())) or attrs["scale"] <= 0:
         return
@@ -44,7 +44,7 @@ def _multi_head_attention(query: Value, key: Value, value: Value, *, scale: floa
     batch, heads, queries, _width = query.known_shape
     inputs = [widened(merge_heads(x)) for x in (query, key, value)]
     like = Value(dtype=inputs[0].dtype, shape=(batch, queries, inputs[2].known_shape[2]))
-    (y,) = _emit("MultiHeadAttention", inputs, [like], num_heads=heads, scale=float(scale))
+    (y,) = contrib_op("MultiHeadAttention", inputs, [like], num_heads=heads, scale=float(scale))
     return split_like(cast_like(y, query), query)
 
 
@@ -54,7 +54,7 @@ def _group_query_attention(query: Value, key: Value, value: Value, *, scale: flo
     inputs = [widened(merge_heads(x)) for x in (query, key, value)]
     last_positions = op.Expand(constant([length - 1], np.int32), [batch])
     cache = Value(dtype=inputs[0].dtype, shape=key.shape)
-    y, *_caches = _emit(
+    y, *_caches = contrib_op(
         "GroupQueryAttention",
         [*inputs, None, None, last_positions, constant(length, np.int32)],
         [inputs[0], cache, cache],
@@ -66,7 +66,7 @@ def _group_query_attention(query: Value, key: Value, value: Value, *, scale: flo
     return split_like(cast_like(y, query), query)
 
 
-def _gelu_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
+def _gelu_forms(operands: Operands, attrs: Attributes, setting: Setting) -> Iterator[Form]:
     """onnxruntime makes these itself in float32. In float16 it spells Gelu out."""
     x, name = operands["x"], {"none": "BiasGelu", "tanh": "FastGelu"}.get(attrs["approximate"])
     if x.dtype != np.float16 or not name or not x.shape:
@@ -81,23 +81,16 @@ def _gelu_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> It
 
 
 def _biased_gelu(name: str, x: Value, bias: Value | None = None, **_: str) -> Value:
-    return _emit(name, [x, bias], [x])[0]
+    return contrib_op(name, [x, bias], [x])[0]
 
 
 def _gelu_of_sum(x: Value, bias: Value, *, approximate: str) -> Value:
     return fused.gelu(x + bias, approximate=approximate)
 
 
-def _emit(op_type: str, inputs: list[Value | None] | list[Value], like: list[Value], **attrs: Any) -> list[Value]:
-    """ONNX has no schema to infer from, so each result is typed as one of `like`."""
-    results = active_builder.get().emit(op_type, inputs, attrs, outputs=len(like), domain=CONTRIB_DOMAIN)
-    for result, model in zip(results, like, strict=True):
-        result.dtype, result.shape = model.dtype, model.shape
-    return results
-
-
 CONTRIB_FORMS: dict[FusedOp, Forms] = {
     fused.attention: _attention_forms,
     fused.gelu: _gelu_forms,
+    fused.moe: contrib_moe_forms,
     fused.mish: lambda *_: iter([Form(None, mish_by_exponential)]),
 }

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from converter.dims import Shape
 from converter.graph import Value
+from converter.graph.builder import active_builder
 
 CONTRIB_DOMAIN = "com.microsoft"
 
@@ -29,8 +30,17 @@ class Form(NamedTuple):
     """Symbolic stand-ins for the operands' shapes, where the probe cannot tell which sizes it may shrink."""
 
 
-Forms: TypeAlias = Callable[[Operands, Attributes, Sequence[str]], Iterator[Form]]
-"""The forms to try for one use of a composite, best first. The third argument is its `Node.was`."""
+class Setting(NamedTuple):
+    """What is known of one use of a composite, besides its operands and attributes."""
+
+    was: Sequence[str]
+    """The types of the ops whose place it took."""
+    origins: Operands
+    """Its operands as the model has them. Inside a layer, these are the layer's own and not its body's inputs."""
+
+
+Forms: TypeAlias = Callable[[Operands, Attributes, Setting], Iterator[Form]]
+"""The forms to try for one use of a composite, best first."""
 
 
 class NoFormError(Exception):
@@ -40,3 +50,11 @@ class NoFormError(Exception):
 def require(condition: object) -> None:
     if not condition:
         raise NoFormError
+
+
+def contrib_op(op_type: str, inputs: list[Value | None] | list[Value], like: list[Value], **attrs: Any) -> list[Value]:
+    """ONNX has no schema to infer from, so each result is typed as one of `like`."""
+    results = active_builder.get().emit(op_type, inputs, attrs, outputs=len(like), domain=CONTRIB_DOMAIN)
+    for result, model in zip(results, like, strict=True):
+        result.dtype, result.shape = model.dtype, model.shape
+    return results

@@ -7,7 +7,7 @@ import numpy as np
 
 from converter import dims, fused
 from converter.dims import Shape
-from converter.export.onnx.forms.form import Attributes, Form, Forms, Operands, require
+from converter.export.onnx.forms.form import Attributes, Form, Forms, Operands, Setting, require
 from converter.fused.operands import cast_like, reshaped, widened
 from converter.graph import FusedOp, Value, op
 
@@ -39,7 +39,7 @@ def _with_axes_last(name: str, x: Value, *, axes: tuple[int, ...], epsilon: floa
     return cast_like(_transposed_back(y, order), x)
 
 
-def _norm_forms(name: str, operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
+def _norm_forms(name: str, operands: Operands, attrs: Attributes, setting: Setting) -> Iterator[Form]:
     if name == "LayerNormalization" or "bias" not in operands:
         yield Form(name, partial(_trailing_norm, name))
     yield Form(None, partial(_with_axes_last, name))
@@ -75,10 +75,10 @@ def _groups_as_instances(
     return cast_like(_transposed_back(y, order), x)
 
 
-def _group_norm_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
-    if was == ("InstanceNormalization",):
-        yield Form(was[0], _instance_norm)
-    yield Form(None, partial(_groups_as_instances, centred="InstanceNormalization" not in was))
+def _group_norm_forms(operands: Operands, attrs: Attributes, setting: Setting) -> Iterator[Form]:
+    if setting.was == ("InstanceNormalization",):
+        yield Form(setting.was[0], _instance_norm)
+    yield Form(None, partial(_groups_as_instances, centred="InstanceNormalization" not in setting.was))
 
 
 def _l2_norm(x: Value, *, axes: tuple[int, ...], epsilon: float, guard: str) -> Value:
@@ -90,7 +90,7 @@ def _softmax(name: str, x: Value, *, axes: tuple[int, ...]) -> Value:
     return cast_like(getattr(op, name)(widened(x), axis=axes[0]), x)
 
 
-def _softmax_forms(name: str, operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
+def _softmax_forms(name: str, operands: Operands, attrs: Attributes, setting: Setting) -> Iterator[Form]:
     x, (axis, *others) = operands["x"], attrs["axes"]
     stride = dims.bounds(dims.product(x.known_shape[axis + 1 :]))[1]
     if not others and (name != "Softmax" or stride < _SLOW_SOFTMAX_STRIDE):
@@ -114,7 +114,7 @@ def mish_by_exponential(x: Value) -> Value:
     return cast_like(wide / (2 / (e * (e + 2)) + 1), x)
 
 
-def _mish_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
+def _mish_forms(operands: Operands, attrs: Attributes, setting: Setting) -> Iterator[Form]:
     """In float16, Mish would bring in onnxruntime's slow Softplus kernel, which the source's own nodes avoid."""
     yield (
         Form("Mish", partial(_plainly, "Mish"))

@@ -1,12 +1,12 @@
 """Rotary embedding as ONNX's RotaryEmbedding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from converter.dims import broadcast_shapes
-from converter.export.onnx.forms.form import Attributes, Form, Operands, require
+from converter.export.onnx.forms.form import Attributes, Form, Operands, Setting, require
 from converter.export.onnx.forms.heads import merges_freely, split_like
 from converter.frontend.onnx.contrib.attention import merge_heads
 from converter.graph import Value, op
@@ -15,12 +15,12 @@ _SAME_FOR_EACH_ELEMENT = ("Cos", "Sin", "Cast", "Neg", "Mul", "Div")
 _LARGEST_COMPARED_TABLE = 32 << 20
 
 
-def rotary_forms(operands: Operands, attrs: Attributes, was: Sequence[str]) -> Iterator[Form]:
+def rotary_forms(operands: Operands, attrs: Attributes, setting: Setting) -> Iterator[Form]:
     """RotaryEmbedding has one entry for each pair, so a wider table must be shown to repeat its first half."""
     width = attrs["width"]
     wide = [name for name in ("cos", "sin") if operands[name].known_shape[-1] == width and not attrs["interleaved"]]
     is_of_heads = operands["x"].rank == 4 == max(len(each.known_shape) for each in operands.values())
-    if is_of_heads and all(_has_equal_halves(operands[name]) for name in wide):
+    if is_of_heads and all(_has_equal_halves(setting.origins[name]) for name in wide):
         narrowed = operands | {name: op.Slice(operands[name], [0], [width // 2], [-1]) for name in wide}
         yield Form("RotaryEmbedding", partial(_rotary_embedding, merged=merges_freely(operands["x"])), narrowed)
 

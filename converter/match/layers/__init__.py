@@ -1,0 +1,1 @@
+"""Features that find whole layers, and the readers of their parts."""
