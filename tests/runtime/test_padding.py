@@ -167,6 +167,15 @@ def test_a_derived_size_of_1_is_broadcast():
         np.testing.assert_array_equal(executor.run([x[:length], x[:4]])["z"], x[4:length] + x[:4])
 
 
+def test_a_slice_within_the_same_bounds_leaves_its_operand_whole():
+    with Builder() as builder:
+        x, y = (builder.input(name, Type.tensor([name], np.float32)) for name in "xy")
+        builder.output("part", x[: y.shape[0]] * 2)
+        builder.output("sum", hlir.reduce_sum(x, [0]))
+    got = Executor(Program(builder).compile(pad=True)).run([np.arange(7, dtype=np.float32), np.ones(5, np.float32)])
+    assert (got["part"].tolist(), got["sum"]) == ([0, 2, 4, 6, 8], 21)
+
+
 def test_an_op_that_cannot_be_padded_is_named_and_compiled_exactly():
     text = """func.func @main(%x: tensor<?x2x2xf32>) -> tensor<?x2x2xf32> {
         %y = stablehlo.cholesky %x, lower = true : tensor<?x2x2xf32> loc("/factor")

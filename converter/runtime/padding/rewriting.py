@@ -1,6 +1,6 @@
 """Turns a dynamic stage into a static one on padded tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jaxlib.mlir import ir
@@ -86,7 +86,7 @@ def _replace(p: Padder, op: ir.Operation) -> None:
             raise UnsupportedOpError("it has no padded form")
         made = RULES[op.name](p, op, *map(p.tensor, op.operands))
         for result, x in zip(op.results, [made] if isinstance(made, Padded) else made, strict=True):
-            x = _as_declared(p, x, result)
+            x = _apart_from(op.operands, p, _as_declared(p, x, result))
             if _is_dynamic(result):
                 p.shapes[x.value] = x.shape
             result.replace_all_uses_with(x.value)
@@ -94,6 +94,15 @@ def _replace(p: Padder, op: ir.Operation) -> None:
         source = f" at {op.location.name_str!r}" if isinstance(op.location, ir.NameLoc) else ""
         raise ObstacleError(f"{op.name}{source} cannot be padded, since {error}") from None
     op.erase()
+
+
+def _apart_from(operands: Iterable[ir.Value], p: Padder, x: Padded) -> Padded:
+    """A slice within the same bounds is its operand again, whose other readers must keep their true shape."""
+    if x.value in list(operands):
+        before, after = (list(map(p.assume.simplest, shape)) for shape in (p.tensor(x.value).shape, x.shape))
+        if before != after:
+            return Padded(stablehlo.reshape(x.value.type, x.value), x.shape)
+    return x
 
 
 def _as_declared(p: Padder, x: Padded, like: ir.Value) -> Padded:
