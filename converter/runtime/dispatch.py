@@ -13,6 +13,7 @@ from converter.runtime.stages.executables import Executables, exact_name
 from converter.runtime.stages.rehearsal import refine
 from converter.runtime.stages.specialising import Inferred, Shape
 from converter.runtime.stages.steps import Machine, Stage
+from converter.runtime.unpadded.runner import UnpaddedStage
 
 
 class Dispatcher:
@@ -58,5 +59,6 @@ class Dispatcher:
         if stage not in self._padded:
             with self._adding:
                 if stage not in self._padded:
-                    self._padded[stage] = PaddedStage(stage, self._inputs, self._executables)
+                    kind = PaddedStage if self._target.dynamic_form is None else UnpaddedStage
+                    self._padded[stage] = kind(stage, self._inputs, self._executables)
         return self._padded[stage]

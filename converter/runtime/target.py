@@ -35,6 +35,8 @@ class Target(ABC):
     """The default of what follows a colon in `arch`, or None if nothing may."""
     overwrites_operands = False
     """Whether it knows XLA's `tf.aliasing_output`, and its buffers are JAX arrays."""
+    dynamic_form: Any = None
+    """If its compiler takes dynamic shapes: a function like IREE's, whose module `compile` then takes."""
 
     def __init__(self, options: CompileOptions) -> None:
         self.options = options

@@ -113,7 +113,7 @@ class PaddedStage:
             return None
 
         def module() -> bytes:
-            return fresh or derive(self._stage.module, self._ports, bucket, variant.example)[1]
+            return fresh or self._derive(bucket, variant.example)[1]
 
         return Choice(variant, slots, self._executables.named(name, self._stage, device, module))
 
@@ -121,11 +121,14 @@ class PaddedStage:
         """Adds the next variant: a stored one, or else one for these values, whose module it returns."""
         place, module = self._name(bucket, len(shelf.variants)), b""
         if (record := self._executables.read(place)) is None:
-            variant, module = derive(self._stage.module, self._ports, bucket, values)
+            variant, module = self._derive(bucket, values)
             record = variant.encode()
         self._executables.keep(place, record)
         shelf.variants.append((Variant.decode(record), self._name(bucket, record)))
         return module
+
+    def _derive(self, bucket: Bucket, values: Sequence[int]) -> tuple[Variant, bytes]:
+        return derive(self._stage.module, self._ports, bucket, values)
 
     def _name(self, bucket: Bucket, detail: object) -> str:
         return hashlib.sha256(f"{self._stage.digest} padded {_PADDING_VERSION} {bucket} {detail}".encode()).hexdigest()

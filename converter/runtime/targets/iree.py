@@ -20,7 +20,9 @@ from converter.errors import (
 )
 from converter.runtime import mlir
 from converter.runtime.options import CompileOptions
+from converter.runtime.rewrites.iree_dynamic.form import dynamic_form
 from converter.runtime.rewrites.powers import spell_out_powers
+from converter.runtime.rewrites.scatters import confine_scatters
 from converter.runtime.target import Target, host_processor, register_target
 
 # A norm fused with a product overflows IREE's default of 32 KiB of stack for a dispatch.
@@ -31,6 +33,9 @@ _ON_CPU = [
     f"--iree-llvmcpu-stack-allocation-limit={_DISPATCH_STACK}",
 ]
 _COMMON_FLAGS = ["--iree-opt-level=O3", "--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false"]
+
+_DATA_TILING = "--iree-opt-data-tiling"
+_BYTECODE = b"ML\xefR"
 
 _ELEMENT_TYPES = {
     "bool": "BOOL_8",
@@ -92,6 +97,7 @@ class IreeTarget(Target):
     driver = "local-task"
     flags: Sequence[str]
     processor_flag = "--iree-llvmcpu-target-cpu"
+    dynamic_form = staticmethod(dynamic_form)
 
     def __init__(self, options: CompileOptions) -> None:
         super().__init__(options)
@@ -118,10 +124,11 @@ class IreeTarget(Target):
         except ImportError as error:
             raise LibraryLoadError(f"IREE's compiler is missing ({error}): pip install 'scopefuse[iree]'.") from None
         # Text, because the two libraries' bytecode need not agree.
-        with mlir.parsed(module) as parsed:
-            spell_out_powers(parsed)
-            text = mlir.text(parsed, enable_debug_info=True)
+        is_static = module.startswith(_BYTECODE)
+        text = _static_text(module) if is_static else module.decode()
         flags = [*_COMMON_FLAGS, *self.flags, f"{self.processor_flag}={self.processor}"]
+        # With tiled data, IREE 3.14 gets a product wrong that sums over a dynamic axis of more than 64.
+        flags = [flag for flag in flags if is_static or flag != _DATA_TILING]
         try:
             return _Executable(compiler.compile_str(text, input_type="stablehlo", extra_args=flags), self, device)
         except compiler.CompilerToolError as error:
@@ -153,7 +160,7 @@ class IreeTarget(Target):
 
 @register_target("iree-cpu", "iree")
 class IreeCpu(IreeTarget):
-    flags, processor = (*_ON_CPU, "--iree-opt-data-tiling"), "host"
+    flags, processor = (*_ON_CPU, _DATA_TILING), "host"
 
 
 @register_target("iree-aarch64")
@@ -175,6 +182,13 @@ class IreeCuda(IreeTarget):
 class IreeVulkan(IreeTarget):
     driver, flags = "vulkan", ("--iree-hal-target-device=vulkan",)
     processor_flag, processor = "--iree-vulkan-target", "vp_android_baseline_2022"
+
+
+def _static_text(module: bytes) -> str:
+    with mlir.parsed(module) as parsed:
+        spell_out_powers(parsed)
+        confine_scatters(parsed)
+        return mlir.text(parsed, enable_debug_info=True)
 
 
 @cache

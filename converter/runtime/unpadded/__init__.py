@@ -1,0 +1,1 @@
+"""One compilation for all shapes, on a target whose compiler takes dynamic ones. Nothing is padded."""
