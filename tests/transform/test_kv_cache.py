@@ -243,6 +243,13 @@ def test_the_loop_of_the_docs_gives_the_tokens_of_the_source(tmp_path):
     np.testing.assert_array_equal(run_onnx(model, feeds)["logits"].argmax(-1)[:, 2:-1], tokens[:, 3:])
 
 
+def test_the_cache_of_the_standard_attention_op_is_recognised(tmp_path):
+    text = """g (float[b, 2, n, 8] x, float[b, 2, p, 8] past_key, float[b, 2, p, 8] past_value, float[n, total] mask)
+        => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] key, float[?, ?, ?, ?] value) {
+        y, key, value = Attention <is_causal = 1> (x, x, x, mask, past_key, past_value) }"""
+    assert_passes(save_model(tmp_path, text, opset=23), tmp_path)
+
+
 GROUP_QUERY = f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
 g (int64[batch, new] ids, int64[batch, total] mask, float[batch, 1, past, 16] past_key,
    float[batch, 1, past, 16] past_value) => (float[?, ?, 32] y, float[?, 1, ?, 16] key, float[?, 1, ?, 16] value)

@@ -95,7 +95,8 @@ def _origins(output: Value, graph: Graph) -> Iterator[tuple[Value, Switch | None
         if len(branches) == 1:
             yield branches[0].outputs[node.outputs.index(output)], Switch(node, branches[0])
     else:
-        yield output, None
+        # A fused Attention returns its joins through an Expand, which goes once the batches are tied.
+        yield _behind(output, (("Expand", 0),)) or output, None
 
 
 def _kept(graph: Graph, decoder: Decoder) -> Iterator[tuple[int, Value]]:
