@@ -24,7 +24,8 @@ TEXTS = ["A short one.", "This sentence is rather longer than the one before it,
 
 def on_both(name: str, parts: list[Any], work: Callable[[], list[np.ndarray]]) -> bool:
     """`parts` are the objects that hold a session."""
-    theirs, sessions = work(), {}
+    theirs = work()
+    sessions: dict[Path, InferenceSession] = {}
     for part in parts:
         part.session = sessions[part.path] = sessions.get(part.path) or InferenceSession(part.path)
     pairs = zip(work(), theirs, strict=True)

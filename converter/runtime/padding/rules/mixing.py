@@ -53,7 +53,10 @@ def convolution(p: Padder, op: ir.Operation, x: Padded, weights: Padded) -> list
     groups = mlir.attribute(op, "feature_group_count").value
     x = p.conform(x, replaced(x.shape, read[-1], weights.bounds[channels] * groups))
     settings = _settings(op, "window_strides rhs_dilation lhs_dilation", len(taps))
-    counts, bounds, edges = _slide(p, x, read[1:-1], [weights.bounds[axis] for axis in taps], settings)
+    widths = [weights.bounds[axis] for axis in taps]
+    counts, bounds, edges = _slide(p, x, read[1:-1], widths, settings)
+    # Winograd's and Fourier's methods, which a GPU may choose, spread a NaN beyond the windows that hold it.
+    edges += [axis for axis, width in zip(read[1:-1], widths, strict=True) if width > 1 and axis not in edges]
 
     def in_order(batch: Any, spatial: Sequence[Any]) -> list[Any]:
         sizes = dict(zip(written, [batch, *spatial, weights.bounds[features]], strict=True))
