@@ -16,6 +16,7 @@ from converter.match.layers.projections import ProjectsHeads
 from converter.match.rotation.feature import RotatesPairs
 from converter.match.standard_ops import StandardOp
 from converter.match.walks import made_by, only_reader, partners
+from converter.match.wiring import Wiring
 
 __all__ = [
     "ROOTS",
@@ -35,6 +36,7 @@ __all__ = [
     "StandardOp",
     "UnnormalisedSoftmax",
     "WeightPart",
+    "Wiring",
     "joined_biases",
     "joined_weights",
     "made_by",
@@ -59,4 +61,5 @@ __members__ = {
     "StandardOp": "__init__",
     "UnnormalisedSoftmax": "__init__",
     "WeightPart": "columns rows weight",
+    "Wiring": "__init__",
 }

@@ -1,9 +1,9 @@
 """Short walks through the dataflow, from value to value."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from converter.graph import Node, Value
-from converter.scope import ScopeGraph
+from converter.scope import Declined, ScopeGraph
 
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 
@@ -33,6 +33,14 @@ def partners(value: Value, op_type: str, graph: ScopeGraph) -> Iterator[tuple[Va
     for node in graph.readers(value):
         if is_one_of(node, (op_type,)) and len(node.operands) == 2:
             yield node.operands[node.operands[0] is value], node.output
+
+
+def require_private(nodes: Collection[Node], results: Iterable[Value], graph: ScopeGraph) -> None:
+    """An inner value that others read would stay, and be computed twice."""
+    allowed = set(results)
+    for value in (value for node in graph.ordered(nodes) for value in node.outputs if value not in allowed):
+        if graph.is_output(value) or any(reader not in nodes for reader in graph.readers(value)):
+            raise Declined("a block whose inner values nothing else needs", f"another use of {value.name!r}")
 
 
 def data_operands(node: Node) -> list[Value]:

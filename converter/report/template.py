@@ -1,10 +1,10 @@
-"""Writes a plugin that groups some scopes of a model, and their like in its other layers."""
+"""Writes a plugin for some scopes of a model and their like in its other layers, or for a suggested block."""
 
 import json
 import keyword
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,14 +12,20 @@ import networkx as nx
 
 from converter.errors import InvalidOptionError, suggestion
 from converter.fusion import fuse
-from converter.graph.ir import Graph, Model
-from converter.scope import Scope, ScopeFusionPassRegistry, ScopeGraph, ScopePathFeature
+from converter.graph.ir import Model
+from converter.graph.names import unique_name
+from converter.report.suggestions.blocks import block_of
+from converter.report.suggestions.ranking import Suggestion, scope_graphs, suggestions
+from converter.report.suggestions.source import Source
+from converter.scope import Scope, ScopeFusionPassRegistry, ScopePathFeature
 from converter.scope.inner_nodes import built_in_op
 from converter.scope.paths import common_path, without_index
 
 _INCIDENTAL = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 """Ops whose number depends on the exporter, or on whether the shapes are pinned."""
 _PRODUCTS = ("MatMul", "Gemm")
+_IMPORTED = ("fused", "fused_op", "group", "op", "register_scope_fusion_pass", "self")
+"""The names that a plugin's text uses for other things."""
 _PREFIX = "[^0-9]*[0-9]+"
 
 _PLUGIN = '''\
@@ -57,10 +63,44 @@ _GROUPING = """
 
 def template(model: Model, names: Sequence[str]) -> str:
     """The text of the plugin. It is tried on `model`, which it rewrites."""
+    if len(names) == 1 and re.fullmatch(r"@\w+", names[0]):
+        return _for_suggestion(model, names[0][1:])
     scopes = _find(model, list(dict.fromkeys("/" + name.strip("/") for name in names)))
+    name = _op_name(" ".join(dict.fromkeys(scope.last_name for scope in scopes)), model)
+    texts = [*(_formula(scopes[0], name) if len(scopes) == 1 else ()), _grouping(scopes, name)]
+    return _first_working(model, texts, "these scopes cannot form one group{}. Add the scopes that lie between them.")
+
+
+def named_suggestions(model: Model) -> list[Suggestion]:
+    """Each has a name of its own, by which `template` finds it again."""
+    found, taken = suggestions(model), dict[str, int]()
+    for each in found:
+        each.name = unique_name(_op_name(each.name, model), taken, "_")
+    return found
+
+
+def _for_suggestion(model: Model, name: str) -> str:
+    found = {each.name: each for each in named_suggestions(model)}
+    if name not in found:
+        hint = suggestion(f"@{name}", [f"@{known}" for known in found])
+        raise InvalidOptionError(f"--suggest, with the same flags, lists no block @{name}. {hint}")
+    sources = found[name].source, Source(found[name].instances[:1], as_formula=False)
+    return _first_working(model, [source.plugin(name) for source in sources], "this block cannot be fused{}.")
+
+
+def _formula(scope: Scope, name: str) -> Iterator[str]:
+    """A plugin with the scope's formula, if it is plain arithmetic, and spelled alike in every layer."""
+    if (own := block_of(scope.graph, scope.members)) and own.is_formula and not all(n.is_fused for n in own.members):
+        place = ScopePathFeature(path := _general_path(scope, len(scope.path)))
+        placed = (other for other in scope.graph.scope_tree.root.all_sub_scopes if place.match(other))
+        blocks = [block_of(scope.graph, other.members) for other in placed if other.op_counts == scope.op_counts]
+        if len(alike := [block for block in blocks if block and block.structure == own.structure]) == len(blocks):
+            yield Source([own, *alike]).plugin(name, f"ScopePathFeature({_literal(path)})")
+
+
+def _grouping(scopes: Sequence[Scope], name: str) -> str:
     first, *others = scopes
     depth = len(common_path(scope.path for scope in scopes))
-    name = _op_name(scopes)
     tails = ["/".join(scope.path[depth:]) for scope in others]
     lead = first.path[depth] if others else ""
     shares_prefix = _prefix(lead) not in ("", lead) and all(_prefix(tail) == _prefix(lead) for tail in tails)
@@ -74,7 +114,7 @@ def template(model: Model, names: Sequence[str]) -> str:
     )
     imports = ["FusionScopesResult", "NodeOpTypeFeature", "ScopeBasePass", "ScopePathFeature", "ScopePattern"]
     imports += [*(["ScopesResult"] if others else []), "register_scope_fusion_pass"]
-    text = _PLUGIN.format(
+    return _PLUGIN.format(
         imports="\n".join(f"    {item}," for item in imports),
         title=name.title().replace("_", ""),
         name=name,
@@ -82,13 +122,11 @@ def template(model: Model, names: Sequence[str]) -> str:
         grouping=grouping if others else "",
         standard_imports="import re\n\n" * shares_prefix,
     )
-    _require_working(model, text)
-    return text
 
 
 def _find(model: Model, names: list[str]) -> list[Scope]:
-    graphs: list[Graph] = [model.graph, *(graph for node in model.graph.walk() for graph in node.subgraphs)]
-    trees = [ScopeGraph(graph, model.module_classes).scope_tree for graph in graphs]
+    *bodies, main = scope_graphs(model)
+    trees = [graph.scope_tree for graph in (main, *bodies)]
     named = [{scope.name: scope for scope in tree.root.all_sub_scopes} for tree in trees]
     known = dict.fromkeys(name for scopes in named for name in scopes)
     for name in names:
@@ -152,12 +190,12 @@ def _count_features(scope: Scope, place: ScopePathFeature) -> list[str]:
     return features
 
 
-def _op_name(scopes: Sequence[Scope]) -> str:
-    words = re.findall("[a-z0-9]+", " ".join(dict.fromkeys(scope.last_name for scope in scopes)).lower())
-    name = "_".join(words)
+def _op_name(words: str, model: Model) -> str:
+    name = "_".join(re.findall("[a-z0-9]+", words.lower()))
     if not name or name[0].isdigit():
         return f"block_{name}".rstrip("_")
-    return f"{name}_block" if built_in_op(name) or keyword.iskeyword(name) else name
+    is_used = name in _IMPORTED or any(node.op_type == name for node in model.graph.walk())
+    return f"{name}_block" if is_used or built_in_op(name) or keyword.iskeyword(name) else name
 
 
 def _literal(text: str | Sequence[str]) -> str:
@@ -167,12 +205,12 @@ def _literal(text: str | Sequence[str]) -> str:
     return json.dumps(text) if text.isascii() and text.isprintable() else ascii(text)
 
 
-def _require_working(model: Model, text: str) -> None:
-    registry = ScopeFusionPassRegistry()
-    with TemporaryDirectory() as folder:
-        (path := Path(folder, "template.py")).write_text(text)
-        registry.register(path)
-    log = fuse(model, registry.select())
-    if not log.fusions:
-        reason = f": {log.refusals[0].reason}" if log.refusals else ""
-        raise InvalidOptionError(f"these scopes cannot form one group{reason}. Add the scopes that lie between them.")
+def _first_working(model: Model, texts: Sequence[str], failure: str) -> str:
+    for text in texts:
+        registry = ScopeFusionPassRegistry()
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, "template.py")).write_text(text)
+            registry.register(path)
+        if (log := fuse(model, registry.select())).fusions:
+            return text
+    raise InvalidOptionError(failure.format(f": {log.refusals[0].reason}" if log.refusals else ""))

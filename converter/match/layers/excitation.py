@@ -6,8 +6,8 @@ from converter.graph import Node, Value
 from converter.match.axes import padded, reduced_axes
 from converter.match.layers.activations import Activation
 from converter.match.layers.layout import COLUMN, MOST_MOVES, MOVES, ROW, Layout, Placed
-from converter.match.layers.linear import Linear, require_private
-from converter.match.walks import RESHAPES, made_by, only_reader
+from converter.match.layers.linear import Linear
+from converter.match.walks import RESHAPES, made_by, only_reader, require_private
 from converter.scope import BindingFeature, Bound, Declined, ScopeGraph
 
 

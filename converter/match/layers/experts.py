@@ -16,11 +16,10 @@ from converter.match.drafting import reshaped
 from converter.match.layers.activations import ACTIVATIONS, Activation
 from converter.match.layers.feed_forward import Network, multiplied_by
 from converter.match.layers.layout import CUTS, MOVES, likely
-from converter.match.layers.linear import require_private
 from converter.match.layers.products import is_parameter
 from converter.match.layers.router import Router
 from converter.match.numbers import uniform
-from converter.match.walks import RESHAPES, data_operands, is_one_of, made_by, upstream
+from converter.match.walks import RESHAPES, data_operands, is_one_of, made_by, require_private, upstream
 from converter.scope import BindingFeature, Bound, Declined, ScopeGraph, sources
 
 _DEALING = (MOVES | CUTS) | frozenset(

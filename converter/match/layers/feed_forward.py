@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from converter.graph import Node, Value
 from converter.match.layers.activations import ACTIVATIONS, Activation
 from converter.match.layers.layout import COLUMN, ROW, Layout, Placed
-from converter.match.layers.linear import Linear, require_private
-from converter.match.walks import only_reader
+from converter.match.layers.linear import Linear
+from converter.match.walks import only_reader, require_private
 from converter.scope import BindingFeature, Bound, Declined, ScopeGraph
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -124,14 +123,6 @@ class Linear:
         experts = self.product.weight.known_shape[0] if is_stacked else 1
         is_whole = dims.product(bias.known_shape) == experts * len(columns)
         return replace(self, addend=(bias, columns)) if is_whole else None
-
-
-def require_private(nodes: Collection[Node], results: Iterable[Value], graph: ScopeGraph) -> None:
-    """An inner value that others read would stay, and its product would be computed twice."""
-    allowed = set(results)
-    for value in (value for node in graph.ordered(nodes) for value in node.outputs if value not in allowed):
-        if graph.is_output(value) or any(reader not in nodes for reader in graph.readers(value)):
-            raise Declined("a layer whose inner values nothing else needs", f"another use of {value.name!r}")
 
 
 def _bias_in(value: Value, graph: ScopeGraph, stacks: bool) -> Value | None:

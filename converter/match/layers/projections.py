@@ -8,7 +8,8 @@ from converter.graph import Node, Value
 from converter.match.drafting import reshaped
 from converter.match.layers.heads import Heads, in_heads
 from converter.match.layers.layout import COLUMN, ROW, Layout, Placed, Rearrangement
-from converter.match.layers.linear import Linear, require_private
+from converter.match.layers.linear import Linear
+from converter.match.walks import require_private
 from converter.scope import BindingFeature, Bound, Declined, ScopeGraph
 
 

@@ -1,0 +1,1 @@
+"""Finds the blocks of a model that repeat and are still unfused, and writes plugins for them."""
