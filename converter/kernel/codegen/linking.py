@@ -53,7 +53,8 @@ def link(code: bytes) -> Linked:
 @cache
 def _support() -> tuple[Any, Any]:
     """Never unloaded, since a worker may start only after its loop is over."""
-    jit = binding.create_lljit_compiler(suppress_errors=True)
+    # The older linker maps code and constants apart, and aborts the process if they land over 2 GB from each other.
+    jit = binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
     code = assemble(files(__package__).joinpath("support.ll").read_text())
     library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in _SUPPORT:
