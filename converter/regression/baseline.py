@@ -35,6 +35,8 @@ class Change:
     text: str
     scopes: tuple[str, ...] = ()
     """Where fusions were lost or gained."""
+    brief: str = ""
+    """The text, for a place that lists those scopes after it."""
     output: str | None = None
     """The output whose error changed."""
 
@@ -114,9 +116,10 @@ def changes(result: Result, before: Recorded) -> Iterator[Change]:
         old, new = Counter(before.fusions.get(op, ())), Counter((result.fusions or {}).get(op, ()))
         counts = f"({old.total()} before, {new.total()} now)"
         if lost := old - new:
-            yield Change("regression", f"lost {op} in {_some(lost)} {counts}", tuple(lost))
+            yield Change("regression", f"lost {op} in {_some(lost)} {counts}", tuple(lost), f"lost {op} {counts} in")
         if gained := new - old:
-            yield Change("improvement", f"gained {op} in {_some(gained)} {counts}", tuple(gained))
+            text = f"gained {op} in {_some(gained)} {counts}"
+            yield Change("improvement", text, tuple(gained), f"gained {op} {counts} in")
 
 
 def _errors(result: Result) -> Iterator[tuple[str, float, float]]:

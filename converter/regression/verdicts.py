@@ -46,10 +46,7 @@ def judge(job: Job, result: Result, baseline: dict[str, Recorded] | None, *, acc
     if baseline is not None and before is None:
         found.append(Change("note", "not in the baseline"))
     if accept_changes:
-        found = [
-            replace(each, kind="note", text=f"accepted: {each.text}") if each.kind == "regression" else each
-            for each in found
-        ]
+        found = [_accepted(each) if each.kind == "regression" else each for each in found]
 
     problems, miscounts = [], []
     if not result.status.is_good and (before is None or before.status != result.status):
@@ -59,3 +56,9 @@ def judge(job: Job, result: Result, baseline: dict[str, Recorded] | None, *, acc
             miscounts.append(f"fusions.{op}: expected {wanted}, found {made}")
     regressions = [change.text for change in found if change.kind == "regression"]
     return Judged(result, found, problems + miscounts + regressions, miscounts, before)
+
+
+def _accepted(change: Change) -> Change:
+    return replace(
+        change, kind="note", text=f"accepted: {change.text}", brief=change.brief and f"accepted: {change.brief}"
+    )

@@ -14,7 +14,10 @@ from converter.report.text import printable
 from converter.runtime.storage.files import replacing
 from converter.version import __version__
 
-_SCRIPTS = "elements address scopes search tree drawing detail flame tensor plot check origin model run start".split()
+_SCRIPTS = (
+    "elements address scopes kinds search tree layout drawing detail bars flame tensor plot check origin model run "
+    "start"
+).split()
 
 
 def write_conversion(path: Path, view: ModelView) -> None:

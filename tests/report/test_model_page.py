@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001
 import hashlib
 import json
 import shlex
@@ -285,7 +286,7 @@ def test_the_flame_chart_folds_equal_layers_and_marks_the_odd_one(faulty, visit)
         (bar,), (chart,) = boxes(page.locator(".bar").get_by_text(label, exact=True)), boxes(page.locator(".chart"))
         return bar["width"] / chart["width"]
 
-    assert share("layer.0–2,4–13 ×13") == pytest.approx(39 / 44, abs=0.002)  # noqa: RUF001
+    assert share("layer.0–2,4–13 ×13") == pytest.approx(39 / 44, abs=0.002)
     assert page.locator(".bar.odd").all_inner_texts() == ["≠ layer.3"]
     page.locator(".bar.odd").click()
     assert "faults: 1, not 0" in fact(page, "differs from").inner_text()
@@ -298,11 +299,33 @@ def test_the_flame_chart_folds_equal_layers_and_marks_the_odd_one(faulty, visit)
     assert share("shift") == pytest.approx(1 / 3, abs=0.002)
 
 
+def test_numbers_anywhere_in_a_name_fold_and_what_every_block_has_is_not_odd(tmp_path, visit):
+    def node(block, step, op):
+        return Node(op, [], [Value()], {}, name=f"{block}{step}{op}", scope=(f"block{block}_main", f"conv.{step}"))
+
+    steps = [(0, "Conv"), (0, "Relu"), (1, "Conv"), (1, "Relu"), (2, "Conv")]
+    nodes = [node(block, *step) for block in range(4) for step in steps] + [node(2, 2, "Tanh")]
+    page = settle(visit(write_view(tmp_path, nodes)))
+    assert page.locator(".bar").all_inner_texts()[1:5] == [
+        "block0–1,3_main ×3",
+        "conv.0–1 ×2",
+        "conv.2",
+        "≠ block2_main",
+    ]
+
+
+def test_a_refused_block_without_a_scope_of_its_own_is_drawn(tmp_path, visit):
+    model = save_model(tmp_path, "g (float[4] x) => (y) { s = Sigmoid(x) a = Mul(x, s) y = Neg(a) }")
+    page = settle(visit(convert(model, tmp_path / "out", emit="onnx", disable="silu", check=False, html=True).output))
+    assert page.locator(".vertex:not(.value) text").all_text_contents() == ["Sigmoid", "Mul"]
+    assert page.locator(".bar[aria-current=true]").inner_text() == "silu"
+
+
 def test_a_fault_shows_where_its_error_lies_and_both_distributions(faulty, visit):
     page = settle(visit(faulty))
     assert selected(page) == "/net/layer.3/shift" and page.locator(".plot circle.faulty").count() == 1
     fault = page.locator(".faults")
-    assert [fact(fault, f"axis {axis}").inner_text() for axis in (0, 1)] == ["only 1 of 2", "only 12–15 of 16"]  # noqa: RUF001
+    assert [fact(fault, f"axis {axis}").inner_text() for axis in (0, 1)] == ["only 1 of 2", "only 12–15 of 16"]
     (plane,) = boxes(heat := fault.locator(".plane"))
     heat.hover(position={"x": plane["width"] - 2, "y": plane["height"] - 2})
     assert fault.locator(".readout").inner_text() == "axis 0, index 1; axis 1, index 15: error up to 5.0e+0"

@@ -35,14 +35,14 @@ function checkCard(check) {
     "check",
     ["Check", span("faint", how)],
     ran && table(titles, outputs, cells, { size: 6 }),
-    notes.filter(Boolean).map((note) => html("p", {}, note)),
+    notes.filter(Boolean).map((note) => paragraph(note)),
     mapped.length > 0 && paged(box("stack tight"), mapped, map, { size: 3 }),
   );
 }
 
 function nextStepsCard(steps) {
   const step = ({ purpose, command }, index) =>
-    box("stack tight", html("p", {}, `${index ? "Or" : "To get past the failure,"} ${purpose}:`), commandLine(command));
+    box("stack tight", paragraph(`${index ? "Or" : "To get past the failure,"} ${purpose}:`), commandLine(command));
   return card("next", "What to do", steps.map(step));
 }
 
@@ -51,7 +51,7 @@ function faultSummary(fault, withMapOpen = false) {
   return box(
     "finding stack tight faulty",
     box("line", badge(`blame: ${fault.blame}`), scopeLink(fault.scope), span("faint", fault.op_type)),
-    html("p", {}, fault.detail),
+    paragraph(fault.detail),
     facts([
       ["error", fault.samples.length > 0 && `${errors}; fails on sample ${fault.samples.join(", ")}`],
       ["work around it", fault.workaround],

@@ -4,6 +4,8 @@ const MOST_LINKED = 12;
 
 const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`);
 
+const alikeReasons = (reasons) => groups(reasons, ({ pass_name, said }) => JSON.stringify([pass_name, said]));
+
 // What a drawing of these final nodes needs to know of the rest of the model.
 function drawingContext(view, scope, after) {
   const own = new Set(after.map((node) => node.name));
@@ -17,8 +19,8 @@ function drawingContext(view, scope, after) {
     ...inside.flatMap((each) => each.faults.map((fault) => [fault.node, "faulty"])),
   ]);
   return {
-    types: (view.typesByName ??= new Map(Object.entries(view.types))),
-    leaves: (name) => readOutside.has(name),
+    typeOf: (name) => (Object.hasOwn(view.types, name) ? view.types[name] : ""),
+    isReadOutside: (name) => readOutside.has(name),
     toneOf: (node) => tones.get(node.name) ?? "",
   };
 }
@@ -26,12 +28,9 @@ function drawingContext(view, scope, after) {
 function fusionDetail(view, scope, fusion) {
   const made = fusion.kind === "rewritten" ? fusion.op : `hlir.${fusion.op}`;
   const probe = fusion.probe_error == null ? "" : `, probe error ${figure(fusion.probe_error)}`;
-  const rounded = (_, value) =>
-    typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(7)) : value;
-  const attributes = Object.entries(fusion.attributes).map(
-    ([name, value]) => `${name}=${JSON.stringify(value, rounded)}`,
-  );
-  const sides = Object.entries({ Before: fusion.before, After: fusion.after });
+  const brief = (_, value) => (typeof value === "number" && value % 1 ? rounded(value, 7) : value);
+  const attributes = Object.entries(fusion.attributes).map(([key, value]) => `${key}=${JSON.stringify(value, brief)}`);
+  const sides = { Before: fusion.before, After: fusion.after };
   return box(
     "stack tight fusion",
     box(
@@ -40,7 +39,7 @@ function fusionDetail(view, scope, fusion) {
       html("h3", {}, made),
       span("faint", `by the pass ${fusion.pass_name}${probe}`),
     ),
-    fusion.description && html("p", {}, fusion.description),
+    fusion.description && paragraph(fusion.description),
     remark(code(attributes.join("  "))),
     drawings(sides, drawingContext(view, scope, fusion.after)),
   );
@@ -48,7 +47,9 @@ function fusionDetail(view, scope, fusion) {
 
 function refusalDetail(view, scope, { pass_name, said }) {
   const commands = view.commands.passes[pass_name];
-  const canTemplate = said["to do"]?.includes("--template") && scope.parent && scope.within.nodes > 0;
+  // Only a scope that the model itself names has a template.
+  const isNamed = scope.parent && nodesWithin(scope).some((node) => node.scope.startsWith(scope.name));
+  const canTemplate = isNamed && said["to do"]?.includes("--template");
   return box(
     "finding stack tight refused",
     box("line", badge("not fused", "refused"), html("h3", {}, `by the pass ${pass_name}`)),
@@ -62,9 +63,7 @@ function refusalDetail(view, scope, { pass_name, said }) {
 }
 
 function missesDetail(scope, isOpen) {
-  const distinct = [
-    ...new Map(scope.misses.map((miss) => [JSON.stringify([miss.pass_name, miss.said]), miss])).values(),
-  ];
+  const distinct = alikeReasons(scope.misses).map(([first]) => first);
   const cells = ({ pass_name, said }) => [pass_name, said.expected, said.found, said.feature && code(said.feature)];
   const passes = new Set(distinct.map((miss) => miss.pass_name)).size;
   const title = `${passes} ${passes === 1 ? "pass" : "passes"} looked here and found no block`;
@@ -73,66 +72,62 @@ function missesDetail(scope, isOpen) {
 
 // The whole scope, unless its fusions have shown all of it.
 function graphDetail(view, scopes, scope) {
-  const after = nodesWithin(scope);
+  // A refused block may reach into other scopes, or hold what another pass has fused since.
+  const refused = new Set(scope.refusals.flatMap((refusal) => refusal.nodes));
+  const isRefused = (node) => scopes.unfused([node]).some((part) => refused.has(part.name));
+  const after = [...new Set([...nodesWithin(scope), ...view.nodes.filter(isRefused)])];
   const shown = new Set(scope.fusions.flatMap((fusion) => fusion.after.map((node) => node.name)));
   if (after.every((node) => shown.has(node.name))) return null;
-  const before = scopes.unfused(after);
   if (after.length > MOST_DRAWN) return remark(`Select a scope of up to ${MOST_DRAWN} nodes to see its graph.`);
-  const sides = Object.entries(
-    after.some((node) => node.isFused) ? { Before: before, After: after } : { Graph: after },
-  );
+  const before = scopes.unfused(after);
+  const sides = after.some((node) => node.isFused) ? { Before: before, After: after } : { Graph: after };
   const content = () => drawings(sides, drawingContext(view, scope, after));
   // Laying out a large graph takes a moment, which nobody should spend on the way to another scope.
   return shown.size || before.length > MOST_DRAWN / 2 ? folded("The graph of the whole scope", content) : content();
 }
 
-function scopeFacts(scope) {
-  const nodes = nodesWithin(scope);
-  const inside = descendants(scope).slice(1);
-  const links = (tone) => {
-    const found = inside.filter((each) => each.tone === tone);
-    const shown = found
-      .slice(0, MOST_LINKED)
-      .map((each) => scopeLink(each.name, each.name.slice(scope.name.length).replace(/^\//, "")));
-    return (
-      found.length > 0 &&
-      box("line", shown, found.length > MOST_LINKED && `and ${number(found.length - MOST_LINKED)} more`)
-    );
-  };
+function linksInside(scope, tone) {
+  const found = descendants(scope).filter((each) => each !== scope && each.tone === tone);
+  const relative = (each) => scopeLink(each.name, each.name.slice(scope.name.length).replace(/^\//, ""));
+  return found.length > 0 && paged(box("line"), found, relative, { size: MOST_LINKED });
+}
+
+function sizeInWords(nodes) {
   const [weights, operations] = ["weights", "operations"].map((key) => sum(nodes, (node) => node[key]));
-  const types = [...tally(nodes, (node) => node.element_type).keys()];
-  const size = [
+  const parts = [
     count(nodes.length, "node"),
     weights && `${prefixed(weights, "B")} of weights`,
     operations && `${compact(operations)} operations`,
+    [...tally(nodes, (node) => node.element_type).keys()].join(", "),
   ];
-  const blocks = [scope, ...inside].flatMap((each) => each.blocks);
-  const error = (key) =>
-    blocks.some((block) => block[key] != null) && `${key} ${figure(largest(blocks.map((block) => block[key])))}`;
+  return parts.filter(Boolean).join(" · ");
+}
+
+function scopeFacts(scope) {
+  const nodes = nodesWithin(scope);
+  const blocks = descendants(scope).flatMap((each) => each.blocks);
+  const measured = ["local", "accumulated"].filter((key) => blocks.some((block) => block[key] != null));
+  const errors = measured.map((key) => `${key} ${figure(largest(blocks.map((block) => block[key])))}`);
+  const siblings = scope.usual && scopeLink(scope.usual[0].name, rangeLabel(scope.usual));
   return facts([
     ["class", scope.module_class],
-    ["size", nodes.length > 0 && [...size, types.join(", ")].filter(Boolean).join(" · ")],
-    ["ops", times(tally(nodes, (node) => node.op_type)).join(", ")],
-    ["largest error", [error("local"), error("accumulated")].filter(Boolean).join(", ")],
-    [
-      "differs from",
-      scope.usual && [scopeLink(scope.usual[0].name, rangeLabel(scope.usual)), ` in ${differences(scope).join("; ")}`],
-    ],
-    ["faulty inside", links("faulty")],
-    ["not fused inside", links("refused")],
-    ["fused inside", scope.within.fused <= MOST_LINKED && links("fused")],
+    ["size", nodes.length > 0 && sizeInWords(nodes)],
+    ["ops", opCounts(nodes)],
+    ["largest error", errors.join(", ")],
+    ["differs from", siblings && [siblings, ` in ${differences(scope).join("; ")}`]],
+    ["faulty inside", linksInside(scope, "faulty")],
+    ["not fused inside", linksInside(scope, "refused")],
+    ["fused inside", scope.within.fused <= MOST_LINKED && linksInside(scope, "fused")],
   ]);
 }
 
 function scopeDetail(view, scopes, scope) {
-  const path = lineage(scope)
-    .slice(1, -1)
-    .map((each) => [scopeLink(each.name, each.part), "/"]);
+  const ancestors = lineage(scope).slice(1, -1);
+  const path = ancestors.map((each) => [scopeLink(each.name, each.part), "/"]);
   const parts = [
     ...scope.faults.map((fault) => () => faultSummary(fault)),
-    ...(scope.fusions.length ? [] : scope.refusals).map((refusal) => () => refusalDetail(view, scope, refusal)),
+    ...scope.refusals.map((refusal) => () => refusalDetail(view, scope, refusal)),
     ...scope.fusions.map((fusion) => () => fusionDetail(view, scope, fusion)),
-    ...(scope.fusions.length ? scope.refusals : []).map((refusal) => () => refusalDetail(view, scope, refusal)),
   ];
   return [
     html("h2", { tabindex: -1 }, "/", path, scope.part),

@@ -1,84 +1,8 @@
-// Draws a list of nodes as a graph that can be zoomed, dragged and walked with the arrow keys. dagre lays it out.
+// Draws nodes as a graph that can be zoomed, dragged and walked with the arrow keys.
 
 const MOST_DRAWN = 400;
-const DRAWING = {
-  font: "12px system-ui, sans-serif",
-  line: 15,
-  padding: 9,
-  longestLabel: 28,
-  mostInRow: 8,
-  tallest: 860,
-};
-const ZOOM = { least: 0.05, legible: 0.7, most: 4, step: 1.25 };
-
-const ruler = Object.assign(html("canvas").getContext("2d"), { font: DRAWING.font });
-
-// The ops, with the values that enter and leave them. `context.leaves` says if a value is needed outside these nodes.
-function graphOf(nodes, context, withFullNames, rankdir) {
-  const graph = new dagre.graphlib.Graph().setGraph({
-    rankdir,
-    nodesep: 14,
-    edgesep: 8,
-    ranksep: 18,
-    marginx: 6,
-    marginy: 6,
-  });
-  const typed = (name) => [code(name), context.types.has(name) && span("faint", ` ${context.types.get(name)}`)];
-  const listed = (names) => names.length > 0 && names.map((name) => box("", typed(name)));
-  function add(classes, lines, details) {
-    const id = `v${graph.nodeCount()}`;
-    const width =
-      largest(
-        lines.map((line) => ruler.measureText(line).width),
-        24,
-      ) +
-      2 * DRAWING.padding;
-    graph.setNode(id, { classes, lines, details, width, height: lines.length * DRAWING.line + 7 });
-    return id;
-  }
-  function value(name, role) {
-    // PyTorch calls the result of "/block/Add" "/block/Add_output_0", which is shown as "Add:0".
-    const last = name.slice(name.lastIndexOf("/") + 1).replace(/_output(?:_(\d+))?$/, (_, port = 0) => `:${port}`) || name;
-    const short = last.length > DRAWING.longestLabel ? `…${last.slice(1 - DRAWING.longestLabel)}` : last;
-    const lines = withFullNames ? [name, context.types.get(name)].filter(Boolean) : [short];
-    return add("value", lines, () => [[role, typed(name)]]);
-  }
-
-  const makers = new Map();
-  const ids = nodes.map((node) => {
-    const operands = node.inputs.filter((name) => !node.constants.includes(name));
-    const id = add(context.toneOf(node), withFullNames ? [node.op_type, node.name] : [node.op_type], () => [
-      [node.op_type, code(node.name)],
-      ["reads", listed(operands)],
-      ["constants", listed(node.constants)],
-      ["gives", listed(node.outputs)],
-    ]);
-    for (const name of node.outputs) makers.set(name, id);
-    return [id, operands];
-  });
-  const read = new Set(nodes.flatMap((node) => node.inputs));
-  for (const [name, id] of [...makers]) {
-    if (!read.has(name) || context.leaves(name)) graph.setEdge(id, value(name, "result"), {});
-  }
-  for (const [id, operands] of ids) {
-    for (const name of operands) {
-      if (!makers.has(name)) makers.set(name, value(name, "input"));
-      graph.setEdge(makers.get(name), id, {});
-    }
-  }
-  dagre.layout(graph);
-  return graph;
-}
-
-// From the top down, unless that is too wide for the window and from left to right is narrower.
-function fittingGraph(nodes, context, withFullNames) {
-  const width = (graph) => graph.graph().width;
-  const down = graphOf(nodes, context, withFullNames, "TB");
-  // Only a few nodes can lie in a row, and a second layout of many would take long.
-  if (width(down) < innerWidth || nodes.length > DRAWING.mostInRow) return down;
-  const across = graphOf(nodes, context, withFullNames, "LR");
-  return width(across) < width(down) ? across : down;
-}
+const TALLEST_DRAWING = 860;
+const ZOOM = { least: 0.02, legible: 0.75, most: 4, step: 1.25 };
 
 // A smooth line through dagre's points, with a head at its end.
 function arrow({ points }) {
@@ -88,108 +12,90 @@ function arrow({ points }) {
   const [before, end] = points.slice(-2);
   const angle = Math.atan2(end.y - before.y, end.x - before.x);
   const barb = (turn) => at({ x: end.x - 5 * Math.cos(angle + turn), y: end.y - 5 * Math.sin(angle + turn) });
-  return svg("path", {
-    d: `M${at(points[0])} ${bends.join(" ")} L${at(end)} M${barb(0.5)} L${at(end)} L${barb(-0.5)}`,
-  });
+  const head = `M${barb(0.5)} L${at(end)} L${barb(-0.5)}`;
+  return svg("path", { d: `M${at(points[0])} ${bends.join(" ")} L${at(end)} ${head}` });
 }
 
-function picture(graph, caption, describe) {
-  const shape = ({ classes, lines, details, x, y, width, height }, index) =>
-    svg(
+function picture(graph, caption, readout) {
+  function shape({ name, tone, lines, details, x, y, width, height }, index) {
+    const control = { role: "img", "aria-label": lines.join(" "), tabindex: index ? -1 : 0 };
+    const focus = () => refilled(readout, facts(details()));
+    return svg(
       "g",
-      {
-        class: `vertex ${classes}`,
-        transform: `translate(${x},${y})`,
-        role: "img",
-        "aria-label": lines.join(" "),
-        tabindex: index ? -1 : 0,
-        focus: () => describe(details()),
-      },
-      svg("title", {}, html("p", {}, details()[0][1]).textContent),
-      svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: classes === "value" ? 11 : 4 }),
-      lines.map((line, row) => svg("text", { y: (row - (lines.length - 1) / 2) * DRAWING.line }, line)),
+      { class: `vertex ${tone}`, transform: `translate(${x},${y})`, ...control, focus },
+      svg("title", {}, name),
+      svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: tone === "value" ? 11 : 4 }),
+      lines.map((line, row) => svg("text", { y: (row - (lines.length - 1) / 2) * LABEL.line }, line)),
     );
-  const vertices = graph
-    .nodes()
-    .map((id) => graph.node(id))
-    .sort((a, b) => a.y - b.y || a.x - b.x);
-  const { width, height } = graph.graph();
-  const frame = {
-    viewBox: `0 0 ${width} ${height}`,
-    style: `font: ${DRAWING.font}`,
-    role: "group",
-    "aria-label": caption,
-  };
+  }
+  const vertices = graph.nodes().map((id) => graph.node(id));
   const arrows = graph.edges().map((edge) => arrow(graph.edge(edge)));
-  return walkable(svg("svg", frame, arrows, vertices.map(shape)), ".vertex");
+  const viewBox = `0 0 ${graph.graph().width} ${graph.graph().height}`;
+  const attributes = { viewBox, style: `font: ${LABEL.font}`, role: "group", "aria-label": caption };
+  vertices.sort((a, b) => a.y - b.y || a.x - b.x);
+  return walkable(svg("svg", attributes, arrows, vertices.map(shape)), ".vertex");
 }
 
 // A window on a picture. It opens with the whole picture in sight, unless that would be too small to read.
 function zoomable(image) {
   const { width, height } = image.viewBox.baseVal;
+  const fittingWidth = () => Math.min(1, frame.offsetWidth / width);
+  const fitting = () => Math.min(fittingWidth(), TALLEST_DRAWING / height);
   let scale = 1;
+
+  // The point (x, y) of the window stays where it is.
   function zoomTo(wanted, x = frame.clientWidth / 2, y = frame.clientHeight / 2) {
-    const growth = clamped(wanted, Math.min(ZOOM.least, fitting()), ZOOM.most) / scale;
+    const growth = clamped(wanted, ZOOM.least, ZOOM.most) / scale;
     const [left, top] = [(frame.scrollLeft + x) * growth - x, (frame.scrollTop + y) * growth - y];
     scale *= growth;
-    filled(image, { width: Math.floor(width * scale), height: Math.floor(height * scale) }, []);
+    filled(image, { width: Math.floor(width * scale), height: Math.floor(height * scale) });
     frame.scrollTo(left, top);
   }
-  const fitting = () => Math.min(1, frame.offsetWidth / width, DRAWING.tallest / height);
-  const wheel = (event) => {
+  function open() {
+    zoomTo(fitting() >= ZOOM.legible ? fitting() : Math.max(fittingWidth(), ZOOM.legible));
+    const start = image.querySelector(".vertex").transform.baseVal[0].matrix.e;
+    frame.scrollTo(start * scale - frame.clientWidth / 2, 0);
+  }
+  function wheel(event) {
     if (!event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
     const { left, top } = frame.getBoundingClientRect();
     zoomTo(scale * ZOOM.step ** clamped(-event.deltaY / 50, -1, 1), event.clientX - left, event.clientY - top);
-  };
-  const pointermove = (event) =>
-    event.buttons && event.pointerType === "mouse" && frame.scrollBy(-event.movementX, -event.movementY);
-  const frame = html("div", { class: "frame", style: `max-height: ${DRAWING.tallest}px`, wheel, pointermove }, image);
-  const element = whenSized(box("", frame), () => {
-    zoomTo(Math.max(fitting(), ZOOM.legible));
-    frame.scrollTo(0, 0);
-    frame.scrollLeft =
-      image.querySelector(".vertex").getBoundingClientRect().left -
-      frame.getBoundingClientRect().left -
-      frame.clientWidth / 3;
-  });
-  filled(image, { width: 0, height: Math.min(height, DRAWING.tallest) }, []);
+  }
+  function pointermove({ buttons, pointerType, movementX, movementY }) {
+    if (buttons && pointerType === "mouse") frame.scrollBy(-movementX, -movementY);
+  }
+
+  // Until it has a width it takes about its final height, so that the page below does not jump.
+  filled(image, { width: 0, height });
+  const frame = html("div", { class: "frame", style: `max-height: ${TALLEST_DRAWING}px`, wheel, pointermove }, image);
   const controls = [
     button("−", () => zoomTo(scale / ZOOM.step), { "aria-label": "Zoom out" }),
     button("+", () => zoomTo(scale * ZOOM.step), { "aria-label": "Zoom in" }),
     button("Fit", () => zoomTo(fitting())),
   ];
-  return { element, controls, width };
+  return { element: whenSized(box("", frame), open), controls };
 }
 
 function drawing(caption, nodes, context, withFullNames) {
   const title = span("title", `${caption}: ${count(nodes.length, "node")}`);
   if (!nodes.length || nodes.length > MOST_DRAWN) {
-    const ops = times(tally(nodes, (node) => node.op_type)).join(", ");
-    return html(
-      "figure",
-      { class: "drawing" },
-      html("figcaption", {}, title),
-      nodes.length > 0 && remark(`Too many to draw: ${ops}`),
-    );
+    const ops = nodes.length > 0 && remark(`Too many to draw: ${opCounts(nodes)}`);
+    return html("figure", { class: "drawing" }, html("figcaption", {}, title), ops);
   }
+  const graph = laidOut(nodes, context, withFullNames);
   const readout = html("div", { class: "readout", "aria-live": "polite" });
-  const describe = (pairs) => refilled(readout, facts(pairs));
-  const { element, controls, width } = zoomable(
-    picture(fittingGraph(nodes, context, withFullNames), caption, describe),
-  );
-  const attributes = { class: "drawing", style: `flex-basis: ${Math.ceil((width * (1 + ZOOM.legible)) / 2)}px` };
-  return html("figure", attributes, html("figcaption", {}, title, controls), element, readout);
+  const { element, controls } = zoomable(picture(graph, caption, readout));
+  // Two drawings share a line if that shrinks them only a little.
+  const style = `flex-basis: ${Math.ceil(graph.graph().width * 0.9)}px`;
+  return html("figure", { class: "drawing", style }, html("figcaption", {}, title, controls), element, readout);
 }
 
-// Drawings side by side, from pairs of a caption and its nodes.
+// Drawings side by side. `sides` has the nodes of each by its caption.
 function drawings(sides, context) {
   const figures = box("sides");
-  const draw = () =>
-    refilled(
-      figures,
-      sides.map(([caption, nodes]) => drawing(caption, nodes, context, toggle.checked)),
-    );
+  const side = ([caption, nodes]) => drawing(caption, nodes, context, toggle.checked);
+  const draw = () => refilled(figures, Object.entries(sides).map(side));
   const toggle = html("input", { type: "checkbox", change: draw });
   const help = span("faint", "Select a node for its names and types. Ctrl and the wheel zoom.");
   return box("stack tight", box("line", html("label", {}, toggle, " Full names"), help), draw());

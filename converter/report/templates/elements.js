@@ -3,7 +3,7 @@
 
 const TONES = { passed: "good", "not checked": "warn", missing: "warn" };
 
-function filled(element, attributes, children) {
+function filled(element, attributes, children = []) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
     else if (value != null) element.setAttribute(name, value);
@@ -24,6 +24,7 @@ const svg = (tag, attributes = {}, ...children) =>
 const box = (classes, ...children) => html("div", { class: classes }, children);
 const span = (classes, ...children) => html("span", { class: classes }, children);
 const code = (...children) => html("code", {}, children);
+const paragraph = (...children) => html("p", {}, children);
 const remark = (...children) => html("p", { class: "faint" }, children);
 const badge = (text, tone = TONES[text] ?? "bad") => span(`badge ${tone}`, text);
 const button = (text, click, attributes = {}) => html("button", { class: "control", click, ...attributes }, text);
@@ -37,14 +38,18 @@ const figure = (value) => (value == null ? "–" : value ? value.toExponential(1
 const percent = (share) => share.toLocaleString("en", { style: "percent", maximumSignificantDigits: 3 });
 const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 const times = (counts) => [...counts].map(([name, value]) => `${name} × ${number(value)}`);
+const indexRange = ([first, last]) => (first === last ? `${first}` : `${first}–${last}`);
+const rounded = (value, digits) => Number(value.toPrecision(digits));
 const clamped = (value, low, high) => Math.min(Math.max(value, low), high);
 const sum = (items, measure) => items.reduce((total, item) => total + measure(item), 0);
 const largest = (values, least = 0) => values.reduce((most, value) => Math.max(most, value ?? least), least);
 
 function prefixed(value, unit) {
   const power = clamped(Math.floor(Math.log10(value) / 3), 0, 4);
-  return `${Number((value / 1000 ** power).toPrecision(3))} ${["", "k", "M", "G", "T"][power]}${unit}`;
+  return `${rounded(value / 1000 ** power, 3)} ${["", "k", "M", "G", "T"][power]}${unit}`;
 }
+
+const groups = (items, key) => [...Map.groupBy(items, key).values()];
 
 // The total of each key, the largest first.
 function tally(items, key, measure = () => 1) {
@@ -61,7 +66,7 @@ function paged(parent, items, render, { size = 100, moreIn = (more) => box("", m
     if (shown >= items.length) return page;
     const showMore = () => {
       more.remove();
-      filled(addPage()[0], { tabindex: -1 }, []).focus();
+      filled(addPage()[0], { tabindex: -1 }).focus();
     };
     const more = parent.appendChild(moreIn(button(`Show more (${number(items.length - shown)} left)`, showMore)));
     return page;
@@ -123,7 +128,7 @@ function walkable(container, selector, moves = {}) {
   const focusin = ({ target }) => {
     if (target.matches(selector)) for (const item of items()) item.tabIndex = item === target ? 0 : -1;
   };
-  return filled(container, { keydown, focusin }, []);
+  return filled(container, { keydown, focusin });
 }
 
 // Calls `draw` once the element has a width, and again whenever that changes.

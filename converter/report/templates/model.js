@@ -2,7 +2,7 @@
 
 // Refusals that say the same of several scopes share a row.
 function refusalsCard(refusals) {
-  const alike = [...Map.groupBy(refusals, ({ pass_name, said }) => JSON.stringify([pass_name, said])).values()];
+  const alike = alikeReasons(refusals);
   const cells = (same) => {
     const { pass_name, said } = same[0];
     const links = paged(box(""), same, (refusal) => box("", scopeLink(refusal.scope)), { size: 3 });
@@ -61,7 +61,7 @@ function modelPage(view, title = view.name, above = null) {
       card(
         "notes",
         "Where the result differs from its source",
-        view.notes.map((note) => html("p", {}, note)),
+        view.notes.map((note) => paragraph(note)),
       ),
     "What to do": view.next_steps.length > 0 && nextStepsCard(view.next_steps),
     Faults: faults.length > 0 && faultsCard(faults),

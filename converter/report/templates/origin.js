@@ -9,7 +9,7 @@ function originCard({ source, files, command, omissions, folder, versions, platf
     facts([
       ["source", code(source)],
       ["SHA-256", files.length > 0 && paged(box(""), files, file, { size: 5 })],
-      ["to repeat it", [commandLine(command), omissions.length > 0 && html("p", {}, lacks)]],
+      ["to repeat it", [commandLine(command), omissions.length > 0 && paragraph(lacks)]],
       ["in the folder", code(folder)],
       [
         "versions",

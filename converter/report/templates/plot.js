@@ -29,45 +29,26 @@ function errorPlot({ blocks, faults }) {
     const path = (classes, d) => d && svg("path", { class: classes, d });
     const axis = [];
     for (let power = low; power <= high; power += Math.ceil((high - low) / 7)) {
-      axis.push(path("grid", `M${PLOT.left},${y(10 ** power)} h${width}`));
-      axis.push(
-        svg(
-          "text",
-          { x: PLOT.left - 6, y: y(10 ** power) + 4, "text-anchor": "end" },
-          `${power === low ? "≤" : ""}1e${power}`,
-        ),
-      );
+      const [level, label] = [y(10 ** power), `${power === low ? "≤" : ""}1e${power}`];
+      axis.push(path("grid", `M${PLOT.left},${level} h${width}`));
+      axis.push(svg("text", { x: PLOT.left - 6, y: level + 4, "text-anchor": "end" }, label));
     }
+    const dots = points("local").map((point) => `M${point} h0`);
+    const line = points("accumulated").map((point, index) => (index ? "L" : "M") + point);
     // A fault without a figure is a NaN or another shape, which is worse than any.
     const mark = (block, index) =>
       faulty.has(block.node) &&
       svg("circle", { class: "faulty", cx: x(index, width), cy: y(block.local ?? 10 ** high), r: 6 });
-    refilled(
-      image,
-      axis,
-      path(
-        "local",
-        points("local")
-          .map((point) => `M${point} h0`)
-          .join(""),
-      ),
-      path(
-        "accumulated",
-        points("accumulated")
-          .map((point, index) => (index ? "L" : "M") + point)
-          .join(""),
-      ),
-      blocks.map(mark),
-      cursor,
-    );
+    refilled(image, axis, path("local", dots.join("")), path("accumulated", line.join("")), blocks.map(mark), cursor);
   }
 
   function pointAt(index) {
     current = clamped(index, 0, blocks.length - 1);
     const { scope, op_type, local, accumulated, tolerance } = blocks[current];
     cursor.setAttribute("d", `M${x(current)},${PLOT.top} v${tall}`);
-    readout.textContent = `${op_type} in ${scope}: local ${figure(local)} (limit ${figure(tolerance)}), accumulated ${figure(accumulated)}`;
-    filled(frame, { "aria-valuenow": current, "aria-valuetext": readout.textContent }, []);
+    const errors = `local ${figure(local)} (limit ${figure(tolerance)}), accumulated ${figure(accumulated)}`;
+    readout.textContent = `${op_type} in ${scope}: ${errors}`;
+    filled(frame, { "aria-valuenow": current, "aria-valuetext": readout.textContent });
   }
 
   const open = () => address.go({ scope: blocks[current].scope }, { follow: true });
@@ -75,9 +56,8 @@ function errorPlot({ blocks, faults }) {
     pointAt(Math.floor(((event.clientX - frame.getBoundingClientRect().left - PLOT.left) / inner()) * blocks.length));
   const keydown = (event) => {
     const tenth = Math.ceil(blocks.length / 10);
-    const step = { ArrowLeft: -1, ArrowRight: 1, PageUp: -tenth, PageDown: tenth, Home: -Infinity, End: Infinity }[
-      event.key
-    ];
+    const steps = { ArrowLeft: -1, ArrowRight: 1, PageUp: -tenth, PageDown: tenth, Home: -Infinity, End: Infinity };
+    const step = steps[event.key];
     if (event.key === "Enter") open();
     if (!step || event.altKey || event.metaKey) return;
     event.preventDefault();
@@ -97,7 +77,7 @@ function errorPlot({ blocks, faults }) {
   const readout = html(
     "p",
     { class: "readout faint" },
-    "Blocks run from inputs (left) to outputs (right). Point at one or use the arrow keys; click or Enter opens its scope.",
+    "Blocks run from inputs (left) to outputs (right). Point at one to read it, and click to open its scope.",
   );
   const legend = [
     swatch("accumulated", "accumulated"),

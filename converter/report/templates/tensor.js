@@ -1,98 +1,75 @@
 // Shows where in a tensor the error lies, and the distributions of the result and of its reference.
 
-const SHADED_DECADES = 3;
+const SHADING = { decades: 3, steps: 12 };
 
-// The indices that a cell stands for, where `cells` of them cover an axis.
-function stretch(cell, cells, size) {
-  const [first, last] = [Math.floor((cell * size) / cells), Math.floor(((cell + 1) * size) / cells) - 1];
-  return first === last ? `${first}` : `${first}–${last}`;
+const axisLabels = (classes, ...texts) =>
+  box(
+    `${classes} faint`,
+    texts.map((text) => span("", `${text}`)),
+  );
+
+// The attributes of a cell. A stray NaN or infinity has no figure.
+function shade(error, most) {
+  if (error == null) return { class: "stray" };
+  const depth = error && clamped(1 + Math.log10(error / most) / SHADING.decades, 0, 1);
+  return { opacity: (Math.ceil(depth * SHADING.steps) / SHADING.steps) ** 2 };
 }
 
-// A path for each shade, not an element for each cell. `place` names a cell.
-function heatMap(grid, most, label, place, readout) {
-  const shade = (error) =>
-    error == null ? "stray" : Math.ceil(clamped(1 + Math.log10(error / most) / SHADED_DECADES || 0, 0, 1) * 12) / 12;
-  const cells = grid.flatMap((row, y) => row.map((error, x) => ({ shade: shade(error), d: `M${x},${y}h1v1h-1z` })));
-  const paths = [...Map.groupBy(cells, (cell) => cell.shade)].map(([value, same]) =>
-    svg("path", {
-      d: same.map((cell) => cell.d).join(""),
-      ...(value === "stray" ? { class: value } : { opacity: value ** 2 }),
-    }),
+// A path for each shade, not an element for each cell. `point` gets the column and the row under the pointer.
+function heatMap(grid, most, attributes, point) {
+  const [columns, rows] = [grid[0].length, grid.length];
+  const cells = grid.flatMap((row, y) =>
+    row.map((error, x) => ({ look: shade(error, most), d: `M${x},${y}h1v1h-1z` })),
   );
-  const pointermove = (event) => {
-    const { left, top, width, height } = image.getBoundingClientRect();
+  const path = (same) => svg("path", { ...same[0].look, d: same.map((cell) => cell.d).join("") });
+  function pointermove({ clientX, clientY, currentTarget }) {
+    const { left, top, width, height } = currentTarget.getBoundingClientRect();
     const index = (share, length) => clamped(Math.floor(share * length), 0, length - 1);
-    const [x, y] = [
-      index((event.clientX - left) / width, grid[0].length),
-      index((event.clientY - top) / height, grid.length),
-    ];
-    readout.textContent = `${place(x, y)}: ${grid[y][x] == null ? "NaN or infinity" : `error up to ${figure(grid[y][x])}`}`;
-  };
-  const frame = { viewBox: `0 0 ${grid[0].length} ${grid.length}`, preserveAspectRatio: "none" };
-  const image = svg(
-    "svg",
-    { class: `heat${grid.length > 1 ? " plane" : ""}`, ...frame, role: "img", "aria-label": label, pointermove },
-    paths,
-  );
-  return image;
+    point(index((clientX - left) / width, columns), index((clientY - top) / height, rows));
+  }
+  const frame = { viewBox: `0 0 ${columns} ${rows}`, preserveAspectRatio: "none", role: "img", pointermove };
+  return svg("svg", { ...frame, ...attributes }, groups(cells, (cell) => cell.look.opacity).map(path));
 }
 
-const ends = (first, middle, last) => box("ends faint", span("", first), span("", middle), span("", last));
+function wrongIndices({ wrong, runs }, size) {
+  if (wrong === size) return `all ${number(size)}`;
+  return `${runs.length ? `only ${runs.map(indexRange).join(", ")}` : number(wrong)} of ${number(size)}`;
+}
 
 function errorPlaces({ shape, wrong, axes, plane, grid, worst, got, wanted }) {
-  const most = largest(axes[0].cells);
+  const most = largest([...axes.flatMap((axis) => axis.cells), ...grid.flat()]);
   const readout = html("p", { class: "readout faint" }, "Point at a cell to read it.");
-  const along = (axis, cell) => `axis ${axis}, index ${stretch(cell, axes[axis].cells.length, shape[axis])}`;
-  const indices = ({ wrong: some, runs }, axis) => {
-    if (some === shape[axis]) return `all ${number(some)}`;
-    const spans = runs.map(([first, last]) => (first === last ? first : `${first}–${last}`));
-    return spans.length
-      ? `only ${spans.join(", ")} of ${number(shape[axis])}`
-      : `${number(some)} of ${number(shape[axis])}`;
-  };
-  const strip = (errors, axis) => [
-    `axis ${axis}`,
-    box(
-      "strip",
-      heatMap([errors.cells], most, `Error along axis ${axis}`, (x) => along(axis, x), readout),
-      span("", indices(errors, axis)),
-    ),
-  ];
-  const [down, across] = plane;
+  function read(error, ...cells) {
+    const start = (axis, cell) => Math.floor((cell * shape[axis]) / axes[axis].cells.length);
+    const place = ([axis, cell]) => `axis ${axis}, index ${indexRange([start(axis, cell), start(axis, cell + 1) - 1])}`;
+    const amount = error == null ? "NaN or infinity" : `error up to ${figure(error)}`;
+    readout.textContent = `${cells.map(place).join("; ")}: ${amount}`;
+  }
+  function strip(errors, axis) {
+    const attributes = { class: "heat", "aria-label": `Error along axis ${axis}` };
+    const map = heatMap([errors.cells], most, attributes, (x) => read(errors.cells[x], [axis, x]));
+    return [`axis ${axis}`, box("strip", map, span("", wrongIndices(errors, shape[axis])))];
+  }
+  function planeMap([down, across]) {
+    const attributes = { class: "heat plane", "aria-label": `Error over axes ${down} and ${across}` };
+    const map = heatMap(grid, most, attributes, (x, y) => read(grid[y][x], [down, y], [across, x]));
+    const labels = (classes, axis) => axisLabels(classes, 0, `axis ${axis}`, shape[axis] - 1);
+    return box("plane-with-axis", labels("down", down), box("", map, labels("ends", across)));
+  }
+
   const elements = shape.reduce((product, size) => product * size);
+  const ramp = span("key", `≤ ${figure(most / 10 ** SHADING.decades)}`, span("swatch ramp"), figure(most));
   return html(
     "figure",
     { class: "stack tight places" },
     html("figcaption", {}, `The absolute error over the shape [${shape.join(", ")}]`),
-    html(
-      "p",
-      {},
-      `${number(wrong)} of ${count(elements, "element")} are beyond the tolerance. The worst is at [${worst.join(", ")}]: ${got.at_worst}, where the reference has ${wanted.at_worst}.`,
+    paragraph(
+      `Beyond the tolerance: ${number(wrong)} of ${count(elements, "element")}. `,
+      `The worst is at [${worst.join(", ")}]: ${got.at_worst}, where the reference has ${wanted.at_worst}.`,
     ),
-    plane.length > 1 &&
-      grid.length > 1 && [
-        box(
-          "plane-with-axis",
-          box("down faint", span("", "0"), span("", `axis ${down}`), span("", `${shape[down] - 1}`)),
-          box(
-            "",
-            heatMap(
-              grid,
-              most,
-              `Error over axes ${down} and ${across}`,
-              (x, y) => `${along(down, y)}; ${along(across, x)}`,
-              readout,
-            ),
-            ends("0", `axis ${across}`, `${shape[across] - 1}`),
-          ),
-        ),
-      ],
+    grid.length > 1 && planeMap(plane),
     facts(axes.map(strip)),
-    box(
-      "line faint",
-      most > 0 && span("key", `≤ ${figure(most / 10 ** SHADED_DECADES)}`, span("swatch ramp"), figure(most)),
-      axes[0].cells.includes(null) && swatch("stray", "NaN or infinity"),
-    ),
+    box("line faint", most > 0 && ramp, axes[0].cells.includes(null) && swatch("stray", "NaN or infinity")),
     readout,
   );
 }
@@ -100,28 +77,19 @@ function errorPlaces({ shape, wrong, axes, plane, grid, worst, got, wanted }) {
 // Each side's bars have the other's outline on them, as two histograms may differ too little to tell apart.
 function distributions({ span: [low, high], got, wanted }) {
   const tallest = largest([...got.bars, ...wanted.bars], 1);
-  const outline = (bars) =>
-    `M0,100${bars.map((height) => `V${(100 - (98 * height) / tallest).toFixed(1)}h1`).join("")}V100`;
-  const end = (value) => `${Number(value.toPrecision(3))}`;
-  const side = (title, classes, own, other) =>
-    box(
+  const step = (height) => `V${(100 - (98 * height) / tallest).toFixed(1)}h1`;
+  const outline = (classes, { bars }) => svg("path", { class: classes, d: `M0,100${bars.map(step).join("")}V100` });
+  function side(title, tone, own, other) {
+    const frame = { viewBox: `0 0 ${own.bars.length} 100`, preserveAspectRatio: "none", role: "img" };
+    const attributes = { class: `histogram ${tone}`, "aria-label": `Histogram: ${title}`, ...frame };
+    return box(
       "stack tight",
-      swatch(classes, title),
-      svg(
-        "svg",
-        {
-          class: `histogram ${classes}`,
-          viewBox: `0 0 ${own.bars.length} 100`,
-          preserveAspectRatio: "none",
-          role: "img",
-          "aria-label": `Histogram: ${title}`,
-        },
-        svg("path", { class: "own", d: outline(own.bars) }),
-        svg("path", { class: "other", d: outline(other.bars) }),
-      ),
-      ends(end(low), "", end(high)),
+      swatch(tone, title),
+      svg("svg", attributes, outline("own", own), outline("other", other)),
+      axisLabels("ends", rounded(low, 3), rounded(high, 3)),
       facts([...Object.entries(own.figures), ["not finite", own.not_finite && number(own.not_finite)]]),
     );
+  }
   return html(
     "figure",
     { class: "stack tight distributions" },

@@ -112,19 +112,16 @@ function scopeList(scopes) {
   }
 
   const activate = (element) => element.click();
-  const expansion = (element) => element.getAttribute("aria-expanded");
-  const tree = walkable(html("div", { class: "tree", role: "tree", "aria-label": "Scopes" }), ".row", {
-    Enter: activate,
-    " ": activate,
-    ArrowRight: (element) =>
-      expansion(element) === "false"
-        ? setOpen(scopeOf.get(element), true)
-        : expansion(element)
-          ? element.nextSibling
-          : null,
-    ArrowLeft: (element) =>
-      expansion(element) === "true" ? setOpen(scopeOf.get(element), false) : rowFor(scopeOf.get(element)?.parent),
-  });
+  function inwards(element) {
+    if (element.ariaExpanded === "false") setOpen(scopeOf.get(element), true);
+    else if (element.ariaExpanded) return element.nextSibling;
+  }
+  function outwards(element) {
+    if (element.ariaExpanded === "true") setOpen(scopeOf.get(element), false);
+    else return rowFor(scopeOf.get(element)?.parent);
+  }
+  const moves = { Enter: activate, " ": activate, ArrowRight: inwards, ArrowLeft: outwards };
+  const tree = walkable(html("div", { class: "tree", role: "tree", "aria-label": "Scopes" }), ".row", moves);
   const input = html("input", {
     type: "search",
     placeholder: "layer 3, Softmax, a node's name",
