@@ -119,7 +119,7 @@ def convert(
             from converter.pipeline.reporting import Run, write_html
 
             given = {"inputs": inputs, "expect": expect, "check": check}
-            write_html(Run(os.fspath(model), str(target), emit, settings, options, given), prepared, checked, draft)
+            write_html(Run(source, str(target), emit, settings, options, given), prepared, checked, draft)
         if checked.verdict is Verdict.FAILED and has_earlier_output:
             target = target.with_name(f"{target.name}.failed")
         conversion = Conversion(

@@ -41,9 +41,10 @@ class Invocation:
         return self._line(command, [], _OF_MODEL, *words)
 
     def omissions(self) -> list[str]:
-        """The flags whose values were objects in Python, which no command can give."""
+        """What was an object in Python, which no command can give."""
         pairs = ((name, item) for name, value in self.arguments.items() for item in _items(name, value))
-        return [*dict.fromkeys(_flag(name) for name, item in pairs if not _can_be_typed(item))]
+        flags = dict.fromkeys(_flag(name) for name, item in pairs if not _can_be_typed(item))
+        return ["the model", *flags] if self.model.startswith("memory://") else [*flags]
 
     def changed(self, changes: Mapping[str, Any]) -> "Invocation":
         """A pass to disable and a scope to exclude join the others. Any other value replaces the earlier one."""

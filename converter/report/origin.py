@@ -15,7 +15,7 @@ _LIBRARIES = "onnx onnxruntime jax jaxlib numpy llvmlite tensorflow tensorflow-c
 
 
 def origin(source: str, files: Iterable[Path], command: str, omissions: Sequence[str] = ()) -> dict[str, Any]:
-    """This reads all the files. `omissions` are the flags that the command lacks."""
+    """This reads all the files. `omissions` say what the command lacks."""
     return {
         "source": source,
         "files": [_fingerprint(file) for file in sorted(files)],

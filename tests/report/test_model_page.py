@@ -204,14 +204,16 @@ def test_the_selection_survives_a_reload_going_back_and_being_sent(transformer, 
     assert selected(page) == "/embeddings" and "no scope /embeddings/gone" in page.locator(".detail").inner_text()
 
 
-@pytest.mark.parametrize("flags", ["--atol 1e-12 --rtol 1e-12", "--rtol 1e-12"])
-def test_the_advised_tolerance_passes(tmp_path, visit, flags):
+@pytest.mark.parametrize(("command", "flags"), [("convert", "--atol 1e-12 --rtol 1e-12"), ("check", "--rtol 1e-12")])
+def test_the_advised_tolerance_passes(tmp_path, visit, command, flags):
     text = "g (float[4, 64] x) => (float[4, 64] y) { e = Exp(x) s = ReduceSum(e, last) y = Div(e, s) }"
     model = save_model(tmp_path, text, weights={"last": [1]})
-    failed = cli(model, "-o", tmp_path / "out", "--emit", "onnx", "--html", *flags.split())
+    assert cli(model, "-o", tmp_path / "out", "--emit", "onnx", "--no-check").status == 0
+    folder = [tmp_path / "out"] if command == "check" else ["-o", tmp_path / "out", "--emit", "onnx"]
+    failed = cli(command, model, *folder, "--html", *flags.split())
     assert failed.status == 1
-    command = visit(tmp_path / "out").locator(".next code").inner_text()
-    assert paste(command).status == 0
+    advice = visit(tmp_path / ("out" if command == "check" else "out.failed")).locator(".next code").inner_text()
+    assert advice.startswith(f"convert-model {command} ") and paste(advice).status == 0
     advised = failed.text.partition(", if that is close enough")[0].split()[-2:]
     assert cli("check", model, tmp_path / "out", *flags.split(), *advised).status == 0
 
@@ -316,7 +318,9 @@ def test_numbers_anywhere_in_a_name_fold_and_what_every_block_has_is_not_odd(tmp
 
 def test_a_refused_block_without_a_scope_of_its_own_is_drawn(tmp_path, visit):
     model = save_model(tmp_path, "g (float[4] x) => (y) { s = Sigmoid(x) a = Mul(x, s) y = Neg(a) }")
-    page = settle(visit(convert(model, tmp_path / "out", emit="onnx", disable="silu", check=False, html=True).output))
+    options = {"emit": "onnx", "disable": "silu", "check": False, "html": True}
+    page = settle(visit(convert(model.read_bytes(), tmp_path / "out", **options).output))
+    assert "It lacks the model" in fact(page, "to repeat it").inner_text()
     assert page.locator(".vertex:not(.value) text").all_text_contents() == ["Sigmoid", "Mul"]
     assert page.locator(".bar[aria-current=true]").inner_text() == "silu"
 

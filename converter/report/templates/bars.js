@@ -52,6 +52,9 @@ function typeTint(type) {
   return hue ? `--tone: oklch(0.68 0.16 ${hue}); --strength: 0.9` : TINTS.plain;
 }
 
+const measuredBlocks = (scopes) => scopes.flatMap((scope) => scope.blocks).filter((block) => block.local != null);
+const shareOfLimit = (blocks) => largest(blocks.map((block) => block.tolerance && block.local / block.tolerance));
+
 // `paint` gives the style of a bar and the same in words. `legend` gives styles by their meaning.
 const COLOURS = {
   fusion: {
@@ -72,12 +75,13 @@ const COLOURS = {
   },
   error: {
     title: "error",
+    rank: (scope) => shareOfLimit(measuredBlocks(descendants(scope))),
     paint({ scopes }) {
       const faults = sum(scopes, (scope) => scope.faults.length);
-      const blocks = scopes.flatMap((scope) => scope.blocks).filter((block) => block.local != null);
+      const blocks = measuredBlocks(scopes);
       if (faults) return [TINTS.faulty, count(faults, "fault")];
       if (!blocks.length) return [TINTS.unknown, "not compared"];
-      const share = largest(blocks.map((block) => block.tolerance && block.local / block.tolerance));
+      const share = shareOfLimit(blocks);
       return [errorTint(share), `local error up to ${percent(share)} of its limit`];
     },
     legend: () => ({

@@ -12,11 +12,11 @@ function barDescription(bar, size, colourInWords) {
   return `${name}: ${size.text(bar.total)}${copies}, ${colourInWords}${oddity}`;
 }
 
-// Of the scopes in a folded bar, the one in the same layer as the selection.
-function nearestMember(bar, selected) {
+// Of the scopes in a folded bar, the one that gives it its colour, or else the one in the same layer as the selection.
+function memberToOpen(bar, colour, selected) {
   const around = new Set(lineage(selected));
-  const kinship = (scope) => lineage(scope).filter((each) => around.has(each)).length;
-  return bar.members.reduce((best, scope) => (kinship(scope) > kinship(best) ? scope : best));
+  const rank = colour.rank ?? ((scope) => lineage(scope).filter((each) => around.has(each)).length);
+  return bar.members.reduce((best, scope) => (rank(scope) > rank(best) ? scope : best));
 }
 
 // Where the arrow keys lead. `barOf` has the bar of each element.
@@ -64,8 +64,8 @@ function flameChart(view, scopes) {
       class: isOdd(bar) ? "bar tint odd" : "bar tint",
       style: `${paint}; left: ${bar.left}px; width: ${bar.width}px; top: ${bar.row * BAR.height}px`,
       "aria-label": description,
-      click: () => address.go({ scope: nearestMember(bar, selected).name, ...(isAboveTop && zoomTo(first)) }),
-      dblclick: () => address.go(zoomTo(bar.isRest ? first.parent : nearestMember(bar, selected))),
+      click: () => address.go({ scope: memberToOpen(bar, colour, selected).name, ...(isAboveTop && zoomTo(first)) }),
+      dblclick: () => address.go(zoomTo(bar.isRest ? first.parent : memberToOpen(bar, colour, selected))),
       pointerenter: describe,
       focus: describe,
     };

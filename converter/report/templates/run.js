@@ -72,6 +72,7 @@ function runPage(run, key) {
   if (!row) return overview(run);
   const title = row.is_in_baseline ? "Against the baseline" : "In this run";
   const page = modelPage(row.view, row.key, card("models", title, resultsTable([row]), changeList(row)));
+  if (row.label === "regressed") page.element.querySelector("h1").after(badge(row.label));
   page.element.prepend(paragraph(link(`← All models of ${run.title}`, placeOf(""))));
   return page;
 }
