@@ -13,7 +13,7 @@ from converter.pipeline.stages import Prepared, prepare
 from converter.report.document import PAGE
 from converter.report.html import write_conversion
 from converter.report.invocation import Invocation
-from converter.report.page import ModelView, model_view
+from converter.report.page import ModelView, Withheld, model_view
 from converter.transform.base import TRANSFORMS
 
 
@@ -32,10 +32,8 @@ class Run:
 
 
 def view_of(run: Run, prepared: Prepared, checked: CheckResult) -> ModelView:
-    settings = run.settings
-    misses = _fused_again(prepared, settings, passes=prepared.passes, explain=EVERY_PASS).misses
-    unhindered = _fused_again(prepared, replace(settings, disable=())).fusions if settings.disable else []
-    withheld = [fusion for fusion in unhindered if fusion.pass_name in settings.disable]
+    misses = _fused_again(prepared, run.settings, passes=prepared.passes, explain=EVERY_PASS).misses
+    withheld = _withheld(prepared, run.settings)
     return model_view(
         prepared.model, replace(prepared.log, misses=misses), checked, _invocation(run, prepared), withheld
     )
@@ -43,6 +41,18 @@ def view_of(run: Run, prepared: Prepared, checked: CheckResult) -> ModelView:
 
 def write_html(run: Run, prepared: Prepared, checked: CheckResult, folder: Path) -> None:
     write_conversion(folder / PAGE, view_of(run, prepared, checked))
+
+
+def _withheld(prepared: Prepared, settings: Settings) -> list[Withheld]:
+    passes = prepared.passes
+    disabled_as = {
+        name: given
+        for name, known in passes.known.items()
+        for given in settings.disable
+        if given in (name, known.instance.family) and known.instance not in passes.passes
+    }
+    fusions = _fused_again(prepared, replace(settings, disable=())).fusions if disabled_as else []
+    return [Withheld(fusion, disabled_as[fusion.pass_name]) for fusion in fusions if fusion.pass_name in disabled_as]
 
 
 def _fused_again(prepared: Prepared, settings: Settings, **options: Any) -> FusionLog:

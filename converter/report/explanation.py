@@ -17,7 +17,7 @@ JSON_VERSION = 1
 
 _UNLIKE = "compare the block with the op's definition. If they are meant to differ, it is right to leave it unfused"
 _ADVICE = {
-    "disabled": "leave out --disable {}",
+    "disabled": "leave out that --disable",
     "excluded": "leave out that --exclude-scope",
     "declined": "make the block what the pass expects, or keep it whole with a pass from scopes --template",
     "overlap": "to let {} have the block, switch off the earlier pass with --disable",

@@ -59,8 +59,7 @@ class Invocation:
         keeps_folder = self.only_checks and bool(changes) and changes.keys() <= {*_OF_CHECK}
         return replace(self, arguments=arguments, only_checks=keeps_folder)
 
-    def with_pass(self, name: str) -> "Invocation":
-        """The conversion without `--disable` of this pass."""
+    def not_disabling(self, name: str) -> "Invocation":
         disable = [other for other in self.arguments.get("disable", ()) if other != name]
         return replace(self, arguments={**self.arguments, "disable": disable}, only_checks=False)
 

@@ -108,7 +108,7 @@ def test_a_lost_fusion_fails_against_the_baseline(tmp_path):
     assert results(tmp_path)["m"]["check"]["reference"] == "the recorded outputs"
     ran = cli("regress", *write_suite(tmp_path, ("m", "disable = 'softmax'")), "--resume", "--html")
     assert ran.status == 1 and "lost softmax in /head" in ran.text
-    assert "lost softmax in /head" in (tmp_path / "results/report.html").read_text()
+    assert "lost softmax (1 before, 0 now)" in (tmp_path / "results/report.html").read_text()
 
 
 def test_a_killed_run_leaves_no_process_and_resumes(tmp_path):

@@ -27,8 +27,8 @@ def test_every_setting_is_read_back_from_its_flag(monkeypatch):
     others = {"emit": "onnx", "check": False, "kernels": False, "seed": 3, "atol": 0.0, "rtol": 1e-7}
     received = {}
 
-    def record(**arguments):
-        received.update(arguments)
+    def record(model, **arguments):
+        received.update(arguments, model=model)
         raise SystemExit(0)
 
     monkeypatch.setattr("converter.pipeline.convert", record)

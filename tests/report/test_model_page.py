@@ -164,7 +164,8 @@ def test_a_block_of_200_nodes_is_drawn_legibly_and_without_overlap(tmp_path, vis
 
 def test_a_disabled_pass_is_named_with_the_command_that_fuses_the_scope(transformer, visit, tmp_path):
     detail = visit(transformer, "scope=/encoder/layer.1/mlp/act").locator(".detail")
-    assert fact(detail, "to do").inner_text() == "leave out --disable gelu"
+    assert fact(detail, "to do").inner_text() == "leave out that --disable"
+    assert fact(detail, "found").inner_text().startswith("--disable gelu.")
     explained = paste(fact(detail, "look closer").locator("code").inner_text())
     assert fact(detail, "found").inner_text().partition("it is ")[2] in explained.text.partition("Refused")[0]
     assert "5 nodes -> gelu" in explained.text
@@ -323,6 +324,18 @@ def test_a_refused_block_without_a_scope_of_its_own_is_drawn(tmp_path, visit):
     assert "It lacks the model" in fact(page, "to repeat it").inner_text()
     assert page.locator(".vertex:not(.value) text").all_text_contents() == ["Sigmoid", "Mul"]
     assert page.locator(".bar[aria-current=true]").inner_text() == "silu"
+
+
+def test_a_disabled_family_is_named_and_its_block_drawn_across_scopes(tmp_path, visit):
+    text = (
+        'g (float[2, 4] x) => (y) { ["/a/up/M"] u = MatMul(x, w) ["/a/act/G"] g = Gelu(u) ["/b/M"] y = MatMul(g, v) }'
+    )
+    weights = {"w": np.eye(4, 8, dtype=np.float32), "v": np.eye(8, 4, dtype=np.float32)}
+    options = {"emit": "onnx", "enable": "transformer_layer", "disable": "layers", "check": False, "html": True}
+    page = visit(convert(save_model(tmp_path, text, 20, weights), tmp_path / "out", **options).output)
+    assert fact(page, "found").inner_text().startswith("--disable layers.")
+    assert "--disable" not in fact(page, "convert with it").inner_text()
+    assert page.locator(".vertex:not(.value) text").all_text_contents() == ["MatMul", "gelu", "MatMul"]
 
 
 def test_a_fault_shows_where_its_error_lies_and_both_distributions(faulty, visit):

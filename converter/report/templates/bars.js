@@ -63,7 +63,8 @@ const COLOURS = {
       const share = sum(nodes, (node) => node.isFused && size(node)) / total;
       const refused = scopes.filter((scope) => scope.status === "refused").length;
       const words = `${percent(share)} in fused ops${refused ? `, ${count(refused, "scope")} not fused` : ""}`;
-      if (refused && (!share || members[0].status === "refused")) return [TINTS.refused, words];
+      const isLeft = members[0].status === "refused" || (!share && nodes.some((node) => node.isRefused));
+      if (isLeft || (refused && !share)) return [TINTS.refused, words];
       return [share ? fusedTint(share) : TINTS.plain, words];
     },
     legend: () => ({

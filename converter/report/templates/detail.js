@@ -74,7 +74,7 @@ function missesDetail(scope, isOpen) {
 function graphDetail(view, scopes, scope) {
   // A refused block may reach into other scopes, or hold what another pass has fused since.
   const refused = new Set(scope.refusals.flatMap((refusal) => refusal.nodes));
-  const isRefused = (node) => scopes.unfused([node]).some((part) => refused.has(part.name));
+  const isRefused = (node) => [node, ...scopes.unfused([node])].some((part) => refused.has(part.name));
   const after = [...new Set([...nodesWithin(scope), ...view.nodes.filter(isRefused)])];
   const shown = new Set(scope.fusions.flatMap((fusion) => fusion.after.map((node) => node.name)));
   if (after.every((node) => shown.has(node.name))) return null;

@@ -27,6 +27,7 @@ function scopeTree(view) {
   const refusedIn = new Map(view.refusals.flatMap(({ nodes, scope }) => nodes.map((name) => [name, around(scope)])));
   for (const node of view.nodes) {
     const [home, refused] = [around(node.scope), refusedIn.get(node.name)];
+    node.isRefused = Boolean(refused);
     (refused?.parent === home ? refused : home).nodes.push(node);
   }
 
