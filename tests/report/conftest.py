@@ -1,10 +1,12 @@
 import shutil
+from itertools import count
 
 import pytest
 
 # The first ones look for servers and devices. The others take half of the browser's time, for its own windows.
 UNWANTED = """MediaRouter DialMediaRouteProvider OptimizationHints Translate AutofillServerCommunication
 RenderDocument BackForwardCache SpareRendererForSitePerProcess InitialWebUI WebUIOmniboxPopup WebUIOmniboxAimPopup"""
+VISITS = count()
 QUIET = [
     *("--disable-gpu", "--disable-software-rasterizer", f"--disable-features={','.join(UNWANTED.split())}"),
     *("--disable-quic", "--disable-background-networking", "--disable-component-update"),
@@ -39,10 +41,9 @@ def visit(tab):
     }
 
     def open_report(folder, place="", width=1280):
-        # From the same file, a browser would only move within the page.
-        tab.goto("about:blank")
-        tab.set_viewport_size({"width": width, "height": 900})
-        tab.goto(f"{(folder / 'report.html').as_uri()}#{place}")
+        tab.set_viewport_size({"width": width, "height": 600})
+        # Without a new query, a browser that shows the same file would only move within the page.
+        tab.goto(f"{(folder / 'report.html').as_uri()}?{next(VISITS)}#{place}")
         return tab
 
     for event, listener in listeners.items():

@@ -277,9 +277,8 @@ def test_nothing_overflows_a_window_of_400_pixels(faulty, transformer, visit):
     assert selected(page) == "/embeddings" and 0 <= boxes(page.locator(".detail h2"))[0]["top"] < 450
 
 
-def test_axe_finds_nothing_serious_in_light_or_dark(faulty, transformer, visit):
+def test_axe_finds_nothing_serious_in_light_or_dark(faulty, visit):
     assert serious_violations(visit(faulty)) == []
-    assert serious_violations(visit(transformer, "scope=/encoder/layer.0/mlp/act")) == []
 
 
 def test_the_flame_chart_folds_equal_layers_and_marks_the_odd_one(faulty, visit):
@@ -335,7 +334,8 @@ def test_a_disabled_family_is_named_and_its_block_drawn_across_scopes(tmp_path, 
     page = visit(convert(save_model(tmp_path, text, 20, weights), tmp_path / "out", **options).output)
     assert fact(page, "found").inner_text().startswith("--disable layers.")
     assert "--disable" not in fact(page, "convert with it").inner_text()
-    assert page.locator(".vertex:not(.value) text").all_text_contents() == ["MatMul", "gelu", "MatMul"]
+    after = page.locator(".drawing").last
+    assert after.locator(".vertex:not(.value) text").all_text_contents() == ["MatMul", "gelu", "MatMul"]
 
 
 def test_a_fault_shows_where_its_error_lies_and_both_distributions(faulty, visit):

@@ -84,7 +84,7 @@ def test_a_change_leads_to_its_scope_in_the_report_of_the_model(results, visit, 
 
 
 def test_a_run_fits_400_pixels_and_passes_axe(results, visit):
-    for place in ("model=worse [onnx]", ""):
+    for place in ("", "model=worse [onnx]"):
         assert settle(page := visit(results, place, 400)).evaluate(OVERFLOWING) == []
     assert serious_violations(page) == []
 
