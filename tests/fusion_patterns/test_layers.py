@@ -222,3 +222,24 @@ def test_experts_run_on_few_tokens_and_on_many(tmp_path, options, written):
     conversion = converter.convert(path, tmp_path / "out", enable="layers", inputs=inputs, **options)
     assert (conversion.fusion_counts["moe"], conversion.check.verdict.name) == (1, "PASSED")
     assert not written or written in [node.op_type for node in onnx.load(tmp_path / "out/model.onnx").graph.node]
+
+
+def test_sizes_that_grow_more_tangled_with_each_layer(tmp_path):
+    """As in T5: the mask has symbols of its own, and each layer's reshape leaves the sequence open."""
+    body = ATTENTION.replace("p = Softmax(s)", "b = Add(s, mask); p = Softmax(b)").replace("heads", "apart")
+    body = body.replace("y = MatMul(f, wo)", "o = MatMul(f, wo); y = Add(o, x)")
+    local = set(re.findall(r"(\w+) = ", body)) | {"x"}
+    text = "size = Shape<end=1>(x_0); apart = Concat<axis=0>(size, rest); flat = Concat<axis=0>(size, width); "
+    for layer in range(7):
+        text += re.sub(r"\w+", lambda name, n=layer: f"{name[0]}_{n}" if name[0] in local else name[0], body)
+        text += f"; x_{layer + 1} = Identity(y_{layer}); "
+    weights = {name: WEIGHTS[name] / 2 for name in ("wq", "wk", "wv", "wo")}
+    weights |= {"rest": ints(-1, 2, 4), "width": ints(-1, 8)}
+    feeds = {"x_0": normal(2, 5, 8), "mask": normal(2, 1, 1, 5)}
+    model = onnx.load(path := write_graph(tmp_path, f"{text} y = Identity(x_7)", feeds, **weights))
+    for value, axes in zip(model.graph.input, ((0, 1), (0, 3)), strict=True):
+        for axis, name in zip(axes, ("batch", "sequence"), strict=True):
+            value.type.tensor_type.shape.dim[axis].dim_param = name
+    onnx.save(model, path)
+    conversion = converter.convert(path, tmp_path / "out", emit="onnx", enable="layers", inputs=feeds)
+    assert (conversion.fusion_counts["multi_head_attention"], conversion.check.verdict.name) == (7, "PASSED")

@@ -42,7 +42,7 @@ class Rearrangement(NamedTuple):
     def applied(self, x: Value) -> Value:
         if list(self.perm) != sorted(self.perm):
             x = drafting.transposed(drafting.reshaped(x, self.parts), self.perm)
-        return drafting.reshaped(x, self.shape)
+        return regrouped(x, self.shape)
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,10 @@ class Layout:
         return replace(self, axes=tuple(self.axes[axis] for axis in perm))
 
     def reshaped(self, shape: Shape) -> Layout:
-        axes = _regrouped(self.runs(), shape, _quotient)
+        axes = _dealt(self.runs(), shape, _quotient)
         if axes is None:
             # Each input has its own symbols for the batch and the sequence, and a model mixes them as it likes.
-            axes = _regrouped([run for axis in self.axes for run in axis], shape, _likely_quotient)
+            axes = _dealt([run for axis in self.axes for run in axis], shape, _likely_quotient)
         if axes is None:
             raise _tangled(f"a reshape from {list(self.shape)} to {list(shape)}")
         return replace(self, axes=axes)
@@ -192,6 +192,15 @@ def _quotient(whole: Size, part: Size) -> Size | None:
     return whole // part if whole != 0 and part != 0 and whole // part * part == whole else None
 
 
+def regrouped(x: Value, shape: Shape) -> Value:
+    """A size that the model left open with -1 is left open again: its formula may need sizes that are out of reach."""
+    calls = [size.atom if isinstance(size, dims.Dim) else None for size in shape]
+    divided = [axis for axis, call in enumerate(calls) if isinstance(call, dims.Call) and call.function == "floordiv"]
+    if x.shape == shape or len(divided) != 1 or shape[divided[0]] in x.known_shape:
+        return drafting.reshaped(x, shape)
+    return drafting.reshaped(x, [-1 if axis in divided else size for axis, size in enumerate(shape)])
+
+
 def likely(size: Size) -> Size:
     """The size if all symbols were one number, which is enough to tell how a reshape groups its axes."""
     try:
@@ -206,7 +215,7 @@ def _likely_quotient(whole: Size, part: Size) -> Size | None:
     return 1 if count == 1 else _quotient(whole, part) or whole // part
 
 
-def _regrouped(
+def _dealt(
     runs: Iterable[Run], shape: Shape, divided: Callable[[Size, Size], Size | None]
 ) -> tuple[tuple[Run, ...], ...] | None:
     pending, axes = list(runs), []

@@ -5,9 +5,8 @@ from functools import partial
 from typing import Any
 
 from converter.graph import Node, Value
-from converter.match.drafting import reshaped
 from converter.match.layers.heads import Heads, in_heads
-from converter.match.layers.layout import COLUMN, ROW, Layout, Placed, Rearrangement
+from converter.match.layers.layout import COLUMN, ROW, Layout, Placed, Rearrangement, regrouped
 from converter.match.layers.linear import Linear
 from converter.match.walks import require_private
 from converter.scope import BindingFeature, Bound, Declined, ScopeGraph
@@ -106,5 +105,5 @@ def _inputs(ways: Iterable[Heads], projections: Iterable[Linear], graph: ScopeGr
     for port, (name, (root, how)) in enumerate(zip(("x", "key_input", "value_input"), roots, strict=False)):
         if not port or roots[port - 1] != (root, how):
             direct, *others = {direct for other, direct in zip(roots, directs, strict=True) if other == (root, how)}
-            inputs[name] = reshaped(direct, how.shape) if direct and not others else how.applied(root)
+            inputs[name] = regrouped(direct, how.shape) if direct and not others else how.applied(root)
     return inputs
