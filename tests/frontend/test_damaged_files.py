@@ -168,3 +168,9 @@ def test_a_mutated_file_converts_or_is_refused_in_order(tmp_path, seed):
         assert ran.status in (0, 2, 3), ran.text
         statuses.add(ran.status)
     assert {0, 2} <= statuses
+
+
+@pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
+def test_a_convolution_without_groups(tmp_path, op_type):
+    text = f"g (float[1, c, 5] x, float[2, 2, 3] w) => (float[] y) {{ y = {op_type}<group=0>(x, w) }}"
+    assert "cannot have 0 groups" in refusal(save_model(tmp_path, text))

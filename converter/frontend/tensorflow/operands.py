@@ -11,6 +11,8 @@ from converter.errors import UnsupportedOpError
 from converter.graph import Value, constant, op
 from converter.graph.shapes.rules import axis_of
 
+_MOST_COMPUTED_SIZES = 4096
+
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 Entry: TypeAlias = Size | Value
@@ -75,5 +77,7 @@ def entries(integers: Value) -> list[Entry]:
         if node.op_type in ("Unsqueeze", "Reshape"):
             return entries(node.operands[0])
     count = dims.product(static(integers.shape, "number of sizes"))
+    if isinstance(count, int) and count > _MOST_COMPUTED_SIZES:
+        raise UnsupportedOpError(f"it takes {count:,} computed sizes, past the limit of {_MOST_COMPUTED_SIZES:,}")
     flat = op.Reshape(cast(integers, np.int64), [count], allowzero=1)
     return [op.Gather(flat, index) for index in range(count)]  # type: ignore[arg-type]

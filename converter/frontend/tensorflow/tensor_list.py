@@ -12,6 +12,8 @@ from converter.frontend.tensorflow.moves import full, pad, unsqueeze
 from converter.frontend.tensorflow.operands import Entry, entries, scalar
 from converter.graph import Value, constant, op
 
+_MOST_GAPS = 64
+
 
 @dataclass(frozen=True, eq=False)
 class TensorList:
@@ -42,7 +44,8 @@ class TensorList:
             return self.stacked
         if len({item.shape for item in self.items.values() if dims.is_static(item.shape)}) > 1:
             raise UnsupportedOpError("a list whose items differ in shape needs constant indices, outside any loop")
-        if self.items and isinstance(self.length, int):
+        # A long list with few items is written into zeros, or each gap would cost a node.
+        if self.items and isinstance(self.length, int) and self.length <= 2 * len(self.items) + _MOST_GAPS:
             return op.Concat(*(unsqueeze(self.read(index), 0) for index in range(self.length)), axis=0)
         result = self.holding(self._zeros(self.length))
         for index, item in self.items.items():

@@ -19,6 +19,8 @@ _GEOMETRY = ("strides", "dilations", "pads", "auto_pad", "ceil_mode")
 
 
 def _windows(x: Value, taps: Shape, attrs: dict[str, Any]) -> list[Window]:
+    if attrs.get("group", 1) < 1:
+        raise ValueError(f"it cannot have {attrs['group']} groups")
     return sliding(x.known_shape[2:], taps, **{name: attrs[name] for name in _GEOMETRY if name in attrs})
 
 

@@ -17,7 +17,7 @@ from converter.frontend.tensorflow.formats import format_of
 from converter.frontend.tensorflow.importer import load
 from converter.graph.data import FileData
 from converter.graph.evaluate import evaluate
-from tests.frontend.tensorflow.graphs import assert_same, floats, imported, op_types, run, v1, write_graph
+from tests.frontend.tensorflow.graphs import assert_same, compare, floats, imported, op_types, run, v1, write_graph
 
 X, WEIGHTS = floats(2, 40), floats(40, 30)
 
@@ -307,3 +307,20 @@ def test_an_impossible_number_of_results_is_refused(tmp_path, damage):
     path.write_bytes(graph.SerializeToString())
     with pytest.raises(errors.InvalidProgramError, match="cannot have num_split"):
         load(path, ImportOptions())
+
+
+def test_a_long_list_with_one_item_costs_few_nodes(tmp_path):
+    def stacked(x):
+        return tf.TensorArray(tf.float32, 5000, element_shape=[2]).write(7, x).stack()
+
+    assert len(compare(tmp_path, stacked, floats(2)).graph.nodes) < 20
+
+
+def test_a_huge_operand_of_sizes_is_refused_at_once(tmp_path):
+    with tf.Graph().as_default() as graph:
+        begin = v1.placeholder(tf.int32, [None], "begin")
+        tf.slice(v1.placeholder(tf.float32, [4], "x"), begin, [1], name="y0")
+    (definition := graph.as_graph_def()).node[0].attr["shape"].shape.dim[0].size = 10**8
+    (tmp_path / "model.pb").write_bytes(definition.SerializeToString())
+    with pytest.raises(errors.UnsupportedOpError, match="100,000,000 computed sizes"):
+        imported(tmp_path / "model.pb")
