@@ -26,29 +26,31 @@ class ResidualStream(ScopeRecovery):
     """From where an attention's branch leaves the residual stream to where a feed-forward's branch has joined it."""
 
     def grow(self, anchor: Node, graph: ScopeGraph) -> list[Node]:
-        start, path = _fork(anchor, graph)
-        # In a layer that normalises after each sum, the attention reads the stream itself.
-        ends_in_norm = not any(node.op_type in NORMS for node in path)
         layer: list[Node] = []
-        waiting = set(graph.readers(start))
+        waiting = set(graph.readers(_fork(anchor, graph)))
         while waiting and len(layer) < MOST_NODES:
             layer.append(node := graph.ordered(waiting)[0])
             waiting.remove(node)
-            readers = [reader for value in node.outputs for reader in graph.readers(value)]
             if not waiting and node.op_type == "Add" and any(own.op_type in FEED_FORWARD for own in layer):
-                has_norm = ends_in_norm and len(readers) == 1 and readers[0].op_type in NORMS
-                return [*layer, *readers] if has_norm else layer
-            waiting.update(readers)
+                # A norm after the last sum is the layer's own if the other sums have one too, and else the model's.
+                *others, last = (_norm_after(own, graph) for own in layer if own.op_type == "Add")
+                return [*layer, last] if last and any(others) else layer
+            waiting.update(reader for value in node.outputs for reader in graph.readers(value))
         raise Declined("a feed-forward layer whose result is added to the residual stream", "none")
 
 
-def _fork(attention: Node, graph: ScopeGraph) -> tuple[Value, list[Node]]:
-    """The nearest value before the attention that is also added to something, and the nodes on the way."""
+def _norm_after(node: Node, graph: ScopeGraph) -> Node | None:
+    readers = graph.readers(node.output)
+    return readers[0] if len(readers) == 1 and readers[0].op_type in NORMS else None
+
+
+def _fork(attention: Node, graph: ScopeGraph) -> Value:
+    """The nearest value before the attention that is also added to something."""
     pending: list[tuple[Value, list[Node]]] = [(attention.operands[0], [])]
     for value, path in pending:
         forms = [value, *(node.output for node in graph.readers(value) if node.op_type == "Reshape")]
         if any(node.op_type == "Add" and node not in path for form in forms for node in graph.readers(form)):
-            return value, path
+            return value
         if len(pending) < MOST_NODES and (node := graph.producer(value)) and node.op_type not in FEED_FORWARD:
             pending += [(operand, [*path, node]) for operand in node.operands if not operand.is_constant]
     raise Declined("a residual connection around the attention", "none")

@@ -49,6 +49,10 @@ DENSE = ROUTER + (
     'a = MatMul(t, ups); h = Relu(a); r = MatMul(h, downs); c = Einsum<equation="etd,te->td">(r, d); '
     "y = Reshape(c, flat)"
 )
+WEIGHED_EARLY = DENSE.partition("r = MatMul")[0] + (
+    "dt = Transpose(d); share = Unsqueeze(dt, two); r = Mul(h, share); "
+    'c = Einsum<equation="eth,ehd->td">(r, downs); y = Reshape(c, flat)'
+)
 # As transformers' Mixtral is traced: a loop over the list of the experts that got a token.
 TRACED = (
     ROUTER
@@ -91,7 +95,7 @@ def detour(body, name, step):
     ("name", "body"),
     [
         *(("mlp", MLP), ("gated_mlp", GATED), ("multi_head_attention", ATTENTION), ("squeeze_excite", EXCITE)),
-        *(("moe", DENSE), ("moe", TRACED)),
+        *(("moe", DENSE), ("moe", WEIGHED_EARLY), ("moe", TRACED)),
     ],
 )
 def test_the_blocks_that_the_near_misses_are_made_of(tmp_path, name, body):

@@ -16,7 +16,7 @@ from converter.match.drafting import reshaped
 from converter.match.layers.activations import ACTIVATIONS, Activation
 from converter.match.layers.feed_forward import Network, multiplied_by
 from converter.match.layers.layout import CUTS, MOVES, likely
-from converter.match.layers.products import is_parameter
+from converter.match.layers.products import is_parameter, picked_from
 from converter.match.layers.router import Router
 from converter.match.numbers import uniform
 from converter.match.walks import RESHAPES, data_operands, is_one_of, made_by, require_private, upstream
@@ -93,11 +93,16 @@ def _holds_experts(node: Node, choice: Node, graph: ScopeGraph) -> bool:
     for each in found:
         if len(found) > _NODES_FOR_AN_EXPERT * 4:
             break
-        if each.op_type in ("MatMul", "Gemm", "Einsum") and each is not node:
+        if each.op_type in ("MatMul", "Gemm", "Einsum") and any(_is_weight(value, graph) for value in each.operands):
             return True
         if each is not choice and each.op_type in _DEALING | {"Div"}:
             found += [other for other in map(graph.producer, each.operands) if other and other not in found]
     return False
+
+
+def _is_weight(value: Value, graph: ScopeGraph) -> bool:
+    *_, source = upstream(value, MOVES, graph, 4)
+    return is_parameter(source, graph) or picked_from(source, 3, graph) is not None
 
 
 def _nodes_of(
@@ -149,7 +154,7 @@ def _expert(start: Node, graph: ScopeGraph) -> Expert | None:
     activation = Activation.at(start, graph)
     settings: dict[str, Any] = {"activation": activation.name, "alpha": activation.alpha}
     if (factor := multiplied_by(activation.output, graph)) is None:
-        return Network.plain(activation, graph, stacks=True), settings, set()
+        return Network.plain(activation, graph, is_expert=True), settings, set()
     steps: set[Node] = set()
     if (add := made_by(factor, ("Add",), graph)) and add.operands[1].scalar is not None:
         factor, settings["up_offset"] = add.operands[0], add.operands[1].scalar
@@ -161,7 +166,7 @@ def _expert(start: Node, graph: ScopeGraph) -> Expert | None:
             raise Declined("a gate that is limited from above, and its factor on both sides, by one number", limits)
         activation, factor, settings["limit"] = activation._replace(x=above.operands[0]), around.operands[0], top
         steps |= {above, around}
-    return Network.gated(activation, factor, graph, stacks=True), settings, steps
+    return Network.gated(activation, factor, graph, is_expert=True), settings, steps
 
 
 def _stacked(experts: list[Expert], count: int) -> dict[str, Any]:

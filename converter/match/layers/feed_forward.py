@@ -20,21 +20,23 @@ class Network(NamedTuple):
     """The layers that read the input, by name."""
     activation: Activation
     down: Linear
+    share: Value | None = None
+    """What an expert's hidden rows are multiplied by before `down`, if anything."""
 
     @classmethod
-    def plain(cls, activation: Activation, graph: ScopeGraph, *, stacks: bool = False) -> Network:
-        up = Linear.into(activation.x, graph, stacks=stacks)
-        down = Linear.after(Placed(activation.output, up.end.layout.renumbered()), graph, stacks=stacks)
-        return cls({"up": up}, activation, down)
+    def plain(cls, activation: Activation, graph: ScopeGraph, *, is_expert: bool = False) -> Network:
+        up = Linear.into(activation.x, graph, stacks=is_expert)
+        hidden = Placed(activation.output, up.end.layout.renumbered())
+        return cls({"up": up}, activation, *_down(hidden, graph, is_expert))
 
     @classmethod
-    def gated(cls, activation: Activation, factor: Value, graph: ScopeGraph, *, stacks: bool = False) -> Network:
+    def gated(cls, activation: Activation, factor: Value, graph: ScopeGraph, *, is_expert: bool = False) -> Network:
         """`factor` is what the layer `up` gives, and the only reader of the activation multiplies by it."""
-        gate, up = (Linear.into(value, graph, stacks=stacks) for value in (activation.x, factor))
+        gate, up = (Linear.into(value, graph, stacks=is_expert) for value in (activation.x, factor))
         if (layout := gate.end.layout.renumbered()) != up.end.layout.renumbered():
             raise Declined("a gate with the rows and columns of what it multiplies", factor.type_text, quiet=True)
-        down = Linear.after(Placed(graph.readers(activation.output)[0].output, layout), graph, stacks=stacks)
-        return cls({"gate": gate, "up": up}, activation, down)
+        hidden = Placed(graph.readers(activation.output)[0].output, layout)
+        return cls({"gate": gate, "up": up}, activation, *_down(hidden, graph, is_expert))
 
     def operands(self) -> dict[str, Value | None]:
         layers = {**self.firsts, "down": self.down}
@@ -43,8 +45,18 @@ class Network(NamedTuple):
     def nodes(self, graph: ScopeGraph) -> set[Node]:
         """From the first products to the last bias."""
         ends = [layer.end.value for layer in self.firsts.values()]
-        inner = graph.between(ends, [self.down.product.x]) or ()
+        inner = graph.between([*ends, self.share], [self.down.product.x]) or ()
         return set(inner).union(*(layer.nodes(graph) for layer in (*self.firsts.values(), self.down)))
+
+
+def _down(hidden: Placed, graph: ScopeGraph, is_expert: bool) -> tuple[Linear, Value | None]:
+    share = None
+    if is_expert and (node := only_reader(hidden.value, ("Mul",), graph)):
+        share = node.operands[node.operands[0] is hidden.value]
+        if share.is_constant or not share.shape or share.shape[-1] != 1:
+            raise Declined("one routing weight for each row", share.type_text)
+        hidden = hidden._replace(value=node.output)
+    return Linear.after(hidden, graph, stacks=is_expert), share
 
 
 def multiplied_by(value: Value, graph: ScopeGraph) -> Value | None:

@@ -129,7 +129,8 @@ class Product:
         rest = [size for letter, size in sizes.items() if letter not in (*self.summed, *self.made)]
         given = [self.x.known_shape[x.index(letter)] for letter in self.summed]
         is_whole = alike(tuple(given), tuple(sizes[letter] for letter in self.summed))
-        keeps_rows = all(letter in result or letter in self.summed for letter in x)
+        # The product that ends the experts may add them up too.
+        keeps_rows = sum(letter not in (*result, *self.summed) for letter in x) <= self.is_stacked
         has_sides = bool(self.summed and self.made) and dims.is_static(self.weight.shape)
         return has_sides and is_whole and keeps_rows and set(rest) <= {1}
 
