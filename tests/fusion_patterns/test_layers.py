@@ -9,6 +9,7 @@ from onnx import helper
 
 import converter
 from converter import frontend
+from converter.errors import InvalidOptionError
 from converter.fusion import fuse
 from converter.scope import load_passes
 from scripts.near_misses.layers import LAYERS
@@ -176,6 +177,8 @@ def test_the_cache_comes_in_and_goes_out(tmp_path):
     assert result.composites == ["multi_head_attention"] and "Concat" not in result.ops
     operands, returns_cache = result.attrs("multi_head_attention", "operands", "returns_cache")
     assert operands[-2:] == ("past_key", "past_value") and returns_cache
+    with pytest.raises(InvalidOptionError, match="--disable multi_head_attention"):
+        converter.convert(tmp_path / "model.onnx", tmp_path / "out", enable="layers", kv_cache=32)
 
 
 def test_a_layer_of_a_real_size_is_probed_in_small(tmp_path):

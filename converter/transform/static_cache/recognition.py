@@ -50,6 +50,11 @@ class Decoder:
 
 def recognise(model: Model) -> Decoder:
     graph, decoder = model.graph, Decoder()
+    inner = (each for node in graph.walk() for each in (node, *(node.body.nodes if node.body else ())))
+    if any(node.op_type == "multi_head_attention" and node.attrs.get("returns_cache") for node in inner):
+        raise InvalidOptionError(
+            "the cache lies inside hlir.multi_head_attention, which only appends. Add --disable multi_head_attention."
+        )
     for index, output in enumerate(graph.outputs):
         for value, switch in _origins(output, graph):
             if (join := join_of(value)) and join.past in graph.inputs and decoder.switch in (None, switch):
