@@ -91,7 +91,7 @@ def squeeze_excite(s: Speller) -> str:
         hidden = activation(s)(s.op("Gemm", s.op("Flatten", mean), weight(s, WIDTH, 3), s.weight(3)))
         logits = s.op("Unsqueeze", s.op("MatMul", hidden, weight(s, 3, WIDTH)), ints(2, 3))
     if s.random.random() < 0.3:
-        return s.product(x, s.op("Div", s.op("Clip", s.sum(logits, 3), 0, 6), 6))
+        return s.product(x, s.product(s.op("Clip", s.sum(logits, 3), 0, 6), 1 / 6))
     return s.product(x, s.op(s.random.choice(["Sigmoid", "HardSigmoid"]), logits))
 
 

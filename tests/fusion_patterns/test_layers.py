@@ -78,6 +78,7 @@ WEIGHTS |= {"heads": ints(0, 0, 2, 4), "flat": ints(-1, 12, 8), "tokens": ints(-
 WEIGHTS |= {"middle": ints(1), "two": ints(2), "four": ints(4), "off_on": ints(0, 1), "inner": ints(1, 2)}
 WEIGHTS |= {"none": np.int64(0), "one": np.int64(1), "ones": ints(1, 1, 1, 1), "scalar": ints()}
 WEIGHTS |= {"far": 5e4, "tiny": 1e-9, "half": 0.5, "by_heads": ints(0, 2, 12, 4)}
+WEIGHTS |= {"zero": 0.0, "three": 3.0, "six": 6.0, "sixth": 1 / 6}
 X = {"x": normal(2, 12, 8)}
 
 
@@ -96,6 +97,10 @@ def detour(body, name, step):
     ("name", "body"),
     [
         *(("mlp", MLP), ("gated_mlp", GATED), ("multi_head_attention", ATTENTION), ("squeeze_excite", EXCITE)),
+        (
+            "squeeze_excite",
+            EXCITE.replace("g = Sigmoid(e)", "s = Add(e, three); c = Clip(s, zero, six); g = Mul(c, sixth)"),
+        ),
         *(("moe", DENSE), ("moe", WEIGHED_EARLY), ("moe", TRACED)),
     ],
 )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from converter.graph import Node, Value, op
@@ -21,7 +23,12 @@ def _hard_sigmoid(x: Value, *, alpha: float) -> Value:
     return op.Clip(x * alpha + 0.5, 0, 1)
 
 
-_SPELLED_OUT = Computes(_hard_sigmoid, around=_RECTIFIERS)
+def _shifted_ramp(x: Value, *, width: float) -> Value:
+    """The same curve, but its constants round in another way, which shows where it leaves 0."""
+    return op.Clip(x + width / 2, 0, width) / width
+
+
+_SPELLED_OUT = [Computes(curve, around=_RECTIFIERS) for curve in (_hard_sigmoid, _shifted_ramp)]
 
 
 class Activation(NamedTuple):
@@ -61,10 +68,16 @@ class Activation(NamedTuple):
             if made is not value and (node := graph.producer(made)) and node.op_type in _RECTIFIERS:
                 if node.operands[0] is value:
                     break
-                for curve in _SPELLED_OUT.bind(Bound(node), graph):
+                for curve in _curves(node, graph):
                     if curve["x"] is value and not curve.steps:
-                        return cls(value, curve.output, "hard_sigmoid", curve["alpha"])
+                        return cls(value, curve.output, "hard_sigmoid", curve.get("alpha") or 1 / curve["width"])
         readers = graph.readers(value)
         if len(readers) != 1:
             raise Declined("an activation as the only reader", f"{len(readers)} readers", quiet=True)
         return cls.at(readers[0], graph)
+
+
+def _curves(node: Node, graph: ScopeGraph) -> Iterator[Bound]:
+    for feature in _SPELLED_OUT:
+        with suppress(Declined):
+            yield from feature.bind(Bound(node), graph)
