@@ -30,6 +30,8 @@ def symbol_sizes(graph: Graph, least: int) -> dict[str, Size]:
     symbols = {symbol.name: symbol for symbol in _symbols(sizes) if symbol not in born}
     equations = [pair for pair in required_equalities(graph) if born.isdisjoint(_symbols(pair))]
     solved = _solve(equations)
+    # Most guesses fail, and the shortest equations show that soonest.
+    equations.sort(key=lambda pair: len(repr(pair)))
     free = [symbol for name, symbol in symbols.items() if name not in solved]
     taken = {*sizes, *solved.values()}
     unused = (size for size in count(least) if size not in taken)
@@ -43,12 +45,13 @@ def symbol_sizes(graph: Graph, least: int) -> dict[str, Size]:
         chosen: dict[str, Size] = {s.name: int(min(max(size, s.lower), s.upper)) for s, size in pairs}
         try:
             chosen |= {name: dims.substitute(size, chosen) for name, size in solved.items()}
-            sides = [(dims.substitute(a, chosen), dims.substitute(b, chosen)) for a, b in equations]
+            sides = ((dims.substitute(a, chosen), dims.substitute(b, chosen)) for a, b in equations)
+            if not all(a == b or not dims.is_static((a, b)) for a, b in sides):
+                continue
             inputs = [dims.substitute(size, chosen) for value in graph.inputs for size in value.shape or ()]
         except (ValueError, ZeroDivisionError):
             continue
-        agree = all(a == b or not dims.is_static((a, b)) for a, b in sides)
-        if agree and (not free or all(dims.at_most(1, size) for size in inputs)):
+        if not free or all(dims.at_most(1, size) for size in inputs):
             return chosen
     raise InvalidProgramError(f"no small sizes fit the dimensions {', '.join(symbols)}")
 
