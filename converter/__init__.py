@@ -12,7 +12,7 @@ __all__ = ["Conversion", "InferenceSession", "__version__", "convert"]
 __members__ = {
     "Conversion": """check check.outputs check.reason check.runtime check.verdict commit details emit fusion_counts
         fusions fusions.after fusions.attributes fusions.before fusions.kind fusions.op
-        fusions.pass_name fusions.probe_error fusions.scope inputs model nodes nodes.fused
+        fusions.pass_name fusions.probe_error fusions.scope inputs labels model nodes nodes.fused
         nodes.normalised nodes.source notes ok onnx_ops output outputs refusals refusals.expected
         refusals.found refusals.nodes refusals.pass_name refusals.reason refusals.scope refusals.stage
         seconds settings""",

@@ -8,6 +8,7 @@ import onnx
 from converter.frontend.onnx.contrib import CONTRIB
 from converter.frontend.onnx.upgrades import RESOLVED_ON_IMPORT
 from converter.graph import sequences
+from converter.graph.ir import ML_DOMAIN
 from converter.lowering.registry import built_in
 from tests.backend.conformance import node_tests, read_failures
 
@@ -34,6 +35,11 @@ The last column counts the tests that consist of this op alone.
 ## onnxruntime's ops
 
 These are rewritten to standard ops on import: {contrib}.
+
+## ai.onnx.ml
+
+These are rewritten to standard ops for HLIR, and stay as they are with `--emit onnx`: {ml}. For ZipMap and strings, see
+[classic machine learning](onnx.md#classic-machine-learning).
 """
 
 
@@ -67,7 +73,8 @@ def page() -> str:
         refused=kinds["refused"],
         random=kinds["random"],
         standard="\n".join(rows),
-        contrib=", ".join(sorted(op_type for _, op_type in CONTRIB)),
+        contrib=", ".join(sorted(op_type for domain, op_type in CONTRIB if domain != ML_DOMAIN)),
+        ml=", ".join(sorted(op_type for domain, op_type in CONTRIB if domain == ML_DOMAIN)),
     )
 
 

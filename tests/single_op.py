@@ -49,7 +49,11 @@ def one_node_model(op_type, inputs, *, outputs=1, opset=22, symbolic=(), **attrs
     fixed = [numpy_helper.from_array(np.asarray(v.value, v.dtype), n) for n, v in given.items() if n not in feeds]
     node = helper.make_node(op_type, names, results, domain=domain, **{k.rstrip("_"): v for k, v in attrs.items()})
     returned = [helper.make_empty_tensor_value_info(name) for name in results if name]
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [
+        helper.make_opsetid("", opset),
+        helper.make_opsetid("com.microsoft", 1),
+        helper.make_opsetid("ai.onnx.ml", 4),
+    ]
     graph = helper.make_graph([node], op_type, declared, returned, fixed)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from converter.accuracy.coverage import branches, constant_outputs, taken_branches
+from converter.accuracy.labels import unlabelled
 from converter.accuracy.options import CheckOptions, Tensors, Writer
 from converter.accuracy.references import open_reference
 from converter.accuracy.samples import (
@@ -50,7 +51,9 @@ def make_cases(
     given = [given_inputs(model, sample) for sample in options.inputs]
     if options.expect:
         pairs = zip(given or [{}], options.expect, strict=True)
-        return "the recorded outputs", [_recorded(model, inputs, outputs) for inputs, outputs in pairs]
+        return "the recorded outputs", [
+            _recorded(model, inputs, unlabelled(model, outputs)) for inputs, outputs in pairs
+        ]
     given = given or [{}] * (options.samples if model.graph.inputs else 1)
     if reason := next(filter(None, (why_not_generated(model, sample) for sample in given)), None):
         raise NoReferenceError(reason)

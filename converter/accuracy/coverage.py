@@ -64,7 +64,10 @@ def constant_outputs(model: Model, samples: Sequence[tuple[Tensors, Tensors]]) -
 
 
 def _are_equal(tensors: Sequence[Any]) -> bool:
-    return all(isinstance(each, np.ndarray) and np.array_equal(each, tensors[0]) for each in tensors)
+    return all(
+        isinstance(each, np.ndarray) and np.array_equal(each, tensors[0], equal_nan=each.dtype.kind == "f")
+        for each in tensors
+    )
 
 
 def _taken(graph: Graph, given: Mapping[Value, Any]) -> Iterator[Graph]:

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from onnx import helper
 
+from converter.accuracy.labels import unlabelled
 from converter.accuracy.options import CheckOptions
 from converter.accuracy.source import OnnxSource, described
 from converter.export import OnnxFormat, Runner
@@ -45,7 +46,7 @@ def open_reference(model: Model, options: CheckOptions) -> Iterator[Runner]:
         yield Runner("TensorFlow", lambda feeds: reference.run(model, {**feeds, **model.frozen}, signature))
     else:
         source = _source_session(model, model.path)
-        yield Runner(ONNXRUNTIME, lambda feeds: source({**feeds, **model.frozen}))
+        yield Runner(ONNXRUNTIME, lambda feeds: unlabelled(model, source({**feeds, **model.frozen})))
 
 
 def imported_again(model: Model, options: CheckOptions) -> Model:

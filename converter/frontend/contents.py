@@ -16,6 +16,7 @@ from converter.frontend.onnx.ordering import count_nodes, subgraphs
 from converter.frontend.onnx.tensors import element_type, stored_bytes
 from converter.frontend.onnx.upgrades import RESOLVED_ON_IMPORT
 from converter.graph import sequences
+from converter.graph.ir import ML_DOMAIN
 from converter.graph.schemas import STANDARD_DOMAINS, schema_of
 
 
@@ -53,6 +54,8 @@ def _of_onnx(path: Path, lowered: Container[tuple[str, str]]) -> Contents:
             or (domain, op_type) in CONTRIB
             or any(k[:2] == (domain, op_type) for k in functions)
         ):
+            return True
+        if (domain, op_type) == (ML_DOMAIN, "ZipMap"):
             return True
         schema = schema_of(op_type, domain)
         is_defined = schema is not None and (schema.onnx.has_function or schema.onnx.has_context_dependent_function)

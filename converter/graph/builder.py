@@ -63,6 +63,12 @@ class GraphBuilder:
         self.know(value)
         return value
 
+    def keep(self, value: Value) -> Value:
+        """Makes an input of another graph an input of this one too."""
+        self.inputs.append(value)
+        self.know(value)
+        return value
+
     def know(self, value: Value) -> None:
         """Lets `sizes` read symbolic dimensions off a value that this builder did not make."""
         for axis, size in enumerate(value.shape or ()):

@@ -143,6 +143,9 @@ def _ask_onnx(node: Node, schema: Schema) -> None:
     try:
         found = onnx.shape_inference.infer_node_outputs(schema.onnx, proto, types, known, opset_imports=opsets)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        if node.domain:
+            # Such ops are not upgraded, so the node may be right in its own opset.
+            return
         raise ShapeError(f"{error} (its inputs are {_described(node)})") from None
     for name, value in zip(proto.output, node.outputs, strict=True):
         if name in found:

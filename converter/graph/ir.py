@@ -27,6 +27,7 @@ FUSED_DOMAIN = "hlir"
 FUSED_DOMAIN_VERSION = 1
 FUSED_ATTRIBUTES_KEY = "hlir.attributes"
 """In the metadata of an exported ONNX function: the attributes of the fused op that it stands for, as JSON."""
+ML_DOMAIN = "ai.onnx.ml"
 SIZES_DOMAIN = "scopefuse"
 REQUIRE = "<Require>"
 """The op that passes its other inputs on where the first is true, and else fails. See `requirements`."""
@@ -270,5 +271,7 @@ class Model:
     """Whether its inputs or outputs are other tensors than the file's."""
     attributes: dict[str, Any] = field(default_factory=dict)
     """What transforms record for a runtime, as attributes of the HLIR module. Each name has a namespace: `my.limit`."""
+    labels: dict[str, list[Any]] = field(default_factory=dict)
+    """By output: the labels of its columns, in the place of maps, or those that it indexes, in the place of strings."""
     notes: list[str] = field(default_factory=list)
     """Where it differs from its source, for the user."""

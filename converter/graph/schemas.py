@@ -91,6 +91,9 @@ def schema_of(op_type: str, domain: str = "", opset: int = NEWEST_OPSET) -> Sche
     if not defs.has(op_type, opset, domain):
         return None
     schema: Any = defs.get_schema(op_type, opset, domain)
+    if domain and schema.deprecated:
+        # Exporters still write the tree ensembles that the newest opset of ai.onnx.ml has dropped.
+        return schema_of(op_type, domain, schema.since_version - 1)
     attributes = schema.attributes
     optional = defs.OpSchema.FormalParameterOption.Optional
     return Schema(

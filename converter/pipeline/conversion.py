@@ -138,6 +138,7 @@ def convert(
             details,
             [*prepared.model.notes, *restrictions(graph)],
             commit_of(path),
+            prepared.model.labels,
         )
         folder.write_report(draft, {"origin": origin, "example_shapes": examples, **asdict(conversion)})
         sources.require_unchanged()

@@ -44,6 +44,8 @@ class Conversion:
     """Where the result differs from its source: inputs that it does not take, and outputs in another form."""
     commit: str | None = None
     """Of the repository on the Hugging Face hub that the model's files come from."""
+    labels: dict[str, list[Any]] = field(default_factory=dict)
+    """By output: the labels of its columns, in the place of maps, or those that it indexes, in the place of strings."""
 
     @property
     def ok(self) -> bool:

@@ -18,15 +18,10 @@ class Copy(Replay):
 
     def of(self, model: Model, on_input: Callable[..., Any], on_outputs: Callable[..., Any]) -> Model:
         with self.builder:
-            arguments = [on_input(value) or self._kept(value) for value in model.graph.inputs]
+            arguments = [on_input(value) or self.builder.keep(value) for value in model.graph.inputs]
             outputs = on_outputs(dict(zip(model.output_names, self.call(model.graph, arguments), strict=True)))
         return replace(model, graph=self.builder.finish([*outputs.values()]), output_names=[*outputs])
 
     def copy(self, node: Node, inputs: list[Value | None]) -> Sequence[Value]:
         results = self._on_node(node, inputs) or self.unchanged(node, inputs)
         return [results] if isinstance(results, Value) else results
-
-    def _kept(self, value: Value) -> Value:
-        self.builder.inputs.append(value)
-        self.builder.know(value)
-        return value

@@ -19,7 +19,9 @@ class OnnxSession:
 
     def __init__(self, model: Path | bytes, data_folder: Path | None = None) -> None:
         try:
-            self._session = open_session(model, data_folder=data_folder)
+            # Each thread sums its own share of the trees, so their number would decide ties between classes.
+            votes = b"TreeEnsembleClassifier" in (model if isinstance(model, bytes) else model.read_bytes())
+            self._session = open_session(model, threads=int(votes), data_folder=data_folder)
         except Exception as error:  # onnxruntime's exceptions have no base class of their own
             raise EvaluationError(first_line(error)) from None
 

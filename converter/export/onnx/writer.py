@@ -10,7 +10,16 @@ from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, ValueInfoPro
 from converter.export.onnx.opset import opset_for
 from converter.graph.data import Data
 from converter.graph.inference import type_proto
-from converter.graph.ir import FUSED_ATTRIBUTES_KEY, FUSED_DOMAIN, FUSED_DOMAIN_VERSION, Graph, Model, Node, Value
+from converter.graph.ir import (
+    FUSED_ATTRIBUTES_KEY,
+    FUSED_DOMAIN,
+    FUSED_DOMAIN_VERSION,
+    ML_DOMAIN,
+    Graph,
+    Model,
+    Node,
+    Value,
+)
 from converter.graph.schemas import onnx_type
 from converter.graph.to_onnx import Serialiser
 from converter.version import __version__
@@ -121,7 +130,7 @@ class _ModelWriter(Serialiser):
         """A node's name is the path of its scope, which is how readers of ONNX find scopes."""
         for proto in written:
             proto.name = self._node_names.unique(_scoped_name(node, proto.op_type))
-        if node.domain and not node.is_fused and not node.is_sizes:
+        if node.domain not in ("", ML_DOMAIN) and not node.is_fused and not node.is_sizes:
             typed = (value for value in node.outputs if value.dtype is not None or value.container is not None)
             for value in typed:
                 names = {size: str(size) for size in value.shape or () if not isinstance(size, int) and size.name}

@@ -20,7 +20,7 @@ from converter.frontend.onnx.validity import require_operand_types, require_soun
 from converter.graph import control_flow, inference
 from converter.graph.builder import GraphBuilder, active_builder, op
 from converter.graph.data import Data
-from converter.graph.ir import FUSED_DOMAIN, SIZES_DOMAIN, Node, ScopePath, SourceOp, Value
+from converter.graph.ir import FUSED_DOMAIN, ML_DOMAIN, SIZES_DOMAIN, Node, ScopePath, SourceOp, Value
 from converter.graph.schemas import STANDARD_DOMAINS, attribute_value, schema_of
 
 
@@ -45,8 +45,12 @@ def declared_types(graph: GraphProto) -> dict[str, TypeProto]:
 
 
 class Importer:
-    def __init__(self, tensors: TensorReader, functions: Mapping[FunctionKey, FunctionProto]) -> None:
+    def __init__(
+        self, tensors: TensorReader, functions: Mapping[FunctionKey, FunctionProto], *, keep_ml: bool = False
+    ) -> None:
+        """With `keep_ml`, the ops of ai.onnx.ml stay whole: runtimes of ONNX have much faster kernels for them."""
         self.tensors = tensors
+        self.keep_ml = keep_ml
         self.functions = functions
         self.scopes = ScopeReader()
         self.named_sizes: dict[str, Size] = {}
@@ -105,8 +109,9 @@ class Importer:
         if (domain, op_type) == ("", "Constant"):
             return [self._constant(protos)]
         inputs = [frame.values[name] if name else None for name in node.input]
-        # An unnamed output of Split still takes its share.
-        outputs = max(port for port, name in enumerate(node.output) if name or op_type == "Split") + 1
+        # An unnamed output of Split still takes its share, and a classifier always has two.
+        has_all = op_type == "Split" or domain == ML_DOMAIN
+        outputs = max(port for port, name in enumerate(node.output) if name or has_all) + 1
         scope = self.scopes.scope_of(node, frame.scope)
         function = self.functions.get((node.domain, op_type, node.overload))
         if function is None and domain and (known := schema_of(op_type, domain, 1)):
@@ -136,6 +141,9 @@ class Importer:
             results = self._contrib(node, domain, inputs, attrs, outputs)
         except UnsupportedOpError as error:
             return self._custom(node, domain, inputs, attrs, frame, obstacle=str(error))
+        if results and domain == ML_DOMAIN and self.keep_ml:
+            typed = [Value(dtype=value.dtype, shape=value.shape) for value in results if value]
+            return builder.append(Node(op_type, inputs, typed, attrs, domain)).outputs
         return results or self._custom(node, domain, inputs, attrs, frame)
 
     def _fused(

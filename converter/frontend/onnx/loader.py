@@ -55,7 +55,9 @@ def load(path: Path, options: ImportOptions) -> Model:
     if not any(output_names):
         raise InvalidProgramError("it has no outputs. Name some with --out-nodes.")
 
-    importer = Importer(TensorReader(path, without_data=options.without_data), functions)
+    importer = Importer(
+        TensorReader(path, without_data=options.without_data), functions, keep_ml=not options.fixed_ranks
+    )
     initializers = importer.initializers(graph)
     # An initializer that is also an input stays a weight, unless the user treats it as an input.
     asked_for = options.input_shapes.keys() | options.frozen.keys()

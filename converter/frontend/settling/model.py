@@ -1,4 +1,4 @@
-"""Copies a model with its lists and ranks settled."""
+"""Copies a model with its lists, ranks and labels settled."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,6 +7,7 @@ from dataclasses import replace
 from converter.errors import ScopeFuseError, UnsupportedOpError
 from converter.frontend.options import ImportOptions
 from converter.frontend.settling.forks import is_fork
+from converter.frontend.settling.labels import without_labels
 from converter.frontend.settling.ranks import RankSettler
 from converter.graph.builder import GraphBuilder
 from converter.graph.inference import ShapeError
@@ -16,8 +17,12 @@ from converter.graph.replay import Replay
 
 
 def settle(model: Model, options: ImportOptions) -> Model:
-    """Without `options.fixed_ranks`, the result runs on every input that the source runs on."""
+    """Without `options.fixed_ranks`, the result has the source's outputs, on every input that the source runs on."""
+    model = _with_ranks(model, options)
+    return without_labels(model) if options.fixed_ranks else model
 
+
+def _with_ranks(model: Model, options: ImportOptions) -> Model:
     def is_open(node: Node) -> bool:
         carries_list = node.op_type in ("If", "Loop") and any(value.container for value in node.outputs)
         return is_fork(node) or (carries_list and options.fixed_ranks)
@@ -27,8 +32,7 @@ def settle(model: Model, options: ImportOptions) -> Model:
     settler = RankSettler(fixed_ranks=options.fixed_ranks)
     with GraphBuilder() as builder:
         for value in model.graph.inputs:
-            builder.inputs.append(value)
-            builder.know(value)
+            builder.keep(value)
         wanted = _wanted_ranks(model, options)
         try:
             graph = builder.finish(settler.settle(model.graph.nodes, model.graph.outputs, wanted))
