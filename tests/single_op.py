@@ -5,10 +5,11 @@ from functools import cache
 
 import numpy as np
 import pytest
-from onnx import ModelProto, compose, helper, numpy_helper
+from onnx import ModelProto, TensorProto, compose, helper, numpy_helper
 
 from converter.backend.adapter import compile_model
-from converter.graph.evaluate import open_session
+from converter.frontend import ImportOptions, load
+from converter.graph.evaluate import evaluate, open_session
 
 _ROWS_AT_ONCE = 16
 _ATOL = 2e-5
@@ -49,6 +50,9 @@ def one_node_model(op_type, inputs, *, outputs=1, opset=22, symbolic=(), **attrs
     fixed = [numpy_helper.from_array(np.asarray(v.value, v.dtype), n) for n, v in given.items() if n not in feeds]
     node = helper.make_node(op_type, names, results, domain=domain, **{k.rstrip("_"): v for k, v in attrs.items()})
     returned = [helper.make_empty_tensor_value_info(name) for name in results if name]
+    if "qk" in results:
+        # onnxruntime cannot infer the type of attention's scores.
+        returned[-1].type.tensor_type.elem_type = TensorProto.FLOAT
     opsets = [
         helper.make_opsetid("", opset),
         helper.make_opsetid("com.microsoft", 1),
@@ -78,6 +82,15 @@ def _assert_matches(outputs, model, feed, atol):
 
 def assert_op_matches(op_type, inputs, *, atol=_ATOL, **how):
     assert_model_matches(*one_node_model(op_type, inputs, **how), atol=atol)
+
+
+def assert_rewritten_alike(folder, op_type, inputs, **how):
+    """For an op that the import spells in standard ones. onnxruntime runs both, which is much quicker than XLA."""
+    model, feeds = one_node_model(op_type, inputs, **how)
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    graph = load(folder / "model.onnx", ImportOptions(fixed_ranks=True)).graph
+    assert not any(node.domain and not node.is_sizes for node in graph.walk())
+    _assert_matches(dict(enumerate(evaluate(graph, list(feeds.values())))), model, feeds, _ATOL)
 
 
 def side_by_side(rows, compile_=compile_model):

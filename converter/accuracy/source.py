@@ -54,7 +54,15 @@ class OnnxSource:
         part.graph.sparse_initializer.extend(each for each in graph.sparse_initializer if each.values.name in made)
         part.graph.input.extend(info for name, info in inputs.items() if name in needed)
         part.graph.output.extend(outputs)
+        # onnxruntime cannot infer the element type of some of its own ops' results.
+        declared = {info.name: info.type.tensor_type.elem_type for info in (*graph.value_info, *graph.output)}
+        for info in part.graph.output:
+            if declared.get(info.name) and not info.type.WhichOneof("value") and self._is_of_contrib_op(info.name):
+                info.type.tensor_type.elem_type = declared[info.name]
         return part
+
+    def _is_of_contrib_op(self, name: str) -> bool:
+        return name in self._producers and self._producers[name].domain == "com.microsoft"
 
     def session(self, part: ModelProto) -> OnnxSession:
         return OnnxSession(part.SerializeToString(), self.folder)
@@ -112,7 +120,7 @@ def _mend(nodes: Iterable[NodeProto]) -> None:
             node.name += f"#{index}"
         taken.add(node.name)
         # This attribute lets it round the activations to 8 bits, which is no part of what the model means.
-        for attribute in node.attribute if node.op_type == "MatMulNBits" else ():
+        for attribute in node.attribute if node.op_type in ("MatMulNBits", "QMoE") else ():
             if attribute.name == "accuracy_level":
                 attribute.i = 0
         for graph in subgraphs(node):

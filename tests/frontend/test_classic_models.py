@@ -9,9 +9,8 @@ from onnx import helper
 
 import converter
 from converter.errors import InvalidProgramError
-from converter.frontend import ImportOptions, load
-from converter.graph.evaluate import evaluate
-from tests.single_op import case, normal, one_node_model
+from converter.frontend import load
+from tests.single_op import assert_rewritten_alike, case, normal, one_node_model
 from tests.support import run_hlir, run_onnx
 
 X = normal(24, 3).round(1)
@@ -115,13 +114,7 @@ CASES = [
 
 @pytest.mark.parametrize(("op_type", "inputs", "how"), [pytest.param(*c.values, id=c.values[0][11:]) for c in CASES])
 def test_the_rewritten_op_computes_the_same(tmp_path, op_type, inputs, how):
-    model, feeds = one_node_model(op_type, inputs, symbolic=[24], **how)
-    onnx.save(model, tmp_path / "model.onnx")
-    graph = load(tmp_path / "model.onnx", ImportOptions(fixed_ranks=True)).graph
-    assert not any(node.domain and not node.is_sizes for node in graph.walk())
-    wanted = run_onnx(tmp_path / "model.onnx", feeds).values()
-    for got, reference in zip(evaluate(graph, list(feeds.values())), wanted, strict=True):
-        np.testing.assert_allclose(got, reference, rtol=1e-4, atol=1e-5, strict=True)
+    assert_rewritten_alike(tmp_path, op_type, inputs, symbolic=[24], **how)
 
 
 def labelled(folder):

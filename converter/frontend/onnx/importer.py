@@ -46,11 +46,11 @@ def declared_types(graph: GraphProto) -> dict[str, TypeProto]:
 
 class Importer:
     def __init__(
-        self, tensors: TensorReader, functions: Mapping[FunctionKey, FunctionProto], *, keep_ml: bool = False
+        self, tensors: TensorReader, functions: Mapping[FunctionKey, FunctionProto], *, keep_whole: bool = False
     ) -> None:
-        """With `keep_ml`, the ops of ai.onnx.ml stay whole: runtimes of ONNX have much faster kernels for them."""
+        """With `keep_whole`, the ops of `contrib.KEPT_WHOLE` are only typed, and not spelled out."""
         self.tensors = tensors
-        self.keep_ml = keep_ml
+        self.keep_whole = keep_whole
         self.functions = functions
         self.scopes = ScopeReader()
         self.named_sizes: dict[str, Size] = {}
@@ -141,9 +141,6 @@ class Importer:
             results = self._contrib(node, domain, inputs, attrs, outputs)
         except UnsupportedOpError as error:
             return self._custom(node, domain, inputs, attrs, frame, obstacle=str(error))
-        if results and domain == ML_DOMAIN and self.keep_ml:
-            typed = [Value(dtype=value.dtype, shape=value.shape) for value in results if value]
-            return builder.append(Node(op_type, inputs, typed, attrs, domain)).outputs
         return results or self._custom(node, domain, inputs, attrs, frame)
 
     def _fused(
@@ -233,7 +230,7 @@ class Importer:
         self, node: NodeProto, domain: str, inputs: list[Value | None], attrs: dict[str, Any], outputs: int
     ) -> Sequence[Value | None] | None:
         """The op spelled in standard ones, in a scope of its own; None for an op that has no such spelling."""
-        from converter.frontend.onnx.contrib import CONTRIB
+        from converter.frontend.onnx.contrib import CONTRIB, KEPT_WHOLE
 
         if (expand := CONTRIB.get((domain, node.op_type))) is None:
             return None
@@ -243,6 +240,9 @@ class Importer:
         for port, name in enumerate(node.output):
             if name and results[port] is None:
                 raise UnsupportedOpError(f"its output {port} is not implemented")
+        if self.keep_whole and (domain, node.op_type) in KEPT_WHOLE:
+            typed = [Value(dtype=value.dtype, shape=value.shape) if value else Value() for value in results]
+            return builder.append(Node(node.op_type, inputs, typed, attrs, domain)).outputs
         return results
 
     def _custom(

@@ -56,7 +56,7 @@ def load(path: Path, options: ImportOptions) -> Model:
         raise InvalidProgramError("it has no outputs. Name some with --out-nodes.")
 
     importer = Importer(
-        TensorReader(path, without_data=options.without_data), functions, keep_ml=not options.fixed_ranks
+        TensorReader(path, without_data=options.without_data), functions, keep_whole=not options.fixed_ranks
     )
     initializers = importer.initializers(graph)
     # An initializer that is also an input stays a weight, unless the user treats it as an input.

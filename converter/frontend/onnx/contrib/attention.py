@@ -66,6 +66,12 @@ def _kept_keys(mask: Value, batch: Size, keys: Size) -> Value:
     return (position < end) & (position >= start)
 
 
+def padding_bias(mask: Value, query: Value, keys: Size, fill: float) -> Value:
+    """What a padding mask adds to the scores."""
+    kept = _kept_keys(mask, query.known_shape[0], keys)
+    return op.Where(kept, constant(0, query.dtype), constant(fill, query.dtype))
+
+
 def _attend(
     query: Value,
     key: Value,
@@ -75,18 +81,15 @@ def _attend(
     past: Size | None,
     scale: float,
     fill: float,
-) -> Value:
-    """With `past` given, query i sees the keys up to `past + i`."""
-    (batch, _, queries, _), keys = query.known_shape, key.known_shape[2]
+) -> tuple[Value, Value]:
+    """The result, and the scores before the softmax. With `past` given, query i sees the keys up to `past + i`."""
+    queries, keys = query.known_shape[2], key.known_shape[2]
     scores = scaled_scores(query, key, scale)
-    if mask is not None:
-        padding = op.Where(_kept_keys(mask, batch, keys), constant(0, query.dtype), constant(fill, query.dtype))
-        bias = plus(padding, bias)
-    scores = plus(scores, bias)
+    scores = plus(scores, plus(padding_bias(mask, query, keys, fill), bias) if mask else bias)
     if past is not None:
         seen = op.Range(0, keys, 1) <= op.Unsqueeze(op.Range(past, past + queries, 1), [1])
         scores = op.Where(seen, scores, lowest(scores))
-    return merge_heads(op.Softmax(scores, axis=-1) @ value)
+    return merge_heads(op.Softmax(scores, axis=-1) @ value), scores
 
 
 @contrib_op("Attention", widen=True, **_PACKED_ATTRIBUTES)
@@ -131,7 +134,7 @@ def _packed_attention(
     if past is not None:
         key, value = (op.Concat(op.Gather(past, i), new, axis=2) for i, new in enumerate((key, value)))
     offset = 0 if past is None else ranked_shape(past, 5)[3]
-    results = [_attend(query, key, value, mask, bias, offset if causal else None, scale, fill)]
+    results = [_attend(query, key, value, mask, bias, offset if causal else None, scale, fill)[0]]
     if widths[1] == widths[2]:
         results.append(op.Concat(op.Unsqueeze(key, [0]), op.Unsqueeze(value, [0]), axis=0))
     return results
@@ -177,8 +180,10 @@ def multi_head_attention(
             raise UnsupportedOpError("it is unidirectional, but its queries and keys may differ in number")
         # The model calls the two lengths by one name. This fails at run time where they differ all the same.
         key = op.Reshape(key, [0, 0, keys, width_of(key)])
-    y = _attend(query, key, value, mask, attention_bias, offset if unidirectional else None, scale, mask_filter_value)
-    return [y, key, value]
+    y, scores = _attend(
+        query, key, value, mask, attention_bias, offset if unidirectional else None, scale, mask_filter_value
+    )
+    return [y, key, value, scores]
 
 
 @contrib_op("RotaryEmbedding")
@@ -194,7 +199,7 @@ def rotary_embedding(
     scale: float = 1.0,
     is_packed_batching: int = 0,
 ) -> Value:
-    refuse_if(scale=scale != 1, is_packed_batching=is_packed_batching)
+    refuse_if(scale=scale != 1)
     shape = ranked_shape(x, 3, 4)
     if len(ranked_shape(positions, 0, 1, 2)) < 2:
         positions = op.Expand(positions + op.Range(0, shape[-2], 1), [shape[0], shape[-2]])
@@ -205,4 +210,37 @@ def rotary_embedding(
         cos, sin = (op.Slice(table, [0], [rotary_embedding_dim // 2], [1]) for table in (cos, sin))
     return op.RotaryEmbedding(
         x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
+    )
+
+
+@contrib_op("MRotaryEmbedding")
+def multimodal_rotary_embedding(
+    x: Value,
+    positions: Value,
+    cos: Value,
+    sin: Value,
+    *,
+    mrope_section: Sequence[int],
+    mrope_layout: int = 0,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: int = 0,
+) -> Value:
+    """Each token has three positions, in time, height and width, and each frequency follows one of them."""
+    refuse_if(mrope_layout=mrope_layout not in (0, 1))
+    half = rotary_embedding_dim // 2 or width_of(cos)
+    if len(mrope_section) != 3 or min(mrope_section) < 0 or sum(mrope_section) != half:
+        raise InvalidProgramError(f"its mrope_section {list(mrope_section)} does not divide {half} frequencies")
+    column = np.arange(half)
+    followed = np.repeat([0, 1, 2], mrope_section)
+    if mrope_layout:
+        followed = np.where(column // 3 < np.array(mrope_section)[column % 3], column % 3, 0)
+    ranked_shape(positions, 3)
+    places = op.Transpose(op.Gather(positions, followed), perm=(1, 2, 0)) * width_of(cos) + column
+    cos, sin = (op.Gather(op.Reshape(table, [-1]), places) * scale for table in (cos, sin))
+    heads = (num_heads or width_of(x) // (2 * half)) if len(ranked_shape(x, 3, 4)) == 3 else None
+    return op.RotaryEmbedding(
+        x, cos, sin, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
     )

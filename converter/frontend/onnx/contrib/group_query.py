@@ -9,7 +9,10 @@ from converter.fused.operands import cast_like, plus, widened
 from converter.graph import Value, op
 
 
-@contrib_op("GroupQueryAttention")
+# These attributes go with inputs that are refused, so they have no effect.
+@contrib_op(
+    "GroupQueryAttention", kv_cache_bit_width=int, qk_norm_epsilon=float, q_norm_epsilon=float, k_norm_epsilon=float
+)
 def group_query_attention(
     query: Value,
     key: Value | None = None,
@@ -22,6 +25,7 @@ def group_query_attention(
     sin: Value | None = None,
     position_ids: Value | None = None,
     bias: Value | None = None,
+    sinks: Value | None = None,
     *,
     num_heads: Count,
     kv_num_heads: Count,
@@ -36,9 +40,10 @@ def group_query_attention(
     sliding_window_cache: int = 0,
     k_quant_type: str = "NONE",
     v_quant_type: str = "NONE",
+    **unused: object,
 ) -> list[Value]:
-    refuse_if(smooth_softmax=smooth_softmax == 1, sliding_window_cache=sliding_window_cache, qk_output=qk_output)
-    refuse_if(causal=causal != 1, k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
+    refuse_if(sliding_window_cache=sliding_window_cache, qk_output=qk_output not in (0, 1, 2))
+    refuse_if(causal=causal not in (0, 1), k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
     length = ranked_shape(query, 3)[1]
     if key is None or value is None:
         width = width_of(query) // (num_heads + 2 * kv_num_heads)
@@ -74,11 +79,24 @@ def group_query_attention(
     if bias is not None:
         bias = op.Pad(widened(bias), [0, slots.known_shape[0] - ranked_shape(bias, 4)[3]], None, [3])
     own = op.Unsqueeze(positions, [1, 3])
-    seen = (slots <= own) & (slots < op.Unsqueeze(filled, [2, 3]))
+    seen = slots < op.Unsqueeze(filled, [2, 3])
+    seen = (slots <= own) & seen if causal else seen
     if local_window_size >= 0:
         seen = seen & (slots > own - local_window_size)
-    weights = op.Softmax(op.Where(seen, plus(scores, bias), lowest(scores)), axis=-1)
-    return [cast_like(merge_heads(weights @ _repeated(widened(value), num_heads // kv_num_heads)), query), key, value]
+    biased = plus(scores, bias)
+    scores = op.Where(seen, biased, lowest(scores))
+    if sinks is not None or smooth_softmax == 1:
+        # A sink is one more score for each head, whose share of the softmax goes to no value.
+        sink = op.Reshape(widened(sinks), [num_heads, 1, 1]) if sinks else op.CastLike(0, scores)
+        scores = op.Concat(op.Expand(sink, [*scores.known_shape[:3], 1]), scores, axis=3)
+        weights = op.Slice(op.Softmax(scores, axis=-1), [1], [scores.known_shape[3]], [3])
+    else:
+        weights = op.Softmax(scores, axis=-1)
+    y = cast_like(merge_heads(weights @ _repeated(widened(value), num_heads // kv_num_heads)), query)
+    if not qk_output:
+        return [y, key, value]
+    shown = op.Where(seen, biased, 0) if qk_output == 1 else weights
+    return [y, key, value, cast_like(op.Slice(shown, [0], op.Unsqueeze(total, [0]), [3]), query)]
 
 
 def _appended(past: Value | None, new: Value, cached: Value, slots: Value) -> Value:

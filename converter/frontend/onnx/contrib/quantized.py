@@ -9,12 +9,20 @@ from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
 from converter.fused.operands import plus
-from converter.graph import Value, op
+from converter.graph import Value, constant, op
+from converter.graph.shapes.rules import axis_of
 
+_FP4 = [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]
+_NF4 = [
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+]
+_BNB_LEVELS = [*_FP4, *(-level for level in _FP4)], _NF4
+"""What the sixteen codes of bitsandbytes' two formats stand for."""
 _LSTM_ATTRIBUTES = {"hidden_size", "clip", "activations", "activation_alpha", "activation_beta"}
 
 
-def _unpacked(packed: Value, bits: int) -> Value:
+def unpacked(packed: Value, bits: int) -> Value:
     """Splits each byte along the last axis, low bits first."""
     if bits not in (2, 4, 8):
         raise UnsupportedOpError(f"it has {bits} bits per weight, not 2, 4 or 8")
@@ -25,7 +33,7 @@ def _unpacked(packed: Value, bits: int) -> Value:
     return op.Reshape(op.BitwiseAnd(shifted, 2**bits - 1), [*rows, width * (8 // bits)], allowzero=1)
 
 
-def _leading(x: Value, size: dims.Size, axis: int) -> Value:
+def leading(x: Value, size: dims.Size, axis: int) -> Value:
     return x if x.known_shape[axis] == size else op.Slice(x, [0], [size], [axis])
 
 
@@ -46,19 +54,26 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Value:
     """`accuracy_level` only permits lower precision, so it is ignored."""
-    refuse_if(g_idx=groups, weight_prepacked=weight_prepacked, empty_weights=0 in packed.known_shape)
+    refuse_if(weight_prepacked=weight_prepacked, empty_weights=0 in packed.known_shape)
+    # onnxruntime does not take the zero points by `g_idx`, so nothing could confirm a reading of the two together.
+    refuse_if(g_idx=groups and zeros)
     blocks = dims.ceildiv(K, block_size)
-    levels = op.CastLike(_unpacked(op.Reshape(packed, [N, blocks, -1]), bits), scales)
+    levels = op.CastLike(unpacked(op.Reshape(packed, [N, blocks, -1]), bits), scales)
     zero: Value | int = 2 ** (bits - 1)
     if zeros is not None:
         zeros = op.Reshape(zeros, [N, -1])
-        zeros = _leading(_unpacked(zeros, bits), blocks, 1) if zeros.dtype == np.uint8 else zeros
+        zeros = leading(unpacked(zeros, bits), blocks, 1) if zeros.dtype == np.uint8 else zeros
         zero = op.Unsqueeze(op.CastLike(zeros, scales), [2])
-    weights = op.Reshape((levels - zero) * op.Reshape(scales, [N, blocks, 1]), [N, -1])
-    return plus(a @ op.Transpose(_leading(weights, K, 1), perm=(1, 0)), bias)
+    scales = op.Reshape(scales, [N, blocks, 1])
+    if groups is not None:
+        # Each column names the block whose scale it takes.
+        levels, groups = op.Unsqueeze(leading(op.Reshape(levels, [N, -1]), K, 1), [2]), leading(groups, K, 0)
+        scales = op.Gather(scales, groups, axis=1)
+    weights = op.Reshape((levels - zero) * scales, [N, -1])
+    return plus(a @ op.Transpose(leading(weights, K, 1), perm=(1, 0)), bias)
 
 
-@contrib_op("GatherBlockQuantized")
+@contrib_op("GatherBlockQuantized", whole=True)
 def gather_block_quantized(
     data: Value,
     indices: Value,
@@ -70,22 +85,55 @@ def gather_block_quantized(
     block_size: int = 128,
     bits: int = 4,
 ) -> Value:
-    rank = len(data.known_shape)
-    if rank < 2 or gather_axis % rank != 0 or quantize_axis % rank != rank - 1 or block_size < 1:
-        raise UnsupportedOpError("it is supported only for gathering rows that are quantised in blocks")
-    is_packed, rows = data.dtype == np.uint8, data.known_shape[0]
-    inside = (indices >= -rows) & (indices < rows)
+    shape, is_packed = data.known_shape, data.dtype == np.uint8
+    along, blocked = axis_of(gather_axis, len(shape)), axis_of(quantize_axis, len(shape))
+    if block_size < 0 or scales.rank != len(shape) or (is_packed and bits < 8 and along == len(shape) - 1):
+        raise InvalidProgramError("its block_size, its axes or the rank of its scales do not fit its data")
+    inside = (indices >= -shape[along]) & (indices < shape[along])
     indices = op.Where(inside, indices, 0)
+    indices, added = op.Where(indices < 0, indices + shape[along], indices), len(indices.known_shape) - 1
 
-    def gathered(table: Value) -> Value:
-        found = op.Gather(table, indices)
-        return op.CastLike(_unpacked(found, bits) if is_packed else found, scales)
+    def gathered(table: Value, rows: Value, *, holds_levels: bool) -> Value:
+        found = op.Gather(table, rows, axis=along)
+        return op.CastLike(unpacked(found, bits) if is_packed else found, scales) if holds_levels else found
 
-    levels = gathered(data)
-    block = op.Range(0, levels.known_shape[-1], 1) / block_size
-    zero = op.Gather(gathered(zeros), block, axis=-1) if zeros else 2 ** (bits - 1) if is_packed else 0
-    values = (levels - zero) * op.Gather(op.Gather(scales, indices), block, axis=-1)
-    return op.Where(op.Unsqueeze(inside, list(range(1 - rank, 0))), values, 0)
+    levels = gathered(data, indices, holds_levels=True)
+
+    def per_element(table: Value, *, holds_levels: bool) -> Value:
+        """A size of 1 serves a whole axis."""
+        is_shared = table.known_shape[along] == 1
+        rows = indices * 0 if is_shared else indices / block_size if along == blocked else indices
+        found, axis = gathered(table, rows, holds_levels=holds_levels), blocked + added * (blocked > along)
+        if along == blocked or not block_size:
+            return found
+        return op.Gather(found, op.Range(0, levels.known_shape[axis], 1) / block_size, axis=axis)
+
+    zero = per_element(zeros, holds_levels=True) if zeros else 2 ** (bits - 1) if is_packed else 0
+    values = (levels - zero) * per_element(scales, holds_levels=False)
+    return op.Where(op.Reshape(inside, [*indices.known_shape, *[1] * (len(shape) - 1 - along)], allowzero=1), values, 0)
+
+
+@contrib_op("MatMulBnb4", widen=True, whole=True)
+def matmul_bnb4(
+    a: Value,
+    packed: Value,
+    scales: Value,
+    *,
+    K: Count,
+    N: Count,
+    block_size: Count,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,
+) -> Value:
+    """The blocks run through the flat weights, and each byte has its first code in the high bits."""
+    refuse_if(quant_type=quant_type not in (0, 1), transB=not transB)
+    codes = op.Cast(op.Gather(unpacked(op.Reshape(packed, [-1, 1]), 4), [1, 0], axis=1), to=np.int32)
+    levels, blocks = op.Gather(constant(_BNB_LEVELS[quant_type], a.dtype), codes), dims.ceildiv(N * K, block_size)
+    levels = op.Pad(op.Reshape(levels, [-1]), [0, blocks * block_size - dims.product(levels.known_shape)])
+    weights = op.Reshape(levels, [blocks, block_size]) * op.Reshape(scales, [blocks, 1])
+    weights = op.Reshape(leading(op.Reshape(weights, [-1]), N * K, 0), [N, K])
+    return a @ op.Transpose(weights, perm=(1, 0))
 
 
 @contrib_op("MatMulIntegerToFloat", widen=True)

@@ -18,6 +18,9 @@ Expansion = TypeVar("Expansion", bound=Callable[..., Any])
 CONTRIB: dict[tuple[str, str], Callable[..., Sequence[Value | None]]] = {}
 """By domain and op type: `f(*inputs, outputs=n, **attributes)` gives n results, None for any that it cannot compute."""
 
+KEPT_WHOLE: set[tuple[str, str]] = set()
+"""The ops that stay as they are for runtimes of ONNX, whose kernels are much faster than what they are spelled as."""
+
 Count = NewType("Count", int)
 """An attribute that must be at least 1."""
 
@@ -32,7 +35,13 @@ _KINDS: dict[int, Any] = {
 
 
 def contrib_op(
-    op_type: str, domain: str = "com.microsoft", like: str = "", *, widen: bool = False, **more: Any
+    op_type: str,
+    domain: str = "com.microsoft",
+    like: str = "",
+    *,
+    widen: bool = False,
+    whole: bool = False,
+    **more: Any,
 ) -> Callable[[Expansion], Expansion]:
     """Registers a function whose signature is the op's schema. An input or attribute that it lacks is refused.
 
@@ -54,7 +63,7 @@ def contrib_op(
                 if port >= len(operands) and value is not None and not variadic:
                     raise UnsupportedOpError(f"its input {port} is not supported")
             for operand, value in zip(operands, [*inputs, *[None] * len(operands)], strict=False):
-                if value is None and operand.default is operand.empty:
+                if value is None and operand.default is operand.empty and operand.annotation is Value:
                     raise InvalidProgramError(f"input {operand.name!r} is missing")
             for name, setting in sorted(attrs.items()):
                 if name not in kinds:
@@ -69,6 +78,8 @@ def contrib_op(
             return [*([results] if isinstance(results, Value) else results), *[None] * outputs][:outputs]
 
         CONTRIB[domain, op_type] = expand
+        if whole:
+            KEPT_WHOLE.add((domain, op_type))
         return function
 
     return register

@@ -12,7 +12,7 @@ from converter.frontend.onnx.contrib.registry import contrib_op, ranked_shape, r
 from converter.graph import Value, op
 from converter.graph.ir import ML_DOMAIN
 
-ml_op: Callable[..., Any] = partial(contrib_op, domain=ML_DOMAIN)
+ml_op: Callable[..., Any] = partial(contrib_op, domain=ML_DOMAIN, whole=True)
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 """In the order in which TreeEnsemble numbers them."""
