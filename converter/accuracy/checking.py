@@ -8,6 +8,7 @@ from converter.accuracy.cases import Case, NoReferenceError, is_telling, make_ca
 from converter.accuracy.comparison import Limits, compare, is_within_noise, limits_for, shake, type_text, worst
 from converter.accuracy.error_maps import error_map
 from converter.accuracy.options import PROGRESS, CheckOptions, Provenance, Tensors
+from converter.accuracy.phases import PHASE_IS_NOISE, after_phases
 from converter.accuracy.randomness import random_values
 from converter.accuracy.references import IMPORTER_UNCHECKED, lacks_tensorflow, open_reference
 from converter.accuracy.results import CheckResult, Localisation, OutputResult, Verdict
@@ -34,7 +35,9 @@ def check(model: Model, folder: Path, options: CheckOptions, provenance: Provena
     """
     result, cases = _compare_outputs(model, folder, options, provenance)
     failed = result.verdict is Verdict.FAILED
-    doubted = [output.name for output in result.outputs if not output.is_close and not options.has_tolerance]
+    # To be far from a reference that is noise is no cause for doubt.
+    telling = [output for output in result.outputs if not output.reason.startswith(PHASE_IS_NOISE)]
+    doubted = [output.name for output in telling if not output.is_close and not options.has_tolerance]
     if cases and (options.localise == "always" or (options.localise == "on failure" and (failed or doubted))):
         from converter.accuracy.localisation import localise
 
@@ -130,11 +133,12 @@ def _excuse_noise(
     model: Model, case: Case, results: list[OutputResult], limits: Mapping[str, Limits], options: CheckOptions
 ) -> list[OutputResult]:
     """Where the source cancels its own digits, the reference is no more right than we are, and nothing can be said."""
+    noisy = after_phases(model.graph)
+    phased = {name for name, value in zip(model.output_names, model.graph.outputs, strict=True) if value in noisy}
 
     def is_doubtful(result: OutputResult) -> bool:
-        return (
-            result.verdict is Verdict.FAILED and bool(result.max_abs_error) and not limits[result.name].rounding.jumps
-        )
+        may_be_noise = result.name in phased or not limits[result.name].rounding.jumps
+        return result.verdict is Verdict.FAILED and bool(result.max_abs_error) and may_be_noise
 
     if not any(map(is_doubtful, results)):
         return results
@@ -146,12 +150,13 @@ def _excuse_noise(
     for result in filter(is_doubtful, results):
         wanted = case.expected[result.name]
         noise = compare(result.name, shaken[result.name], wanted, limits[result.name])
-        if is_within_noise(result, noise):
+        moves = f"the reference itself moves by {noise.max_abs_error or 0:.1e} when its inputs change in the last bit"
+        if result.name in phased and noise.verdict is Verdict.FAILED and noise.max_abs_error:
             result.verdict = Verdict.NOT_CHECKED
-            result.reason = (
-                f"the reference itself moves by {noise.max_abs_error:.1e} when its inputs change in the last bit, "
-                "so it cannot judge an error of this size. Try other --inputs."
-            )
+            result.reason = f"{PHASE_IS_NOISE}: {moves}. `convert-model check` compares each block on its own."
+        elif is_within_noise(result, noise):
+            result.verdict = Verdict.NOT_CHECKED
+            result.reason = f"{moves}, so it cannot judge an error of this size. Try other --inputs."
     return results
 
 

@@ -13,6 +13,8 @@ from converter.lowering.expansion import expands, static_elements
 from converter.lowering.taps import tap_indices
 from converter.windows import Window
 
+_NUDGES = 2.0**-45, 2.0**-60
+
 
 def _double(x: Value) -> Value:
     return op.Cast(x, to=np.float64)
@@ -40,7 +42,7 @@ def _components(x: Value) -> list[Value]:
 
 def _transform(parts: list[Value], *, inverse: bool = False, onesided: bool = False) -> list[Value]:
     """Along the last axis. StableHLO's FFT needs a static length, so a symbolic one takes a product with the basis."""
-    real, length = parts[0], parts[0].known_shape[-1]
+    signal, length = parts[0], parts[0].known_shape[-1]
     steps = op.Range(0, length, 1)
     if isinstance(length, int) and len(parts) == 2:
         parts = primitives.fft(parts, "IFFT" if inverse else "FFT")
@@ -53,11 +55,23 @@ def _transform(parts: list[Value], *, inverse: bool = False, onesided: bool = Fa
         parts = [parts[0] / length, -parts[1] / length] if inverse else parts
     else:
         turns = _double(op.Mod(op.Unsqueeze(steps, [1]) * steps, length)) / length
-        cos, sin = (op.CastLike(f(turns * (math.tau if inverse else -math.tau)), real) for f in (op.Cos, op.Sin))
-        spectrum = [real @ cos, real @ sin]
+        cos, sin = (op.CastLike(f(turns * (math.tau if inverse else -math.tau)), signal) for f in (op.Cos, op.Sin))
+        spectrum = [signal @ cos, signal @ sin]
         parts = [spectrum[0] - parts[1] @ sin, spectrum[1] + parts[1] @ cos] if len(parts) == 2 else spectrum
         parts = [part / length for part in parts] if inverse else parts
-    return [_fitted(part, length // 2 + 1) for part in parts] if onesided else parts
+    parts = [_fitted(part, length // 2 + 1) for part in parts] if onesided else parts
+    is_power_of_two = isinstance(length, int) and length.bit_count() == 1
+    return parts if inverse or is_power_of_two else _off_zero(parts, signal)
+
+
+def _off_zero(spectrum: list[Value], signal: Value) -> list[Value]:
+    """Exporters spell a phase as Atan(imaginary / real), which is NaN at 0 / 0, and -pi where atan2 gives pi.
+
+    Such models work on onnxruntime, whose transform leaves rounding noise in every bin unless the length is a power of
+    two. Numbers far below that noise give the phases of atan2.
+    """
+    size = op.ReduceMax(op.Abs(signal), [-1])
+    return [op.Where(op.Equal(part, 0), size * tiny, part) for part, tiny in zip(spectrum, _NUDGES, strict=True)]
 
 
 def _joined(parts: list[Value], like: Value) -> Value:
@@ -88,6 +102,7 @@ def dft(x: Value, dft_length: Value | None = None, axis: Value | None = None, *,
 def stft(
     signal: Value, step: Value, window: Value | None = None, frame_length: Value | None = None, *, onesided: int
 ) -> Value:
+    # Its rank may have been unknown at the import.
     signal = op.Unsqueeze(signal, [2]) if signal.rank == 2 else signal
     size = signal.known_shape[1]
     length = window.known_shape[0] if window else _size(frame_length, "frame_length") if frame_length else size
