@@ -23,10 +23,12 @@ class FusedOp:
     ones are its attributes: numbers, strings, booleans, or tuples of these. An attribute that is None is left out.
     """
 
-    def __init__(self, function: Callable[..., Value | Sequence[Value]], name: str | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., Value | Sequence[Value]], name: str | None = None, domain: str = FUSED_DOMAIN
+    ) -> None:
         update_wrapper(self, function)
         self.function = function
-        self.name = name or function.__name__
+        self.name, self.domain = name or function.__name__, domain
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters.values()
         self.operands = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
@@ -34,7 +36,7 @@ class FusedOp:
         self._bodies: dict[object, Graph] = {}
 
     def __repr__(self) -> str:
-        return f"{FUSED_DOMAIN}.{self.name}"
+        return f"{self.domain}.{self.name}"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The result, or a list if the definition has several."""
@@ -55,9 +57,7 @@ class FusedOp:
         back: dict[str, dims.Size] = {str(symbol): size for size, symbol in _inner_symbols(operands).items()}
         results = [Value(dtype=result.dtype, shape=_outer_shape(result.shape, back)) for result in body.outputs]
         written = {"operands": tuple(operands)} | {name: value for name, value in attrs.items() if value is not None}
-        builder.append(
-            Node(self.name, [*operands.values()], results, written, FUSED_DOMAIN, body=body, definition=self)
-        )
+        builder.append(Node(self.name, [*operands.values()], results, written, self.domain, body=body, definition=self))
         return results[0] if len(results) == 1 else results
 
     def body(self, operands: Mapping[str, Value], attrs: Mapping[str, Any]) -> Graph:

@@ -42,8 +42,9 @@ class Attribute:
         return cls("integer", int(value), f"{int(value)} : i{bits}")
 
     @classmethod
-    def floating(cls, value: float) -> Attribute:
-        return cls("float", float(value), f"{_float_text(np.float64(value))} : f64")
+    def floating(cls, value: Any, bits: int = 64) -> Attribute:
+        number = np.dtype(f"float{bits}").type(value)
+        return cls("float", float(number), f"{_float_text(number)} : f{bits}")
 
     @classmethod
     def dense(cls, value: Any) -> Attribute:

@@ -11,8 +11,8 @@ import numpy as np
 from converter import dims, hlir
 from converter.dims import Dim, Shape, Size
 from converter.errors import InternalError, InvalidParameterError, UnsupportedOpError, context
-from converter.graph.ir import Graph, Node, Value
-from converter.hlir import Function, Op, Type
+from converter.graph.ir import FUSED_DOMAIN, Graph, Node, Value
+from converter.hlir import Attribute, Function, Op, Type
 from converter.hlir.sizes import measured
 from converter.lowering.weights import Weights, is_weight
 
@@ -123,7 +123,13 @@ class Emitter:
             trace = hlir.active_builder().trace
             self._decompositions[key] = trace(node.op_type, types, lambda *arguments: inner.inline(whole, arguments))
         attributes = dict(node.attrs)
-        if lifted and "operands" in attributes:
+        if node.domain != FUSED_DOMAIN:
+            # A back end's composite has its own attributes alone, in the types that its mapping gave them.
+            attributes = {
+                k: Attribute.floating(v, 32) if isinstance(v, np.float32) else v for k, v in attributes.items()
+            }
+            del attributes["operands"]
+        elif lifted and "operands" in attributes:
             attributes["operands"] = (*attributes["operands"], *(f"weight_{index}" for index in range(len(lifted))))
         return hlir.composite(f"{node.domain}.{node.op_type}", self._decompositions[key], operands, attributes)
 

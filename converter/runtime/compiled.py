@@ -20,7 +20,7 @@ from converter.errors import InvalidParameterError, InvalidProgramError, Storage
 from converter.runtime import mlir
 from converter.runtime.dispatch import Dispatcher
 from converter.runtime.options import CompileOptions, merged
-from converter.runtime.signature import ByNameOrIndex, Signature, TensorInfo, by_index, fits
+from converter.runtime.signature import ByNameOrIndex, Signature, TensorInfo, by_index, read_weight
 from converter.runtime.stages.cutting import make_schedule
 from converter.runtime.stages.executables import Executables
 from converter.runtime.stages.rehearsal import Inference, refine, rehearse
@@ -141,19 +141,9 @@ class CompiledProgram:
         return compiled
 
     def _packed(self) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-        weights = {info.name: self._weight(info) for info in self._signature.weights.values()}
+        weights = {info.name: read_weight(self._weights, info) for info in self._signature.weights.values()}
         options = {name: getattr(self.options, name) for name in ("arch", "resource", "hlir", "kernels", "pad")}
         return pack(Binary(self.hlir, weights, self._executables.code(), options, self._target.toolchain()))
-
-    def _weight(self, info: TensorInfo) -> np.ndarray:
-        weight = np.asarray(self._weights[info.name])
-        if info.dtype.isbuiltin != 1 and weight.dtype == f"u{info.dtype.itemsize}":
-            weight = weight.view(info.dtype)
-        if weight.dtype != info.dtype or not fits(weight.shape, info):
-            raise InvalidProgramError(
-                f"The weight {info.name!r} is {weight.dtype}{list(weight.shape)}, but the module takes {info}."
-            )
-        return weight
 
     def _on_device(self, device: int) -> Values:
         """The weights as the stages read them. They are put on each device once."""
@@ -167,7 +157,7 @@ class CompiledProgram:
         infos = dict(zip(setup.arguments, self._signature.weights.values(), strict=True))
 
         def uploaded(slot: int) -> Any:
-            return self._target.upload(self._weight(infos[slot]), device)
+            return self._target.upload(read_weight(self._weights, infos[slot]), device)
 
         resident = {slot: uploaded(slot) for slot in setup.results if slot in infos}
         for stage in setup.steps:
@@ -209,7 +199,7 @@ class CompiledProgram:
 
     def _rehearse_setup(self, infer: Inference) -> Values:
         weights = [
-            self._weight(info).shape if None in info.shape else _sizes(info.shape)
+            read_weight(self._weights, info).shape if None in info.shape else _sizes(info.shape)
             for info in self._signature.weights.values()
         ]
         values: Values = {}

@@ -119,6 +119,20 @@ def fits(shape: tuple[int, ...], info: TensorInfo) -> bool:
     return len(shape) == len(info.shape) and all(b in (None, a) for a, b in zip(shape, info.shape, strict=True))
 
 
+def read_weight(weights: Mapping[str, np.ndarray], info: TensorInfo) -> np.ndarray:
+    """In its real type, where that is stored as unsigned integers."""
+    if info.name not in weights:
+        raise InvalidProgramError(f"The weights lack {info.name!r}. They must come from the same conversion.")
+    weight = np.asarray(weights[info.name])
+    if info.dtype.isbuiltin != 1 and weight.dtype == f"u{info.dtype.itemsize}":
+        weight = weight.view(info.dtype)
+    if weight.dtype != info.dtype or not fits(weight.shape, info):
+        raise InvalidProgramError(
+            f"The weight {info.name!r} is {weight.dtype}{list(weight.shape)}, but the module takes {info}."
+        )
+    return weight
+
+
 def by_index(given: ByNameOrIndex[T], infos: Sequence[TensorInfo], role: str) -> dict[int, T]:
     if not isinstance(given, Mapping | list | tuple):
         raise InvalidParameterError(f"Give the {role}s as a dict or a list, not as {type(given).__name__}.")

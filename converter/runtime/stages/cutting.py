@@ -23,7 +23,6 @@ _CHEAP = {
     "stablehlo.broadcast_in_dim",
     "stablehlo.dynamic_broadcast_in_dim",
 }
-_KNOWN_WITHOUT_DATA = {"stablehlo.constant", "stablehlo.get_dimension_size"}
 
 IN_EACH_RUN = "scopefuse.in_each_run"
 """The attribute of an op on weights that is not done at load, but copied into each stage that reads it."""
@@ -125,7 +124,7 @@ class _Cutter:
         def level(slot: Slot, as_number: bool) -> int:
             if (producer := self.flow.producers.get(slot)) not in levels or producer is None:
                 return 0
-            return levels[producer] + (_on_host(producer) or (as_number and _reads_data(producer)))
+            return levels[producer] + (_on_host(producer) or (as_number and producer.reads_data))
 
         for node in nodes:
             numbers = node.operands if self._computes_size(node) else node.sizes
@@ -146,17 +145,12 @@ class _Cutter:
         """Whether a size inside the loop depends on data that the loop carries or computes."""
         inner = list(walk([loop]))
         data = {slot for node in inner for region in node.regions for slot in region.arguments}
-        data.update(slot for node in inner if _reads_data(node) for slot in node.results)
+        data.update(slot for node in inner if node.reads_data for slot in node.results)
         return not data.isdisjoint(self.flow.needed_as_numbers([loop]))
 
 
 def _on_host(node: Node) -> bool:
     return node.dynamic and node.name in _CONTROL_FLOW
-
-
-def _reads_data(node: Node) -> bool:
-    """Whether shape refinement cannot tell the node's result, even where it knows the sizes that go in."""
-    return not node.size_arithmetic and node.name not in _KNOWN_WITHOUT_DATA
 
 
 def _account(wanted: Reads, made: Iterable[Slot], read: Iterable[Slot]) -> None:

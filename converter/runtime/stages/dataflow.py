@@ -39,6 +39,7 @@ _SIZE_ARITHMETIC = {
         *("and", "or", "compare", "select", "convert", "broadcast_in_dim", "concatenate", "reshape", "slice"),
     ]
 }
+_KNOWN_WITHOUT_DATA = {"stablehlo.constant", "stablehlo.get_dimension_size"}
 _MOST_SIZES = 128
 
 
@@ -72,6 +73,11 @@ class Node:
     dynamic: bool
     """Whether it, or anything inside it, has to be specialised."""
     size_arithmetic: bool
+
+    @property
+    def reads_data(self) -> bool:
+        """Whether shape refinement cannot tell its result, even where it knows the sizes that go in."""
+        return not self.size_arithmetic and self.name not in _KNOWN_WITHOUT_DATA
 
 
 class Dataflow:

@@ -1,5 +1,7 @@
 """IREE: runs on the host, and compiles for aarch64, CUDA and Vulkan without those devices."""
 
+import atexit
+import gc
 import platform
 import threading
 from collections.abc import Iterator, Sequence
@@ -22,6 +24,7 @@ from converter.runtime import mlir
 from converter.runtime.options import CompileOptions
 from converter.runtime.rewrites.iree_dynamic.form import dynamic_form
 from converter.runtime.rewrites.powers import spell_out_powers
+from converter.runtime.rewrites.processor_guard import OTHER_PROCESSOR, with_processor_guard
 from converter.runtime.rewrites.scatters import confine_scatters
 from converter.runtime.target import Target, host_processor, register_target
 
@@ -65,10 +68,11 @@ class _Buffer(NamedTuple):
 class _Executable:
     """Loaded at its first call, so that it can be made where its device is absent."""
 
-    def __init__(self, code: bytes, target: "IreeTarget", device: int) -> None:
+    def __init__(self, code: bytes, target: "IreeTarget", device: int, parameters: Any = None) -> None:
         self._code = code
         self._target = target
         self._index = device
+        self._parameters = parameters
 
     def __call__(self, operands: Sequence[_Buffer], result_types: Sequence[np.dtype]) -> list[_Buffer]:
         runtime = _library()[0]
@@ -90,7 +94,8 @@ class _Executable:
         runtime, instance = _library()
         hal = runtime.create_hal_module(instance, self._target.device(self._index))
         module = runtime.VmModule.copy_buffer(instance, self._code)
-        return runtime.VmContext(instance, [hal, module]), module.lookup_function("main")
+        stored = [runtime.create_io_parameters_module(instance, self._parameters)] if self._parameters else []
+        return runtime.VmContext(instance, [*stored, hal, module]), module.lookup_function("main")
 
 
 class IreeTarget(Target):
@@ -119,25 +124,41 @@ class IreeTarget(Target):
             return _open(self.driver, index, self.options.resource)
 
     def compile(self, module: bytes, device: int) -> _Executable:
-        try:
-            from iree import compiler
-        except ImportError as error:
-            raise LibraryLoadError(f"IREE's compiler is missing ({error}): pip install 'scopefuse[iree]'.") from None
         # Text, because the two libraries' bytecode need not agree.
         is_static = module.startswith(_BYTECODE)
-        text = _static_text(module) if is_static else module.decode()
+        text = static_text(module) if is_static else module.decode()
+        # Stored code for the host is told apart by its toolchain.
+        return _Executable(self.compiled(text, is_static=is_static, is_guarded=self.processor != "host"), self, device)
+
+    def compiled(self, text: str, *, is_static: bool, is_guarded: bool = True) -> bytes:
+        """With `is_guarded`, the code refuses to load on a processor that lacks one of its instruction sets."""
         flags = [*_COMMON_FLAGS, *self.flags, f"{self.processor_flag}={self.processor}"]
         # With tiled data, IREE 3.14 gets a product wrong that sums over a dynamic axis of more than 64.
         flags = [flag for flag in flags if is_static or flag != _DATA_TILING]
-        try:
-            return _Executable(compiler.compile_str(text, input_type="stablehlo", extra_args=flags), self, device)
-        except compiler.CompilerToolError as error:
-            lines = str(error).partition("Diagnostics:")[2].strip().splitlines() or [str(error)]
-            cause = next((line for line in lines if "error" in line.lower()), lines[0])
-            raise UnsupportedOpError(f"IREE could not compile the program for {self.name}: {cause[:600]}") from error
+        flags.append("--iree-opt-strip-assertions=false")
+        if is_guarded and self.driver == "local-task":
+            text = with_processor_guard(text, _described_device(self.name, *flags))
+        return _run_compiler(self.name, text, flags)
 
-    def load(self, code: bytes, device: int) -> _Executable:
-        return _Executable(code, self, device)
+    def load(self, code: bytes, device: int, parameters: Any = None) -> _Executable:
+        """`parameters` is IREE's provider of the weights, for code that holds them as globals."""
+        return _Executable(code, self, device, parameters)
+
+    def passes(self, dtype: np.dtype) -> bool:
+        """Whether an input or an output may have this type."""
+        return dtype.name in _ELEMENT_TYPES
+
+    def new_archive(self) -> Any:
+        """An empty `ParameterIndex`."""
+        return self._runtime.ParameterIndex()
+
+    def reflection(self, code: bytes) -> dict[str, str]:
+        """What the compiler was told to record about `@main`."""
+        runtime, instance = _library()
+        with _translated():
+            # A function does not keep its module alive.
+            module = runtime.VmModule.copy_buffer(instance, code)
+            return dict(module.lookup_function("main").reflection)
 
     def upload(self, array: Any, device: int) -> _Buffer:
         array, hal, runtime = np.asarray(array, order="C"), self.device(device), self._runtime
@@ -184,7 +205,25 @@ class IreeVulkan(IreeTarget):
     processor_flag, processor = "--iree-vulkan-target", "vp_android_baseline_2022"
 
 
-def _static_text(module: bytes) -> str:
+def _run_compiler(target: str, text: str, flags: Sequence[str]) -> bytes:
+    try:
+        from iree import compiler
+    except ImportError as error:
+        raise LibraryLoadError(f"IREE's compiler is missing ({error}): pip install 'scopefuse[iree]'.") from None
+    try:
+        return compiler.compile_str(text, input_type="stablehlo", extra_args=flags)
+    except compiler.CompilerToolError as error:
+        lines = str(error).partition("Diagnostics:")[2].strip().splitlines() or [str(error)]
+        cause = next((line for line in lines if "error" in line.lower()), lines[0])
+        raise UnsupportedOpError(f"IREE could not compile the program for {target}: {cause[:600]}") from error
+
+
+@cache
+def _described_device(target: str, *flags: str) -> str:
+    return _run_compiler(target, "module {}", [*flags, "--compile-to=preprocessing"]).decode()
+
+
+def static_text(module: bytes) -> str:
     with mlir.parsed(module) as parsed:
         spell_out_powers(parsed)
         confine_scatters(parsed)
@@ -198,6 +237,8 @@ def _library() -> tuple[Any, Any]:
         from iree import runtime
     except ImportError as error:
         raise LibraryLoadError(f"This target needs IREE ({error}): pip install 'scopefuse[iree]'.") from None
+    # The bindings report a leak for each of their objects that outlives Python, as all frozen ones do.
+    atexit.register(gc.unfreeze)
     return runtime, runtime.VmInstance()
 
 
@@ -234,5 +275,7 @@ def _translated() -> Iterator[None]:
         yield
     except (RuntimeError, ValueError, IndexError, MemoryError) as error:
         said = str(error).partition("\n")[0][:600]
+        if lacking := OTHER_PROCESSOR.search(str(error)):
+            raise UnsupportedDeviceError(f"The code cannot run here: {lacking[0]}. Use -arch=iree-cpu.") from None
         exhausted = isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in said
         raise (OutOfMemoryError if exhausted else InternalError)(f"IREE could not run the program: {said}") from error
