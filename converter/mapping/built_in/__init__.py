@@ -1,0 +1,1 @@
+"""The mappings that come with ScopeFuse, one in each file."""
