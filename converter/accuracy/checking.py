@@ -20,6 +20,7 @@ from converter.errors import (
     ScopeFuseError,
     UnsupportedDeviceError,
 )
+from converter.export.format import NotRunnableHereError
 from converter.export.onnx.session import first_line
 from converter.graph.ir import Model
 
@@ -81,6 +82,8 @@ def _compare_outputs(
         runner = provenance.open(folder, options)
         result.runtime = runner.description
         by_sample = [_compare_case(model, case, runner.run(case.inputs), limits, options) for case in cases]
+    except NotRunnableHereError as error:
+        return CheckResult(Verdict.NOT_CHECKED, str(error)), []
     except (InvalidOptionError, LibraryLoadError, MissingFileError, UnsupportedDeviceError):
         raise
     except ScopeFuseError as error:

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
-from converter.errors import InvalidOptionError
-from converter.plugins import ExtensionPoint
+from converter.errors import InvalidOptionError, LibraryLoadError, UnsupportedDeviceError
+from converter.plugins import Extension, ExtensionPoint
 
 if TYPE_CHECKING:
     from converter.graph.ir import Model
 
 FORMATS = ExtensionPoint("formats", "converter.export.formats")
 Class = TypeVar("Class", bound=type)
+
+
+class NotRunnableHereError(UnsupportedDeviceError):
+    """The files are meant for a device that this machine lacks, so the check can say nothing about them."""
 
 
 class Runner(NamedTuple):
@@ -38,6 +43,8 @@ class Step:
     """The user's `--inputs`."""
     lowerings: Mapping[tuple[str, str], Callable[..., Any]] = MappingProxyType({})
     """Those of the plugins, by domain and op type."""
+    plugins: Sequence[Extension] = ()
+    """What else they hold."""
 
 
 def registering(point: ExtensionPoint, base: type[Step], name: str) -> Callable[[Class], Class]:
@@ -75,3 +82,12 @@ class OutputFormat(Step, ABC):
 def register_format(name: str) -> Callable[[Class], Class]:
     """Makes a subclass of `OutputFormat` what `--emit NAME` writes, in conversions that load its module."""
     return registering(FORMATS, OutputFormat, name)
+
+
+@contextmanager
+def requiring_extra(extra: str) -> Iterator[None]:
+    """For the imports of a consumer's library."""
+    try:
+        yield
+    except ImportError as error:
+        raise LibraryLoadError(f"this format needs {error.name or extra}: pip install 'scopefuse[{extra}]'") from error

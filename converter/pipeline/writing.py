@@ -34,6 +34,7 @@ class Writer:
             with _blaming(each):
                 step = self._steps[each] = each.item(**_arguments(each, options))
             step.lowerings, step.samples, step.details = passes.lowerings, samples, self.details
+            step.plugins = passes.others
         self.fixed_ranks: bool = output_format.item.fixed_ranks
         self.rtol: float | None = max((step.rtol for step in self._steps.values() if step.rtol), default=None)
 

@@ -57,6 +57,11 @@ def assert_passes(model, folder, emit="onnx", **options):
     return done
 
 
+@pytest.mark.parametrize("emit", ["tflite", "iree"])
+def test_a_decoder_reaches_other_runtimes(tmp_path, emit):
+    assert_passes(decoder(tmp_path), tmp_path, emit, input_shapes="ids:1,1")
+
+
 @pytest.fixture(scope="module")
 def pinned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pinned")

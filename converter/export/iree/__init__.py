@@ -1,0 +1,1 @@
+"""Compiles a module ahead of time for IREE's runtime, with its weights in a parameter archive."""
