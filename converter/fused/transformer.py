@@ -2,10 +2,15 @@
 
 import math
 
+import numpy as np
+
 from converter import dims
 from converter.errors import InvalidParameterError
 from converter.fused.operands import cast_like, reshaped, widened
 from converter.graph import Value, constant, fused_op, op
+
+# The weights of a long sequence would be too small for float16.
+_LIFT = 2.0**15
 
 
 @fused_op
@@ -29,12 +34,12 @@ def attention(
     then `mask_value` wherever `mask` is false or, if `causal`, the key's index exceeds the query's. `bias_after_mask`
     swaps the last two steps. A row of scores that is all -inf has NaN weights, which `zero_masked_rows` sets to 0.
     With fewer key and value heads than query heads, each serves a run of adjacent query heads.
+    In half precision, the scores, the softmax and all sums are float32, and only the factors are half.
     """
     if not query.rank == key.rank == value.rank == 4:
         found = ", ".join(operand.type_text for operand in (query, key, value))
         raise InvalidParameterError(f"query, key and value must be [batch, heads, sequence, width], not {found}")
-    wide = widened(query)
-    scores = _grouped_product(wide, op.Transpose(cast_like(key, wide), perm=[0, 1, 3, 2]))
+    scores = _grouped_product(query, op.Transpose(key, perm=[0, 1, 3, 2]), query)
     scores = op.Tanh(scores * (scale / softcap)) * softcap if softcap else scores * scale
 
     if causal:
@@ -51,17 +56,27 @@ def attention(
     weights = op.Softmax(scores, axis=3)
     if zero_masked_rows:
         weights = op.Where(op.IsNaN(weights), 0, weights)
-    return cast_like(_grouped_product(weights, cast_like(value, wide)), query)
+    if query.dtype != np.float16:
+        return cast_like(_grouped_product(weights, value, query), query)
+    return cast_like(_grouped_product(weights * _LIFT, value, query) * (1 / _LIFT), query)
 
 
-def _grouped_product(left: Value, right: Value) -> Value:
-    """Stacks the rows of the heads that share a matrix, so that keys and values are never repeated in memory."""
+def _grouped_product(left: Value, right: Value, like: Value) -> Value:
+    """Stacks the rows of the heads that share a matrix, so that keys and values are never repeated in memory.
+
+    `left` is rounded to the type of `like` first.
+    """
+
+    def product(left: Value) -> Value:
+        wide = widened(cast_like(left, like))
+        return wide @ cast_like(right, wide)
+
     (batch, heads, rows, inner), (_, groups, _, columns) = left.known_shape, right.known_shape
     if heads == groups or 1 in (heads, groups) or not dims.is_static([heads, groups]):
-        return left @ right
+        return product(left)
     if heads % groups:
         raise InvalidParameterError(f"{heads} query heads do not make {groups} equal groups")
-    stacked = reshaped(left, [batch, groups, heads // groups * rows, inner]) @ right
+    stacked = product(reshaped(left, [batch, groups, heads // groups * rows, inner]))
     return reshaped(stacked, [stacked.known_shape[0], heads, rows, columns])
 
 

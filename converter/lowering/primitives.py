@@ -8,7 +8,7 @@ import numpy as np
 
 from converter import dims, hlir
 from converter.dims import Shape
-from converter.graph import Node, Value, op
+from converter.graph import Node, Value
 from converter.graph.builder import active_builder
 from converter.hlir import Op
 from converter.hlir.reductions import greater_first
@@ -86,8 +86,11 @@ def divide(x: Value, divisor: Value) -> Value:
     is_power_of_two = divisor.scalar is not None and np.frexp(float(divisor.scalar))[0] == 0.5
     if is_power_of_two or (x.is_constant and divisor.is_constant):
         return x / divisor
-    spread = op.Expand(divisor, list(shape))
-    return x / _primitive(hlir.barrier, [spread], (x.dtype, shape))
+
+    def build(divisor: Op, shape: Shape) -> Op:
+        return hlir.barrier(hlir.broadcast_to(divisor, shape))
+
+    return x / _primitive(build, [divisor], (x.dtype, shape), shape=shape)
 
 
 def sort(x: Value, axis: int, *, descending: bool = False) -> list[Value]:

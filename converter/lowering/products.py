@@ -1,5 +1,7 @@
 """MatMul, Gemm and Einsum."""
 
+import numpy as np
+
 from converter import dims, hlir
 from converter.errors import InvalidProgramError
 from converter.graph.einsum import einsum_labels
@@ -11,7 +13,21 @@ Term = tuple[Op, str]
 """A tensor, and a label for each of its axes."""
 
 
-lowers("MatMul", widen=True)(hlir.matmul)
+def _as_stored(x: Op, y: Op) -> tuple[Op, Op]:
+    """Factors that were widened from one half-precision type go back to it: their products are exact in float32.
+
+    The sums stay in float32. A target that is faster on float32 factors widens them itself.
+    """
+    if x.dtype == np.float32 and all(not each.is_argument and each.name == "stablehlo.convert" for each in (x, y)):
+        left, right = (hlir.assume_shape(each.operands[0], each.shape) for each in (x, y))
+        if left.dtype == right.dtype and left.dtype.name in ("float16", "bfloat16"):
+            return left, right
+    return x, y
+
+
+@lowers("MatMul", widen=True)
+def matmul(a: Op, b: Op) -> Op:
+    return hlir.matmul(*_as_stored(a, b), a.dtype)
 
 
 @lowers("Gemm", widen=True)
@@ -21,7 +37,7 @@ def gemm(a: Op, b: Op, c: Op | None = None, *, alpha: float, beta: float, transA
         return x if factor == 1 else x * factor
 
     numbers = DotDimensionNumbers([-2 if transA and a.rank > 1 else -1], [1 if transB else 0])
-    product = scaled(hlir.dot_general(a, b, numbers), alpha)
+    product = scaled(hlir.dot_general(*_as_stored(a, b), numbers, a.dtype), alpha)
     return product if c is None or beta == 0 else product + scaled(c, beta)
 
 
@@ -57,6 +73,7 @@ def _contract(first: Term, second: Term, needed: str) -> Term:
         sizes = {label: dims.broadcast(x.shape[left.index(label)], y.shape[right.index(label)]) for label in shared}
     except ValueError as error:
         raise InvalidProgramError(str(error)) from None
+    summed_in, (x, y) = x.dtype, _as_stored(x, y)
     x, y = (
         hlir.broadcast_to(op, [sizes.get(label, size) for label, size in zip(own, op.shape, strict=True)])
         for op, own in ((x, left), (y, right))
@@ -65,4 +82,5 @@ def _contract(first: Term, second: Term, needed: str) -> Term:
     numbers = DotDimensionNumbers(
         *([own.index(a) for a in group] for group in (summed, batch) for own in (left, right))
     )
-    return hlir.dot_general(x, y, numbers), "".join([*batch, *(a for a in left + right if a not in shared)])
+    own = "".join([*batch, *(a for a in left + right if a not in shared)])
+    return hlir.dot_general(x, y, numbers, summed_in), own

@@ -113,7 +113,46 @@ def copy_with(operation: ir.Operation, operands: Sequence[ir.Value], result: ir.
 def reshaped(value: ir.Value, shape: Sequence[Any]) -> ir.Value:
     if list(shape) == value.type.shape:
         return value
-    return stablehlo.reshape(ir.RankedTensorType.get(list(shape), value.type.element_type), value)
+    return stablehlo.reshape(like(value, shape), value)
+
+
+def tensor_type(shape: Sequence[int], dtype: Any) -> ir.Type:
+    return ir.RankedTensorType.get(list(shape), ir.Type.parse(SPELLINGS[np.dtype(dtype)]))
+
+
+def like(value: ir.Value, shape: Sequence[int]) -> ir.Type:
+    return ir.RankedTensorType.get(list(shape), value.type.element_type)
+
+
+def converted(value: ir.Value, dtype: Any) -> ir.Value:
+    wanted = tensor_type(value.type.shape, dtype)
+    return value if wanted == value.type else stablehlo.convert(wanted, value)
+
+
+def filled(model: ir.Value, number: float, shape: Sequence[int] | None = None) -> ir.Value:
+    """A constant of the type of `model`, and by default of its shape."""
+    element = model.type.element_type
+    item = (
+        ir.FloatAttr.get(element, number)
+        if isinstance(element, ir.FloatType)
+        else ir.IntegerAttr.get(element, int(number))
+    )
+    single = stablehlo.constant(ir.DenseElementsAttr.get_splat(like(model, []), item))
+    return single if shape == [] else stablehlo.broadcast_in_dim(like(model, shape or model.type.shape), single, [])
+
+
+def padded(value: ir.Value, amounts: Sequence[int], fill: ir.Value | None = None) -> ir.Value:
+    """At the end of each axis, by default with zeros."""
+    none = [0] * len(amounts)
+    return stablehlo.pad(value, fill or filled(value, 0, []), none, amounts, none) if any(amounts) else value
+
+
+def summed(value: ir.Value, axis: int) -> ir.Value:
+    zero, shape = filled(value, 0, []), value.type.shape
+    reduction = stablehlo.ReduceOp([like(value, shape[:axis] + shape[axis + 1 :])], [value], [zero], [axis])
+    with ir.InsertionPoint(block := reduction.regions[0].blocks.append(zero.type, zero.type)):
+        stablehlo.return_([stablehlo.add(*block.arguments)])
+    return reduction.result
 
 
 def dense(values: Any, dtype: type[np.generic]) -> ir.DenseElementsAttr:

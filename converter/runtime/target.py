@@ -16,6 +16,7 @@ from converter.runtime import mlir
 from converter.runtime.options import TARGETS, CompileOptions
 from converter.runtime.rewrites.convolutions import lay_out_filters
 from converter.runtime.rewrites.inlining import inline_calls
+from converter.runtime.rewrites.widening import widen_products
 
 
 class Executable(Protocol):
@@ -35,6 +36,8 @@ class Target(ABC):
     """The default of what follows a colon in `arch`, or None if nothing may."""
     overwrites_operands = False
     """Whether it knows XLA's `tf.aliasing_output`, and its buffers are JAX arrays."""
+    multiplies_halves = False
+    """Whether it has units for products in half precision. Otherwise `prepare` gives them float32 factors."""
     dynamic_form: Any = None
     """If its compiler takes dynamic shapes: a function like IREE's, whose module `compile` then takes."""
 
@@ -62,6 +65,8 @@ class Target(ABC):
 
         `weights` are the positions of the arguments of `@main` that never change.
         """
+        if not self.multiplies_halves:
+            widen_products(module)
         inline_calls(module)
         if self.options.hlir == "default":
             lay_out_filters(mlir.main_function(module))

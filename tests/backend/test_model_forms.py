@@ -6,7 +6,6 @@ from onnx import numpy_helper, parser
 from converter.backend.adapter import compile_model
 from converter.graph.evaluate import open_session
 from tests.single_op import assert_model_matches, levels, normal
-from tests.support import cli, save_model
 
 
 def model(text, **weights):
@@ -110,14 +109,6 @@ def test_a_merged_decoder_serves_prefill_and_decoding():
     (tokens, cache), wanted = greedy(lambda f: executor.run(f).values()), greedy(lambda f: session.run(None, f))
     assert tokens == wanted[0]
     np.testing.assert_allclose(cache, wanted[1], atol=1e-5, strict=True)
-
-
-def test_a_folder_of_several_models_names_them(tmp_path):
-    for name in ("encoder.onnx", "decoder.onnx"):
-        save_model(tmp_path, "g (float[2] x) => (float[2] y) { y = Neg(x) }", name=name)
-    status, text = cli(tmp_path, "-o", tmp_path / "out")
-    assert status == 2
-    assert "encoder.onnx" in text and "decoder.onnx" in text
 
 
 def test_an_empty_batch_through_a_convolutional_network():

@@ -13,24 +13,25 @@ from tests.backend.conformance import node_tests, read_failures, run_test
 
 EXPECTED = read_failures(Path(__file__).with_name("expected_failures.tsv"))
 SHARDS = 32
+# For programs this small, XLA then compiles in a third of the time. scripts/node_tests.py runs without them.
+QUICK_COMPILING = [("xla_cpu_parallel_codegen_split_count", 1), ("xla_cpu_use_fusion_emitters", False)]
 NOISY_INVERSE_DFTS = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 
 @pytest.fixture
 def shared_compilations(monkeypatch):
     """Neighbouring cases often differ only in their data and their names, or in being written expanded."""
-    compile_module, compiled = XlaTarget.compile, {}
+    compile_module, compiled = XlaTarget._compile, {}
 
-    def compile_once(target, module, device):
-        with mlir.parsed(module) as parsed:
-            main = mlir.main_function(parsed)
-            others = [str(function) for function in parsed.body.operations if function.operation != main]
-            key = str(mlir.attribute(main, "function_type")), str(mlir.body(main)), *others
+    def compile_once(target, module, device, flags=()):
+        main = mlir.main_function(module)
+        others = [str(function) for function in module.body.operations if function.operation != main]
+        key = str(mlir.attribute(main, "function_type")), str(mlir.body(main)), *others
         if key not in compiled:
-            compiled[key] = compile_module(target, module, device)
+            compiled[key] = compile_module(target, module, device, [*flags, *QUICK_COMPILING])
         return compiled[key]
 
-    monkeypatch.setattr(XlaTarget, "compile", compile_once)
+    monkeypatch.setattr(XlaTarget, "_compile", compile_once)
 
 
 def failure_of(case):

@@ -51,7 +51,7 @@ def test_the_outputs_keep_the_names_and_flags_address_every_axis(tmp_path):
         converter.convert(source, tmp_path / emit, emit=emit, input_shapes={"a": [None, 4]}, check=False)
     graph = onnx.load(tmp_path / "onnx" / "model.onnx").graph
     assert dimensions([*graph.input, *graph.output]) == [["n", 4]] * 3
-    assert (tmp_path / "hlir" / "model.mlir").read_text().count('hlir.dims = ["n", "4"]') == 2
+    assert (tmp_path / "hlir" / "model.mlir").read_text().count('hlir.dims = ["n", "4"]') == 3
 
 
 def test_onnxruntimes_attention_takes_namesakes(tmp_path):

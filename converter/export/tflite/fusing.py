@@ -1,4 +1,4 @@
-"""Folds biases, activations and reshapes into the ops before them, which is the form that LiteRT's accelerators expect."""
+"""Folds biases, activations and reshapes into the ops before them, as LiteRT's accelerators expect."""
 
 from collections import Counter
 from dataclasses import replace

@@ -61,7 +61,8 @@ def _order_after(source: Shape, order: Shape, shape: Shape) -> Shape | None:
     ends = list(accumulate((math.prod(picked(source, run)) for run in runs), mul))
     if not {*ends} <= {*(covered := list(accumulate(shape, mul)))}:
         return None
-    starts = [runs[bisect_left(ends, count)][0] for count in covered]
+    # A leading axis of size 1, which is usually the batch, stays in front.
+    starts = [runs[bisect_left(ends, count)][0] if count > 1 else -1 for count in covered]
     return inverse(sorted(range(len(shape)), key=starts.__getitem__))
 
 

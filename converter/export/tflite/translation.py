@@ -4,6 +4,7 @@ A value may be smaller than its type says, with 1 for each axis along which it r
 broadcast by themselves, so only the others need it spread out.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from converter.runtime.signature import Signature
 
 TOP_K = "top_k"
 """The target of the custom calls that stand for `chlo.top_k`."""
+_MOST_SOFTMAX_AXES = 6
 _ADVICE = "Cut the model with --in-nodes or --out-nodes, or choose another --emit."
 
 Values = dict[ir.Value, Tensor]
@@ -165,7 +167,14 @@ def _own_op(name: str, operands: Sequence[Tensor], attributes: Mapping[str, Any]
         case "softmax", [x] if len(axes := attributes.get("axes", ())) == 1:
             order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
             rows = moves.transpose(x, order)
-            return moves.transpose(emit("SOFTMAX", [rows], rows.shape, beta=1.0), np.argsort(order).tolist())
+            # XNNPACK fails to load a softmax of more axes.
+            flat = (
+                rows
+                if rows.rank <= _MOST_SOFTMAX_AXES
+                else moves.reshape(rows, [math.prod(rows.shape[:-1]), rows.shape[-1]])
+            )
+            weights = moves.reshape(emit("SOFTMAX", [flat], flat.shape, beta=1.0), rows.shape)
+            return moves.transpose(weights, np.argsort(order).tolist())
     return None
 
 
