@@ -8,6 +8,7 @@ from enum import Enum
 from typing import NamedTuple
 
 __all__ = [
+    "AccuracyError",
     "InternalError",
     "InvalidOptionError",
     "InvalidParameterError",
@@ -40,6 +41,7 @@ class Status(Enum):
     TIMEOUT = "timeout"
     LIBRARY_LOAD_FAILURE = "library load failure"
     STORAGE_FAILURE = "storage failure"
+    INACCURATE = "inaccurate"
     INTERNAL_ERROR = "internal error"
 
 
@@ -135,6 +137,13 @@ class StorageError(ScopeFuseError):
     """A result could not be written."""
 
     status = Status.STORAGE_FAILURE
+
+
+class AccuracyError(ScopeFuseError):
+    """No model of the kind that was asked for is accurate enough."""
+
+    status = Status.INACCURATE
+    exit_status = 1
 
 
 class InternalError(ScopeFuseError):

@@ -74,6 +74,18 @@ def make_cases(
         raise NoReferenceError(f"the reference cannot load the source model ({error}). {advice}") from None
 
 
+def make_sample_cases(model: Model, reference: Runner, samples: Sequence[Tensors]) -> list[Case]:
+    """The cases of a check with default options, for another reference."""
+    defaults = CheckOptions()
+    given = [given_inputs(model, sample) for sample in samples] or [{}] * defaults.samples
+    if reason := next(filter(None, (why_not_generated(model, sample) for sample in given)), None):
+        raise NoReferenceError(reason)
+    attempts = (candidates(model, sample, defaults.seed, index) for index, sample in enumerate(given))
+    cases = [_first_telling(model, reference, *pair) for pair in zip(given, attempts, strict=True)]
+    cases = [case._replace(taken=taken_branches(model.graph, case.inputs)) for case in cases]
+    return _widened(model, reference, cases, defaults.seed)
+
+
 def untaken_branches(model: Model, cases: Sequence[Case]) -> dict[Graph, str]:
     return {graph: name for graph, name in branches(model.graph).items() if all(graph not in c.taken for c in cases)}
 

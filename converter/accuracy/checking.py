@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from converter.accuracy.cases import Case, NoReferenceError, is_telling, make_cases, untaken_branches, untested_outputs
 from converter.accuracy.comparison import Limits, compare, is_within_noise, limits_for, shake, type_text, worst
@@ -71,10 +72,13 @@ def _compare_outputs(
     result.generated_inputs = sorted({name for case in cases for name in case.generated})
     if lacks_tensorflow(model) and not options.expect:
         result.notes.append(IMPORTER_UNCHECKED)
+    if options.max_error:
+        result.notes.append("Relative errors are shares of each output's norm, or of the elements of an integer one.")
 
     rounding = roundings(model.graph)
+    given: dict[str, Any] = {name: getattr(options, name) for name in ("atol", "rtol", "max_error", "top_k")}
     limits = {
-        name: replace(limits_for(value, rounding[value]), atol=options.atol, rtol=options.rtol, top_k=options.top_k)
+        name: replace(limits_for(value, rounding[value]), **given)
         for name, value in zip(model.output_names, model.graph.outputs, strict=True)
     }
     PROGRESS.info("Compiling and running the written files")

@@ -35,6 +35,8 @@ class Limits:
     """Whether integers stand for real numbers, and so may be off by a little."""
     rounds_once: bool = False
     """Whether nothing was summed on the way, so that each element is as exact as its type, however small it is."""
+    max_error: float | None = None
+    """If set, the errors are judged together instead: as a share of the norm, or of the elements of integers."""
 
 
 def limits_for(value: Value, rounding: Rounding) -> Limits:
@@ -42,6 +44,8 @@ def limits_for(value: Value, rounding: Rounding) -> Limits:
     node = value.producer
     while node is not None and node.op_type in (*MOVING_OPS, "MaxPool", "Relu", "Clip"):
         node = node.operands[0].producer
+    if node is not None and node.body is not None:
+        return limits_for(node.body.outputs[0], rounding) if len(node.outputs) == 1 else Limits(rounding)
     return Limits(rounding, quantised=node is not None and (is_quantiser(node) or node.op_type in _INTEGER_PRODUCTS))
 
 
@@ -122,6 +126,14 @@ def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, 
     result.is_close = _is_close(error, magnitude, ordinary)
 
     is_real = is_float(got.dtype) or limits.quantised
+    if limits.max_error is not None:
+        together = np.linalg.norm(error[ordinary]) / np.linalg.norm(magnitude[ordinary]) if scale else error.max()
+        # Fills are left out of the norm, which they would swamp, and are judged each by its own size.
+        fills = (error / magnitude).max(initial=0, where=~ordinary)
+        share = max(together, fills) if is_real else np.count_nonzero(error) / error.size
+        result.max_rel_error, result.rtol = float(share), limits.max_error
+        advice = "Give --inputs like the real ones, --keep-float32 or a larger --max-error."
+        return _failed(result, f"its error is {share:.1e}. {advice}") if share > limits.max_error else result
     result.rtol = (limits.rounding.tolerance if is_real else 0.0) if limits.rtol is None else limits.rtol
     result.atol = result.rtol * scale if limits.atol is None else limits.atol
     if limits.atol is None and limits.rtol is None:

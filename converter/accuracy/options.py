@@ -48,11 +48,13 @@ class CheckOptions:
     """How many further runs of the first sample to time."""
     import_options: ImportOptions = field(default_factory=ImportOptions)
     """Those that the model was loaded with."""
+    max_error: float | None = None
+    """In place of `atol` and `rtol`: the error that each output may have, as a share of its norm."""
 
     @property
     def has_tolerance(self) -> bool:
         """Then the user has said what is close enough, and the outputs alone decide."""
-        return self.atol is not None or self.rtol is not None
+        return (self.atol, self.rtol, self.max_error) != (None, None, None)
 
     def __post_init__(self) -> None:
         for flag, tolerance in (("--atol", self.atol), ("--rtol", self.rtol)):

@@ -6,6 +6,6 @@ from converter.export.formats.onnx import OnnxFormat
 
 __all__ = ["HlirFormat", "OnnxFormat", "OutputFormat", "Runner", "register_format"]
 __members__ = {
-    "OutputFormat": "details fixed_ranks lowerings open rtol samples transforms write",
+    "OutputFormat": "details fixed_ranks lowerings max_error open rtol runs_bfloat16 samples transforms write",
     "Runner": "__init__ description run",
 }

@@ -37,6 +37,10 @@ class Step:
 
     rtol: ClassVar[float | None] = None
     """For a step that moves the outputs on purpose: the check's tolerance, unless the user gives one."""
+    max_error: float | None = None
+    """The same, but as a share of each output's norm. It may be an option."""
+    output_format: type[OutputFormat]
+    """The one that is being written."""
     details: dict[str, Any]
     """What the step wants the report to show, as JSON values."""
     samples: Sequence[Mapping[str, Any]] = ()
@@ -69,6 +73,8 @@ class OutputFormat(Step, ABC):
     """The names of the transforms that run last before `write`, in order."""
     fixed_ranks: ClassVar[bool] = False
     """Whether it holds only tensors of known rank. The import then settles open lists and ranks."""
+    runs_bfloat16: ClassVar[bool] = True
+    """Whether its consumer computes in that type."""
 
     @abstractmethod
     def write(self, model: Model, folder: Path) -> None:

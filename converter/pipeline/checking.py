@@ -25,6 +25,9 @@ def check_prepared(
 ) -> CheckResult:
     rtol = writer.rtol if options.rtol is None else options.rtol
     options = replace(options, import_options=prepared.import_options, rtol=rtol)
+    if writer.max_error:
+        # Every block differs from its source on purpose, so only the outputs can be judged.
+        options = replace(options, localise="never", max_error=None if options.has_tolerance else writer.max_error)
     provenance = Provenance(prepared.log, writer, prepared.passes.lowerings.keys(), written_by)
     return check(prepared.model, folder, options, provenance)
 

@@ -34,9 +34,11 @@ class Writer:
             with _blaming(each):
                 step = self._steps[each] = each.item(**_arguments(each, options))
             step.lowerings, step.samples, step.details = passes.lowerings, samples, self.details
-            step.plugins = passes.others
+            step.plugins, step.output_format = passes.others, output_format.item
         self.fixed_ranks: bool = output_format.item.fixed_ranks
         self.rtol: float | None = max((step.rtol for step in self._steps.values() if step.rtol), default=None)
+        bounds = (step.max_error for step in self._steps.values() if step.max_error)
+        self.max_error: float | None = max(bounds, default=None)
 
     def write(self, model: Model, folder: Path) -> None:
         for each, step in self._steps.items():

@@ -27,11 +27,22 @@ def print_conversion(conversion: Conversion, console: Console) -> None:
     if written := sum(map(Counter, conversion.onnx_ops.values()), Counter[str]()):
         console.print(Text("Written as: " + ", ".join(f"{count} {printable(op)}" for op, count in written.items())))
     for name, detail in conversion.details.items():
-        console.print(printable(f"{name}: {detail}"))
+        _print_detail(name, detail, console)
     for note in conversion.notes:
         console.print(Text.assemble(("note", "yellow"), f": {printable(note)}"))
     console.print(f"Output: {printable(conversion.output)} ({conversion.emit.upper()}, {conversion.seconds:.1f} s)")
     print_check(console, conversion.check)
+
+
+def _print_detail(name: str, detail: object, console: Console) -> None:
+    if not isinstance(detail, dict):
+        console.print(Text(printable(f"{name}: {detail}")))
+        return
+    lines = [f"  {key}: {value}" for key, value in detail.items()]
+    if len(lines) > _MOST_ROWS:
+        lines[_MOST_ROWS - 1 :] = [f"  ... and {len(lines) - _MOST_ROWS + 1} more in report.json"]
+    for line in (f"{name}:", *lines) if lines else ():
+        console.print(Text(printable(line)))
 
 
 def exit_status(result: Conversion | ScopeFuseError) -> int:

@@ -15,6 +15,7 @@ class OnnxFormat(OutputFormat):
     """`model.onnx` and its external data."""
 
     transforms = ("standard_ops",)
+    runs_bfloat16 = False
 
     def write(self, model: "Model", folder: Path) -> None:
         from converter.export.onnx.writer import write_onnx

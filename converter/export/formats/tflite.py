@@ -15,6 +15,7 @@ class TfliteFormat(OutputFormat):
 
     transforms = ("litert_composites", "expand_functions")
     fixed_ranks = True
+    runs_bfloat16 = False
 
     def write(self, model: "Model", folder: Path) -> None:
         from converter.export.lowered import lowered
