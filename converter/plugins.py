@@ -59,7 +59,7 @@ class ExtensionPoint:
 
     def entry_points(self) -> Iterable[tuple[Any, str]]:
         folders = tuple((path, path.stat().st_mtime_ns) for path in map(Path, sys.path) if path.exists())
-        for entry in sorted(_all_entry_points(folders).select(group=f"scopefuse.{self.name}"), key=lambda e: e.name):
+        for entry in (each for each in _own_entry_points(folders) if each.group == f"scopefuse.{self.name}"):
             origin = f"package {entry.dist.name if entry.dist else entry.name}"
             try:
                 plugin = entry.load()
@@ -108,11 +108,13 @@ def _built_in(package: str) -> list[Extension]:
 
 
 @lru_cache(maxsize=1)
-def _all_entry_points(folders: object) -> Any:
+def _own_entry_points(folders: object) -> list[Any]:
     """`folders` changes when a package is installed. The import is here because `--help` can do without it."""
     from importlib.metadata import entry_points
 
-    return entry_points()
+    found = entry_points()
+    groups = (group for group in found.groups if group.startswith("scopefuse."))
+    return sorted((entry for group in groups for entry in found.select(group=group)), key=lambda entry: entry.name)
 
 
 def _marks(item: object) -> tuple[tuple[ExtensionPoint, Any], ...]:

@@ -90,6 +90,9 @@ def disagreement(run: Implementation, reference: Implementation, operands: Seque
             if recipe.strewn and holds_floats(found):
                 # Where such a number reaches the result, the order of a sum or of a maximum decides what it becomes.
                 excess = np.where(np.isfinite(expected), excess, 0)
+            elif recipe.strewn and not all(np.isfinite(each).all() for each in wanted):
+                # So it does for integers that follow from such a result, as levels do from their scale.
+                continue
             if holds_floats(found) and np.any(excess):
                 largest = np.max(np.abs(expected.astype(np.float64)), initial=0, where=np.isfinite(expected))
                 rounding = tolerances.of_kernel(found.dtype) * np.minimum(scales(expected, recipe), largest + 1e-30)

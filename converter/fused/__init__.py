@@ -5,11 +5,22 @@ from converter.fused.attention_layer import multi_head_attention
 from converter.fused.experts import moe
 from converter.fused.feed_forward import gated_mlp, mlp, squeeze_excite
 from converter.fused.norms import group_norm, l2_norm, layer_norm, rms_norm
+from converter.fused.quantized import (
+    block_quantized_matmul,
+    dynamic_quantize,
+    dynamic_quantized_matmul,
+    quantized_conv,
+    quantized_embedding,
+    quantized_matmul,
+)
 from converter.fused.recurrent import gru_cell, lstm_cell
 from converter.fused.transformer import attention, rotary_embedding
 
 __all__ = [
     "attention",
+    "block_quantized_matmul",
+    "dynamic_quantize",
+    "dynamic_quantized_matmul",
     "gated_mlp",
     "gelu",
     "group_norm",
@@ -23,6 +34,9 @@ __all__ = [
     "mlp",
     "moe",
     "multi_head_attention",
+    "quantized_conv",
+    "quantized_embedding",
+    "quantized_matmul",
     "rms_norm",
     "rotary_embedding",
     "silu",
@@ -35,3 +49,12 @@ LAYERS = (gated_mlp, mlp, moe, multi_head_attention, squeeze_excite)
 """The ops that hold weight matrices. Plugins have long used their names, so a name alone never means one of them."""
 OPT_IN = (*LAYERS, gru_cell, lstm_cell)
 """Those whose passes are off by default."""
+QUANTIZED = (
+    block_quantized_matmul,
+    dynamic_quantize,
+    dynamic_quantized_matmul,
+    quantized_conv,
+    quantized_embedding,
+    quantized_matmul,
+)
+"""Those with quantised weights. Their names too were free for plugins, and stay so."""

@@ -51,7 +51,7 @@ def _reserved_ops(pass_set: PassSet) -> dict[str, FusedOp]:
     """A plugin's op may take the name of a built-in one whose pass is off by default, unless that pass runs."""
     built_in = {name for name, known in pass_set.known.items() if known.origin == BUILT_IN}
     running = built_in.intersection(scope_pass.name for scope_pass in pass_set.passes)
-    ops = (getattr(fused, name) for name in fused.__all__)
+    ops = (each for name in fused.__all__ if (each := getattr(fused, name)) not in fused.QUANTIZED)
     return {each.name: each for each in ops if each.name in running or each not in fused.OPT_IN}
 
 

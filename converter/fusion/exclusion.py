@@ -17,7 +17,8 @@ def matches_glob(name: str, glob: str) -> bool:
 class Exclusions:
     """A glob excludes the scopes that it fits, with everything inside them."""
 
-    def __init__(self, globs: Iterable[str]) -> None:
+    def __init__(self, globs: Iterable[str], flag: str = "--exclude-scope") -> None:
+        self._flag = flag
         self.globs = [globs] if isinstance(globs, str) else list(globs)
         self._used: set[str] = set()
         self._fitting: dict[ScopePath, str | None] = {}
@@ -30,7 +31,7 @@ class Exclusions:
     def require_all_used(self) -> None:
         for glob in (glob for glob in self.globs if glob not in self._used):
             hint = suggestion("/" + glob.strip("/"), map(scope_name, self._fitting))
-            raise InvalidOptionError(f"--exclude-scope {glob!r} fits no scope. {hint}")
+            raise InvalidOptionError(f"{self._flag} {glob!r} fits no scope. {hint}")
 
     def _fit(self, path: ScopePath) -> str | None:
         if path not in self._fitting:

@@ -105,7 +105,9 @@ class Rewriter:
         old = confirmed.boundary.nodes
         before = tuple(map(NodeRecord.of, old))
         takeovers = dict(zip(confirmed.results, confirmed.boundary.outputs, strict=True))
-        if any(node.is_fused and node.definition in (None, *fused.LAYERS) for node in confirmed.nodes):
+        if any(
+            node.is_fused and node.definition in (None, *fused.LAYERS, *fused.QUANTIZED) for node in confirmed.nodes
+        ):
             # An earlier fusion may read a size off a value in the middle, which would then be computed twice.
             inner = (value for node in old for value in node.outputs if value not in confirmed.boundary.outputs)
             self._editor.read_sizes_elsewhere(inner, self._inputs_by_size)
@@ -136,6 +138,9 @@ class Rewriter:
     def _home(self, group: ScopesResult, nodes: list[Node]) -> ScopePath:
         """The named scope of exactly these nodes, else the recovered one, else the innermost around them."""
         tree = self.graph.scope_tree
+        if group.scope.recovered_by:
+            # Quantisers are added to a finished model, by tools that know nothing of its scopes.
+            nodes = [node for node in nodes if not node.op_type.lower().endswith("quantizelinear")] or nodes
         around, scope = tree.common_ancestor(nodes), group.scope
         if len(group.scopes) != 1 or not scope.recovered_by:
             return around.path

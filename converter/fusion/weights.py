@@ -1,4 +1,4 @@
-"""Slices, joins and transposes the weights of a layer while they are written, whatever their size.
+"""Slices, joins, transposes and packs the weights of a layer while they are written, whatever their size.
 
 Left as nodes, these moves would stand between a back end and the weights, and folded they would fill the memory.
 """
@@ -9,13 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from converter import fused
-from converter.graph import Node, Value
+from converter.graph import Node, Value, is_float
 from converter.graph.data import Data, LazyData
 from converter.graph.ir import Graph
 from converter.graph.shapes.movement import slice_range
 
 _RESHAPES = ("Reshape", "Unsqueeze")
 _MOVES = (*_RESHAPES, "Concat", "Gather", "Slice", "Transpose")
+_PACKING = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Cast": None}
+"""On integers, these only put levels into their bits."""
 
 
 def moves_to_products(graph: Graph) -> set[Node]:
@@ -23,9 +25,14 @@ def moves_to_products(graph: Graph) -> set[Node]:
     wanted: set[Value] = set()
     moves = set()
     for node in reversed(graph.nodes):
-        if node.op_type in _MOVES and not node.domain and node.output in wanted:
+        is_packing = node.op_type in _PACKING and not any(is_float(x.dtype) for x in (*node.operands, node.output))
+        if (node.op_type in _MOVES or is_packing) and not node.domain and node.output in wanted:
             moves.add(node)
-        if node in moves or node.definition in fused.LAYERS or node.op_type == "MatMul":
+        if (
+            node in moves
+            or node.definition in (*fused.LAYERS, fused.block_quantized_matmul)
+            or node.op_type == "MatMul"
+        ):
             wanted.update(node.operands)
     return moves
 
@@ -39,7 +46,7 @@ class MovedWeights:
     def moved(self, node: Node, inputs: Sequence[Value | None]) -> Value | None:
         """What one of the moves gives for these inputs, if they are constants."""
         given = [value for value in inputs if value is not None]
-        parts = [value.data for value in (given if node.op_type == "Concat" else given[:1]) if value.data]
+        parts = [value.data for value in (given if node.op_type in ("Concat", *_PACKING) else given[:1]) if value.data]
         if not all(value.is_constant for value in given) or len(given) < len(inputs):
             return None
         settings = [tuple(value.elements or ()) for value in given[len(parts) :]]
@@ -73,6 +80,9 @@ def _moved(node: Node, parts: list[Data], settings: list[tuple[int, ...]]) -> Da
         if node.op_type == "Concat":
             return np.concatenate([part.array() for part in parts], node.attrs["axis"])
         array = first.array()
+        if node.op_type in _PACKING:
+            combine = _PACKING[node.op_type]
+            return combine(array, parts[1].array()) if combine else array.astype(node.output.dtype)
         if node.op_type == "Transpose":
             return array.transpose(node.attrs["perm"])
         if node.op_type == "Gather":
@@ -82,4 +92,4 @@ def _moved(node: Node, parts: list[Data], settings: list[tuple[int, ...]]) -> Da
             array = array.take(np.array(slice_range(array.shape[axis], start, end, step), np.intp), axis)
         return array
 
-    return LazyData(first.dtype, shape, compute, 1 + max(part.steps for part in parts))
+    return LazyData(np.dtype(node.output.dtype), shape, compute, 1 + max(part.steps for part in parts))

@@ -14,6 +14,7 @@ from converter.errors import InvalidOptionError, suggestion
 from converter.fusion import fuse
 from converter.graph.ir import Model
 from converter.graph.names import unique_name
+from converter.plugins import BUILT_IN
 from converter.report.suggestions.blocks import block_of
 from converter.report.suggestions.ranking import Suggestion, scope_graphs, suggestions
 from converter.report.suggestions.source import Source
@@ -206,11 +207,18 @@ def _literal(text: str | Sequence[str]) -> str:
 
 
 def _first_working(model: Model, texts: Sequence[str], failure: str) -> str:
+    is_quantised = any(node.is_fused and "quantize" in node.op_type for node in model.graph.walk())
     for text in texts:
+        if is_quantised:
+            # The text describes the model with its quantised products fused, which by default comes after plugins.
+            text = re.sub("^    name = .*", r'\g<0>\n    after = "quantized"', text, count=1, flags=re.MULTILINE)
         registry = ScopeFusionPassRegistry()
+        registry.load_built_in()
         with TemporaryDirectory() as folder:
             (path := Path(folder, "template.py")).write_text(text)
             registry.register(path)
-        if (log := fuse(model, registry.select())).fusions:
+        passes = registry.select()
+        passes.passes = [each for each in passes.passes if passes.known[each.name].origin != BUILT_IN]
+        if (log := fuse(model, passes)).fusions:
             return text
     raise InvalidOptionError(failure.format(f": {log.refusals[0].reason}" if log.refusals else ""))

@@ -83,8 +83,8 @@ __members__ = {
     "Scope": """all_sub_scopes anchor details direct_nodes is_named last_name module_class name op_counts parent
         path readings recovered_by sub_scope sub_scopes sub_type""",
     "ScopeBaseFeature": "match",
-    "ScopeBasePass": """after before define_patterns family generate_fusion_result last_match_scopes_and_ops matches
-        name needs recovery""",
+    "ScopeBasePass": """after before define_patterns family generate_fusion_result last last_match_scopes_and_ops
+        matches name needs recovery""",
     "ScopeFeature": "__init__ num sub_scope_mask sub_type suffix",
     "ScopeFusionPassRegistry": "load_built_in load_installed register select",
     "ScopeGraph": "between dataflow find is_output nodes ordered producer readers scope_tree",

@@ -29,7 +29,7 @@ class Edge(NamedTuple):
 def built_in_op(name: str) -> FusedOp | None:
     """The op that a name alone stands for."""
     found = getattr(fused, name, None)
-    return found if isinstance(found, FusedOp) and found not in fused.LAYERS else None
+    return found if isinstance(found, FusedOp) and found not in (*fused.LAYERS, *fused.QUANTIZED) else None
 
 
 class InnerNodeInfo:

@@ -23,6 +23,8 @@ class ScopeBasePass(ABC):
     """The passes that must run earlier, if they run."""
     before: ClassVar[str | Sequence[str]] = ()
     """The passes that must run later, if they run."""
+    last: ClassVar[bool] = False
+    """If set, it runs after all other passes, except those that ask to run after it."""
     family: ClassVar[str] = ""
     """A name under which `--enable` and `--disable` switch several passes at once."""
     needs: ClassVar[str | Sequence[str]] = ()

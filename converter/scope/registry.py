@@ -127,10 +127,10 @@ class ScopeFusionPassRegistry:
         if (other := self._passes.get(given.name)) is not None:
             if given is other.instance or given is type(other.instance):
                 return
-            if other.general or other.origin != BUILT_IN:
+            if (other.general and not other.instance.last) or other.origin != BUILT_IN:
                 names = f"two passes are named {given.name!r} ({other.origin} and {origin})"
                 raise InvalidOptionError(f"{names}. Give one of them another `name`.")
-            # A plugin takes the place of a built-in pass that is off by default, and runs where plugins do.
+            # A plugin takes the place of a built-in pass that is off by default or last, and runs where plugins do.
             del self._passes[given.name]
         if not isinstance(given.name, str) or not given.name or "," in given.name:
             raise InvalidOptionError(f"{origin}: a pass's name is a string without commas, not {given.name!r}")
@@ -154,14 +154,19 @@ class ScopeFusionPassRegistry:
 
     def _order(self) -> list[str]:
         """The order of registration, changed no more than `after` and `before` demand."""
-        position = {name: index for index, name in enumerate(self._passes)}
         demands: list[tuple[str, str]] = []
         for name, known in self._passes.items():
             earlier = (*op_types(known.instance.after), *op_types(known.instance.needs))
             demands += [(name, other) for other in self._checked(earlier, f"for {name!r} to run after")]
             demands += [(other, name) for other in self._checked(known.instance.before, f"for {name!r} to run before")]
+        # A pass that waits for one of the last is late itself, or it would pull that one ahead of the others.
+        waiting: nx.DiGraph[str] = nx.DiGraph(demands)
+        late = {name for name, known in self._passes.items() if known.instance.last is True}
+        late = late.union(*(nx.ancestors(waiting, name) for name in late if name in waiting))
+        registered = sorted(self._passes, key=late.__contains__)
+        position = {name: index for index, name in enumerate(registered)}
         follows: nx.DiGraph[str] = nx.DiGraph()
-        follows.add_nodes_from(self._passes)
+        follows.add_nodes_from(registered)
         follows.add_edges_from(sorted(demands, key=lambda pair: position[pair[1]]))
         if not nx.is_directed_acyclic_graph(follows):
             names = [name for name, _ in nx.find_cycle(follows)]

@@ -13,6 +13,7 @@ from converter.fusion import fuse
 from converter.scope import load_passes
 from scripts.near_misses.layers import LAYERS
 from scripts.near_misses.spelling import Speller
+from tests import quantised_models
 from tests.compatibility.surface import members, public_modules, surface
 from tests.fusion_patterns.patterns_support import ints, normal, write_graph
 from tests.fusion_patterns.test_recurrent_cells import GRU, LSTM
@@ -20,6 +21,12 @@ from tests.support import save_model
 
 PASSES = {name: type(known.instance) for name, known in load_passes().known.items()}
 CELLS = {"lstm_cell": (LSTM, 8), "gru_cell": (GRU, 6)}
+QUANTISED = {
+    "block_quantized_matmul": quantised_models.n_bits,
+    "dynamic_quantized_matmul": quantised_models.dynamic,
+    "quantized_embedding": quantised_models.embedding,
+    "quantized_products": quantised_models.qlinear,
+}
 SHIFTED = "m{0} = ReduceMax(x{0}, last)  d{0} = Sub(x{0}, m{0})  e{0} = Exp(d{0})  s{0} = ReduceSum(e{0}, last)"
 
 # Blocks of which other passes could take a part: a layer norm holds an RMS norm, and an attention a softmax.
@@ -61,6 +68,9 @@ def models(tmp_path_factory):
             tmp_path_factory.mktemp("layer"), "; ".join([*s.lines, f"y = Neg({last})"]), s.feeds, **s.weights
         )
         found[layer.__name__] = path, fusions(path, enable=[layer.__name__])
+    for name, make in QUANTISED.items():
+        path = make(tmp_path_factory.mktemp("quantised"))[0]
+        found[name] = path, fusions(path)
     return found
 
 
@@ -74,7 +84,7 @@ def test_a_copy_under_another_name_fuses_the_same(tmp_path, models, name):
     source = Path(inspect.getfile(PASSES[name])).read_text("utf-8")
     (copy := tmp_path / "mine.py").write_text(f'{source}\n{PASSES[name].__name__}.name = "mine"\n', "utf-8")
     path, original = models.get(name, models[None])
-    assert list(original.values()).count(name) == 1
+    assert list(original.values()).count(name) == (2 if name in [*QUANTISED][1:] else 1)
     found = fusions(path, plugins=[copy], enable=["mine"], disable=[name])
     assert found == {fusion: "mine" if maker == name else maker for fusion, maker in original.items()}
 

@@ -12,7 +12,7 @@ from converter.fusion.probe.symbols import SHAPING, calls_in
 from converter.graph import Node, Value, is_float
 from converter.graph.ir import Graph
 
-_ROUNDINGS = ("Round", "Floor", "Ceil", "QuantizeLinear", "DynamicQuantizeLinear")
+_ROUNDINGS = ("Round", "Floor", "Ceil", "QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
 _ACCUMULATIONS = ("ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL2", "Softmax", "LogSoftmax")
 _LOOKUPS = ("Slice", "Gather", "GatherElements", "GatherND")
 _OPEN_END = 2**31 - 2

@@ -27,7 +27,8 @@ _ANY_SIZE = BROADCASTING | frozenset(
     "Abs BatchNormalization Cast Ceil Celu Clip ConstantOfShape Cos Cosh Elu Erf Exp Flatten Floor Gelu HardSigmoid "
     "HardSwish Identity InstanceNormalization IsInf IsNaN LeakyRelu Log LogSoftmax LpNormalization Mish Neg Not "
     "Reciprocal ReduceMax ReduceMean ReduceMin Relu Reshape Round Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign "
-    "Sqrt Squeeze Swish Tan Tanh ThresholdedRelu Transpose Unsqueeze GlobalAveragePool GlobalMaxPool".split()
+    "Sqrt Squeeze Swish Tan Tanh ThresholdedRelu Transpose Unsqueeze GlobalAveragePool GlobalMaxPool "
+    "BitShift BitwiseAnd DynamicQuantizeLinear MatMulInteger QLinearMatMul".split()
 )
 _SUMS = frozenset(
     "Conv ConvTranspose Einsum Gemm MatMul LpNormalization ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSum "
@@ -117,6 +118,12 @@ def _depended_on(node: Node, axes: Axes) -> Iterator[Axis]:
             yield from axes.of(operands[1])[2:]
             if node.attrs["group"] > 1 and not is_depthwise(node):
                 yield from (*axes.of(operands[1]), axes.of(operands[0])[1], result[1])
+        case "QLinearConv" if node.attrs["group"] == 1:
+            yield from axes.of(operands[3])[2:]
+        case "QuantizeLinear" | "DequantizeLinear":
+            # The length of a block stays, and so then must the axis that is cut into blocks.
+            if node.attrs["block_size"]:
+                yield from (axis for value in operands[:2] for axis in axes.at(value, node.attrs["axis"]))
         case "Slice" | "Split" | "Concat" | "Pad" | "Tile":
             data = [*(operands if node.op_type == "Concat" else operands[:1]), *node.outputs]
             for index, sizes in enumerate(zip(*(value.known_shape for value in data), strict=True)):

@@ -8,6 +8,7 @@ import numpy as np
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
+from converter.fused import quantized
 from converter.fused.operands import plus
 from converter.graph import Value, constant, op
 from converter.graph.shapes.rules import axis_of
@@ -26,11 +27,7 @@ def unpacked(packed: Value, bits: int) -> Value:
     """Splits each byte along the last axis, low bits first."""
     if bits not in (2, 4, 8):
         raise UnsupportedOpError(f"it has {bits} bits per weight, not 2, 4 or 8")
-    if bits == 8:
-        return packed
-    *rows, width = packed.known_shape
-    shifted = op.BitShift(op.Unsqueeze(packed, [-1]), list(range(0, 8, bits)), direction="RIGHT")
-    return op.Reshape(op.BitwiseAnd(shifted, 2**bits - 1), [*rows, width * (8 // bits)], allowzero=1)
+    return quantized.unpacked(packed, bits)
 
 
 def leading(x: Value, size: dims.Size, axis: int) -> Value:
