@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from converter.cli.run import Arch, Kernels, Pad, Pipeline, Plugins, Resource, Source
+from converter.cli.run import Arch, Kernels, Pad, Pipeline, Plugins, Resource, Source, Tf32
 from converter.errors import InvalidOptionError
 
 
@@ -28,6 +28,7 @@ def command(
     kernels: Kernels = None,
     plugin: Plugins = None,
     pad: Pad = None,
+    tf32: Tf32 = None,
 ) -> int:
     """Compile a converted model into one file, for one or several input shapes."""
     from converter.report.text import printable
@@ -44,7 +45,14 @@ def command(
 
         requested = [Settings.of(input_shapes=text).input_shapes for text in input_shape]
     compiled, notices = commands.open_program(
-        program, arch=arch, resource=resource, hlir=hlir, kernels=kernels, plugins=plugin, pad=are_ranges or pad
+        program,
+        arch=arch,
+        resource=resource,
+        hlir=hlir,
+        kernels=kernels,
+        plugins=plugin,
+        pad=are_ranges or pad,
+        tf32=tf32,
     )
     commands.verify_weights(program)
     shapes = shape_sets(compiled, requested, dim or ()) if requested or dim or not inputs else []

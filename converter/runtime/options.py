@@ -30,13 +30,15 @@ class CompileOptions:
     cache: str | os.PathLike[str] | None = None
     """A folder that keeps compiled code between processes."""
     kernels: bool = True
-    """Whether `xla-cpu` may run fused ops on native kernels."""
+    """Whether fused ops may run on native kernels: our own on `xla-cpu`, and cuDNN's attention on `xla-cuda`."""
     plugins: tuple[Any, ...] = ()
     """Files, modules, or what `register_kernel` or `register_target` makes, beyond the built-in and installed ones."""
     pad: bool = False
     """Whether dynamic shapes are padded to bounds, so that one compilation serves many of them."""
     cache_size: int = 2000
     """The megabytes of code that `cache` may hold. What was used longest ago goes first."""
+    tf32: bool = False
+    """Whether `xla-cuda` may round the factors of float32 products to TensorFloat-32."""
 
     def __post_init__(self) -> None:
         plugins = self.plugins if isinstance(self.plugins, list | tuple) else [self.plugins]
@@ -44,7 +46,7 @@ class CompileOptions:
         object.__setattr__(self, "arch", self.target.name + "".join(str(self.arch).partition(":")[1:]))
         if self.hlir not in PIPELINES:
             raise InvalidOptionError(f"Unknown hlir pipeline {self.hlir!r}. Valid: {', '.join(PIPELINES)}.")
-        for name in ("kernels", "pad"):
+        for name in ("kernels", "pad", "tf32"):
             if (switch := _SWITCHES.get(str(getattr(self, name)).lower())) is None:
                 raise InvalidOptionError(f"{name} is on or off, not {getattr(self, name)!r}.")
             object.__setattr__(self, name, switch)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from converter.errors import InvalidParameterError, OutOfMemoryError
+from converter.runtime import foreign
 from converter.runtime.targets import xla
 
 _HOST = "host"
@@ -22,7 +23,7 @@ class Tensor:
     """Shares the memory of a NumPy array or of anything with `__dlpack__`, such as a PyTorch tensor.
 
     On the host a tensor may be strided. On a device (`cpu:0`, `cuda:0`) it is dense, and `copy_from` gives it new
-    memory, which views exported earlier do not follow.
+    memory, which views exported earlier do not follow. One of PyTorch or CuPy is written in place.
     """
 
     def __init__(self, data: Any) -> None:
@@ -30,6 +31,8 @@ class Tensor:
         self._borrowed = not isinstance(self._memory, np.ndarray)
         self._is_shared = self._borrowed
         """Whether another tensor or library may hold the same array on a device."""
+        self._owner = data if self._borrowed and foreign.is_writable(data) else None
+        """The other library's tensor, through which borrowed memory is written."""
 
     @classmethod
     def allocate(cls, shape: Sequence[int], dtype: DTypeLike, device: str = _HOST) -> Tensor:
@@ -87,6 +90,8 @@ class Tensor:
         self._require_writable_like(source)
         if isinstance(self._array, np.ndarray):
             np.copyto(self._array, source.numpy())
+        elif self._owner is not None:
+            foreign.overwrite(self._owner, source if source.device == self.device else source.to(self.device))
         elif source.device == self.device and not source._borrowed:
             # Nothing writes to memory that XLA owns, unless it is donated.
             self._memory, self._is_shared, source._is_shared = source._array, True, True
@@ -121,7 +126,7 @@ class Tensor:
     def _require_writable_like(self, source: Tensor) -> None:
         if (self.shape, self.dtype) != (source.shape, source.dtype):
             raise InvalidParameterError(f"Cannot copy {source} into {self}: shape and type must be the same.")
-        if self._borrowed:
+        if self._borrowed and self._owner is None:
             raise InvalidParameterError(
                 f"{self} belongs to another library and cannot be written. Use Tensor.allocate, and export that."
             )

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from converter import hlir
-from converter.errors import InvalidParameterError
 from converter.hlir import Builder, Type
 from converter.runtime import CompiledProgram, Executor, Program, Tensor
 
@@ -55,7 +54,23 @@ def test_pytorch_exchanges_tensors(program):
     on_host = torch.zeros(256, 64).T
     Executor(program).run([x], outputs={"y": on_host})
     np.testing.assert_allclose(on_host, Y, atol=2e-4)
-    with pytest.raises(InvalidParameterError, match="another library"):
-        Executor(program).run([x], outputs={"y": x})
+    Executor(program).run([x], outputs={"y": (on_device := torch.zeros_like(x))})
+    np.testing.assert_allclose(on_device.cpu(), Y, atol=2e-4)
     small = torch.tensor([1.5, -2], dtype=torch.bfloat16)
     assert torch.equal(torch.from_dlpack(Tensor(small)), small)
+
+
+def test_a_run_takes_its_place_on_a_stream_of_pytorch(program):
+    torch = pytest.importorskip("torch")
+    with (stream := torch.cuda.Stream()):
+        x = torch.zeros(64, 256, device="cuda")
+        torch.cuda._sleep(10**8)
+        x += torch.from_numpy(X).cuda(non_blocking=True)
+        doubled = Executor(program).run_async([x], stream).result()["y"] * 2
+    stream.synchronize()
+    np.testing.assert_allclose(doubled.cpu(), 2 * Y, atol=4e-4)
+
+
+def test_tensorfloat_is_an_option(program):
+    y = Executor(Program(program.hlir, {"w": WEIGHT}).compile("-arch=cuda -tf32=on")).run([X])["y"]
+    np.testing.assert_allclose(y, Y, atol=0.1)

@@ -1,7 +1,9 @@
 """What the targets that use XLA share: its clients, devices, executables and errors."""
 
+import itertools
 import os
 import threading
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -15,6 +17,7 @@ from jax.extend.backend import get_backend, get_compile_options
 from jaxlib import xla_client
 from jaxlib.mlir import ir
 
+from converter.agreement.comparison import Implementation
 from converter.errors import (
     InternalError,
     OutOfMemoryError,
@@ -28,6 +31,7 @@ from converter.runtime.rewrites.grouping import keep_grouping
 from converter.runtime.target import Executable, Target, device_index, host_processor
 
 _environment = threading.Lock()
+_serial_numbers = itertools.count()
 
 
 class _Executable:
@@ -79,8 +83,19 @@ class XlaTarget(Target):
     def shares_memory(self, buffer: Any, array: np.ndarray) -> bool:
         return self.platform == "cpu" and buffer.unsafe_buffer_pointer() == array.ctypes.data
 
+    def _for_probe(self, module: ir.Module) -> Implementation:
+        """The module as a function of arrays."""
+        executable = self._compile_rewritten(module, 0)
+        return lambda inputs: [self.download(x) for x in executable([self.upload(each, 0) for each in inputs], ())]
+
+    @abstractmethod
+    def _compile_rewritten(self, module: ir.Module, device: int) -> Executable:
+        """With the target's own rewrites and flags."""
+
     def _compile(self, module: ir.Module, device: int, flags: Sequence[tuple[str, str]] = ()) -> Executable:
         keep_grouping(module)
+        # A profile tells executables apart by their names.
+        module.operation.attributes["sym_name"] = ir.StringAttr.get(f"stage_{next(_serial_numbers)}")
         options = self._options(device)
         options.env_option_overrides = list(flags)
         with _translated("compile"):

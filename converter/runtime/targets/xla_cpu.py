@@ -6,7 +6,6 @@ from collections.abc import Collection
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from converter.agreement.comparison import Implementation
 from converter.runtime import memory, mlir
 from converter.runtime.native import layers
 from converter.runtime.native.calls import Calling, unpack
@@ -14,7 +13,7 @@ from converter.runtime.native.packing import pack_weights
 from converter.runtime.native.substitution import Substitution
 from converter.runtime.rewrites.channels_last import put_channels_last
 from converter.runtime.rewrites.convolutions import filter_order
-from converter.runtime.rewrites.sliding import trim_windows, unroll_depthwise
+from converter.runtime.rewrites.sliding import trim_windows, unroll_depthwise, unroll_extremes
 from converter.runtime.target import Executable, register_target
 from converter.runtime.targets.xla import XlaTarget
 
@@ -62,12 +61,8 @@ class XlaCpu(XlaTarget):
             put_channels_last(module)
             unroll_depthwise(module)
             trim_windows(module)
+            unroll_extremes(module)
         return self._compile(module, device, _compiler_flags(module))
-
-    def _for_probe(self, module: ir.Module) -> Implementation:
-        """The module as a function of arrays."""
-        executable = self._compile_rewritten(module, 0)
-        return lambda inputs: [self.download(x) for x in executable([self.upload(each, 0) for each in inputs], ())]
 
 
 def _compiler_flags(module: ir.Module) -> list[tuple[str, str]]:
