@@ -9,6 +9,7 @@ from converter.kernel.arithmetic import (
     ceil,
     constant,
     cos,
+    dot_bytes,
     erf,
     exp,
     floor,
@@ -17,6 +18,7 @@ from converter.kernel.arithmetic import (
     maximum,
     minimum,
     require,
+    round_even,
     select,
     sin,
     sqrt,
@@ -38,6 +40,7 @@ from converter.kernel.memory import (
     prefetch,
     store,
     subview,
+    words,
 )
 from converter.kernel.program import Function, Program, function
 from converter.kernel.recipes import small_batched_gemm, tall_and_skinny_gemm
@@ -61,6 +64,7 @@ __all__ = [
     "constant",
     "cos",
     "cumsum",
+    "dot_bytes",
     "erf",
     "exp",
     "expand",
@@ -98,6 +102,7 @@ __all__ = [
     "reduce",
     "register_kernel",
     "require",
+    "round_even",
     "scale",
     "select",
     "sin",
@@ -114,6 +119,7 @@ __all__ = [
     "u8",
     "vector_unit",
     "when",
+    "words",
 ]
 __members__ = {
     "Function": "__init__ assembly attributes dump name",

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from converter.kernel.ir import Value, emit, error
-from converter.kernel.types import ScalarType, TileType, boolean, f32, index
+from converter.kernel.types import ScalarType, TileType, boolean, f32, i32, index
 
 _MOST_TILE_ELEMENTS = 1024
 _KIND_NAMES = {"b": "booleans", "i": "integers", "f": "f32 or f64"}
@@ -61,8 +61,8 @@ Operand: TypeAlias = Number | float
 Size: TypeAlias = Any
 """An `int` if it is known while building, else a scalar of the type `index`."""
 
-exp, log, sqrt, tanh, erf, sin, cos, floor, ceil = map(
-    _unary, ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "floor", "ceil")
+exp, log, sqrt, tanh, erf, sin, cos, floor, ceil, round_even = map(
+    _unary, ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "floor", "ceil", "round_even")
 )
 
 
@@ -109,6 +109,11 @@ def minimum(a: Operand, b: Operand) -> Any:
 def fma(a: Operand, b: Operand, c: Operand) -> Number:
     """a * b + c, rounded once where the processor can. Nothing else is ever contracted or reordered."""
     return _elementwise("fma", "f", a, b, c)
+
+
+def dot_bytes(unsigned: Operand, signed: Operand, total: Operand) -> Number:
+    """`total` plus the four products of the bytes in each pair of i32. No product or partial sum saturates."""
+    return _elementwise("dot_bytes", "i", *(typed(each, i32) for each in (unsigned, signed, total)))
 
 
 def select(condition: Number | bool, chosen: Operand, otherwise: Operand) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from converter.kernel.arithmetic import Number, Operand, Size, require, scalar, size
 from converter.kernel.ir import Value, builder, emit, error
-from converter.kernel.types import MemrefType, ScalarType, index, memref
+from converter.kernel.types import MemrefType, ScalarType, i8, i32, index, memref, u8
 
 
 class Memref(Value):
@@ -174,6 +174,16 @@ def broadcast(source: Memref, shape: Sequence[Size]) -> Memref:
     return _view("broadcast", source, shape, strides)
 
 
+def words(source: Memref) -> Memref:
+    """Bytes whose last axis has four adjacent ones, as i32 without that axis."""
+    if not isinstance(source, Memref) or source.element not in (u8, i8) or source.type.shape[-1:] != (4,):
+        raise error(f"words takes u8 or i8 with a last axis of 4, not {source}")
+    require(source.strides[-1] == 1, f"the bytes of {source} are not adjacent")
+    for stride in source.strides[:-1]:
+        require(stride % 4 == 0, f"the strides of {source} are no whole words")
+    return _view("words", source, [*source.shape[:-1]], [stride // 4 for stride in source.strides[:-1]], element=i32)
+
+
 def require_rank(source: Memref, *ranks: int) -> None:
     if not isinstance(source, Memref) or source.rank not in ranks:
         raise error(f"expected a memref of rank {' or '.join(map(str, ranks))}, found {source}")
@@ -216,11 +226,13 @@ def _require_index(position: Size, extent: Size, source: Value, axis: int) -> No
             require(fits, message)
 
 
-def _view(name: str, source: Memref, shape: list[Size], strides: list[Size], offsets: Sequence[Size] = ()) -> Memref:
+def _view(
+    name: str, source: Memref, shape: list[Size], strides: list[Size], offsets: Sequence[Size] = (), element: Any = None
+) -> Memref:
     def static(extents: list[Size]) -> tuple[int | None, ...]:
         return tuple(each if isinstance(each, int) else None for each in extents)
 
-    view = Memref(MemrefType(source.element, static(shape), static(strides)))
+    view = Memref(MemrefType(element or source.element, static(shape), static(strides)))
     view.root, view.shape, view.strides = source.root, tuple(shape), tuple(strides)
     dynamic = [each for each in (*shape, *strides) if isinstance(each, Value)]
     emit(name, [source, *map(scalar, offsets), *dynamic], [view])

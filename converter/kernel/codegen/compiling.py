@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import llvmlite
-from llvmlite import binding, ir
+from llvmlite import binding
 
-from converter.kernel.codegen.emitter import NULL, POINTER, Emitter
+from converter.kernel.codegen.emitter import NULL, POINTER, Emitter, Module
 from converter.kernel.codegen.handler import define_handler
 from converter.kernel.codegen.memory import read_argument, word_count
 from converter.kernel.ir import Clause
@@ -43,7 +43,7 @@ def toolchain() -> str:
 def object_code(body: Clause, unit: VectorUnit) -> bytes:
     """Object files that define `entry(words, pool)`, and `handler(frame)` for XLA. Each follows its length."""
     callees = dict.fromkeys(each.attributes["callee"] for each in body.walk() if each.name == "call")
-    files = [assemble(_module(body, unit)), *(callee.object_file for callee in callees)]
+    files = [assemble(_module(body, unit, host())), *(callee.object_file for callee in callees)]
     return b"".join(len(file).to_bytes(8) + file for file in files)
 
 
@@ -54,12 +54,12 @@ def object_files(code: bytes) -> Iterator[bytes]:
 
 
 def shared_object_file(body: Clause, unit: VectorUnit, symbol: str) -> bytes:
-    return assemble(str(_function(body, unit, symbol).module))
+    return assemble(str(_function(body, unit, symbol, host()).module))
 
 
 def assembly(body: Clause, unit: VectorUnit, processor: Processor | None = None) -> str:
     with llvm_lock:
-        machine, module = _optimised(_module(body, unit), processor or host())
+        machine, module = _optimised(_module(body, unit, processor or host()), processor or host())
         return machine.emit_assembly(module)
 
 
@@ -69,14 +69,14 @@ def assemble(source: str) -> bytes:
         return machine.emit_object(module)
 
 
-def _module(body: Clause, unit: VectorUnit) -> str:
-    entry = _function(body, unit, "entry")
+def _module(body: Clause, unit: VectorUnit, processor: Processor) -> str:
+    entry = _function(body, unit, "entry", processor)
     define_handler(entry, [argument.type for argument in body.arguments])
     return str(entry.module)
 
 
-def _function(body: Clause, unit: VectorUnit, name: str) -> Emitter:
-    e = Emitter(ir.Module(), name, [POINTER, POINTER], unit)
+def _function(body: Clause, unit: VectorUnit, name: str, processor: Processor) -> Emitter:
+    e = Emitter(Module(processor.features), name, [POINTER, POINTER], unit)
     arguments, position = [], 0
     for argument in body.arguments:
         arguments.append(read_argument(e, e.at(e.function.args[0], position), argument.type))

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from converter.kernel.codegen import approximations
+from converter.kernel.codegen.byte_products import dot_bytes
 from converter.kernel.codegen.emitter import I16, I32, Emitter, Parts, filled, like, register_type, rule
 from converter.kernel.ir import Instruction
 from converter.kernel.types import ScalarType, bf16, f32
@@ -13,9 +15,10 @@ _FLOAT_METHODS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide
 _INTEGER_METHODS = {"add": "add", "subtract": "sub", "multiply": "mul", "negate": "neg", "xor": "xor"}
 _INTEGER_METHODS |= {name: f"{name}_" for name in ("and", "or", "not")}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
-_INTRINSICS = {"abs": "fabs", "fma": "fmuladd"} | {x: x for x in ("log", "sqrt", "sin", "cos", "floor", "ceil", "pow")}
+_INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "round_even": "roundeven"}
+_INTRINSICS |= {x: x for x in ("log", "sqrt", "sin", "cos", "floor", "ceil", "pow")}
 _APPROXIMATED = {"exp": approximations.exp, "tanh": approximations.tanh, "erf": approximations.erf}
-_OTHERS = ("floor_divide", "remainder", "shift_left", "shift_right", "select", "cast", "tile")
+_OTHERS = ("floor_divide", "remainder", "shift_left", "shift_right", "select", "cast", "tile", "dot_bytes")
 
 
 @rule("constant")
@@ -57,6 +60,8 @@ def _integer(e: Emitter, name: str, element: ScalarType, a: Any, b: Any = None, 
     match name:
         case "fma":
             return e.add(e.mul(a, b), c)
+        case "dot_bytes":
+            return dot_bytes(e, a, b, c)
         case "abs":
             return e.select(compute(e, "less", element, a, zero), e.sub(zero, a), a)
         case "shift_right" if element.signed:
@@ -108,12 +113,28 @@ def _cast(e: Emitter, x: Any, source: ScalarType, target: ScalarType) -> Any:
     if source.kind in "fh":
         if target.kind != "i":
             return (e.fpext if wider else e.fptrunc)(x, wanted)
+        if source == f32 and target.dtype.itemsize <= 4:
+            return _truncated(e, x, target)
         return e.intrinsic(f"fpto{'s' if target.signed else 'u'}i.sat", x, result=wanted, overloads=[wanted, x.type])
     if target.kind == "f":
         return (e.sitofp if source.signed else e.uitofp)(x, wanted)
     if wider or source.kind == "b":
         return (e.sext if source.signed else e.zext)(x, wanted)
     return x if x.type == wanted else e.trunc(x, wanted)
+
+
+def _truncated(e: Emitter, x: Any, target: ScalarType) -> Any:
+    """LLVM's own saturating conversion goes lane by lane."""
+    limits = np.iinfo(target.dtype)
+    # The largest i32 is no f32, so what lies beyond the f32 below it is set afterwards.
+    low, high = filled(x, float(limits.min)), filled(x, float(min(limits.max, 2**31 - 128)))
+    raised = e.select(e.fcmp_ordered(">", x, low), x, low)
+    whole = e.fptosi(e.select(e.fcmp_ordered("<", raised, high), raised, high), like(x, I32))
+    if target.signed:
+        whole = e.select(e.fcmp_unordered("uno", x, x), filled(whole, 0), whole)
+    if target.dtype.itemsize < 4:
+        return e.trunc(whole, like(x, register_type(target)))
+    return e.select(e.fcmp_ordered(">", x, high), filled(whole, limits.max), whole)
 
 
 def _broadcast(e: Emitter, parts: Parts, shape: tuple[int, ...], wanted: tuple[int, ...]) -> Parts:

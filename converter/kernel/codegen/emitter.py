@@ -6,7 +6,7 @@ strides; a group its address and size. A function returns null, or the message o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
@@ -39,13 +39,21 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
+class Module(ir.Module):
+    def __init__(self, features: str) -> None:
+        super().__init__()
+        self.features = frozenset(features.split(","))
+
+
 class Emitter(ir.IRBuilder):
-    def __init__(self, module: ir.Module, name: str, parameters: Sequence[Any], unit: VectorUnit) -> None:
+    def __init__(self, module: Module, name: str, parameters: Sequence[Any], unit: VectorUnit) -> None:
         function = ir.Function(module, ir.FunctionType(POINTER, parameters), module.get_unique_name(name))
         self._entry = ir.IRBuilder(function.append_basic_block())
         super().__init__(function.append_basic_block())
         self._entry.position_before(self._entry.branch(self.block))
         self.unit = unit
+        self.features: Collection[str] = module.features
+        """The processor's, as LLVM spells them: "+avx2"."""
         self.values: dict[Value, Parts] = {}
         self.instruction: Instruction
         self._failures: dict[str, Any] = {}

@@ -94,7 +94,7 @@ def alloca(e: Emitter, instruction: Instruction) -> list[Parts]:
     return [[slot, *map(I64, (*type_.shape, *type_.strides))]]
 
 
-@rule("subview", "expand", "fuse", "permute", "broadcast")
+@rule("subview", "expand", "fuse", "permute", "broadcast", "words")
 def view(e: Emitter, instruction: Instruction, source: Parts, *operands: Parts) -> list[Parts]:
     """The operands are a subview's offsets, and then the dynamic sizes and strides of the result."""
     type_ = instruction.results[0].type

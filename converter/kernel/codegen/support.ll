@@ -3,6 +3,7 @@
 declare ptr @malloc(i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
+declare i32 @timespec_get(ptr, i32)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_detach(i64)
 declare i64 @llvm.smin.i64(i64, i64)
@@ -234,9 +235,94 @@ end:
 define internal i1 @schedule(ptr %pool, ptr %job) {
   %frame.at = getelementptr %Pool, ptr %pool, i32 0, i32 2
   %frame = load ptr, ptr %frame.at
+  %handed = call i1 @swap_in_a_mailbox(ptr @mailboxes, ptr %job, ptr null)
+  br i1 %handed, label %end, label %wake
+wake:
   ; ThreadPool_Schedule.
-  %scheduled = call i1 @ask_pool(ptr %frame, i64 11, i64 40, ptr @help, ptr %job)
+  %scheduled = call i1 @ask_pool(ptr %frame, i64 11, i64 40, ptr @help_and_linger, ptr %job)
   ret i1 %scheduled
+end:
+  ret i1 true
+}
+
+; Waking a thread can take longer than a small layer does, so a helper waits a moment for the next one.
+; A mailbox is null while nobody waits there, points at the mailboxes while a helper does, and then holds its job.
+@mailboxes = internal global [64 x ptr] zeroinitializer, align 64
+
+; Replaces `old` in the first mailbox that holds it, and notes which one that is at `found`, unless that is null.
+define internal i1 @swap_in_a_mailbox(ptr %old, ptr %new, ptr %found) {
+begin:
+  br label %look
+look:
+  %position = phi i64 [ 0, %begin ], [ %following, %next ]
+  %mailbox = getelementptr ptr, ptr @mailboxes, i64 %position
+  %content = load atomic ptr, ptr %mailbox monotonic, align 8
+  %fits = icmp eq ptr %content, %old
+  br i1 %fits, label %swap, label %next
+swap:
+  %outcome = cmpxchg ptr %mailbox, ptr %old, ptr %new acq_rel monotonic
+  %swapped = extractvalue { ptr, i1 } %outcome, 1
+  br i1 %swapped, label %succeed, label %next
+next:
+  %following = add i64 %position, 1
+  %more = icmp ult i64 %following, 64
+  br i1 %more, label %look, label %fail
+succeed:
+  %is.wanted = icmp ne ptr %found, null
+  br i1 %is.wanted, label %note, label %end
+note:
+  store ptr %mailbox, ptr %found
+  br label %end
+end:
+  ret i1 true
+fail:
+  ret i1 false
+}
+
+define internal ptr @help_and_linger(ptr %first) {
+begin:
+  %found = alloca ptr
+  br label %work
+work:
+  %job = phi ptr [ %first, %begin ], [ %content, %take ]
+  call ptr @help(ptr %job)
+  %has.mailbox = call i1 @swap_in_a_mailbox(ptr null, ptr @mailboxes, ptr %found)
+  br i1 %has.mailbox, label %wait, label %end
+wait:
+  %mailbox = load ptr, ptr %found
+  %since = call i64 @nanoseconds()
+  br label %poll
+poll:
+  %content = load atomic ptr, ptr %mailbox acquire, align 8
+  %is.empty = icmp eq ptr %content, @mailboxes
+  br i1 %is.empty, label %time, label %take
+time:
+  ; The thread that has the next job may be waiting for this very core.
+  call i32 @sched_yield()
+  %now = call i64 @nanoseconds()
+  %waited = sub i64 %now, %since
+  %patient = icmp ult i64 %waited, 100000
+  br i1 %patient, label %poll, label %leave
+leave:
+  %outcome = cmpxchg ptr %mailbox, ptr @mailboxes, ptr null monotonic monotonic
+  %left = extractvalue { ptr, i1 } %outcome, 1
+  br i1 %left, label %end, label %poll
+take:
+  store atomic ptr null, ptr %mailbox monotonic, align 8
+  br label %work
+end:
+  ret ptr null
+}
+
+define internal i64 @nanoseconds() {
+  %time = alloca { i64, i64 }
+  call i32 @timespec_get(ptr %time, i32 1)
+  %both = load { i64, i64 }, ptr %time
+  %seconds = extractvalue { i64, i64 } %both, 0
+  %fraction = extractvalue { i64, i64 } %both, 1
+  %whole = mul i64 %seconds, 1000000000
+  %sum = add i64 %whole, %fraction
+  ret i64 %sum
 }
 
 define internal i1 @ask_pool(ptr %frame, i64 %function, i64 %size, ptr %first, ptr %second) {

@@ -41,7 +41,6 @@ def depthwise(epilogue: Epilogue) -> Function:
         "x": k.memref(k.f32, [None] * 4),
         "weights": k.memref(k.f32, [None] * 3),
         **epilogue.parameters,
-        "result": k.memref(k.f32, [None, None]),
     }
 
     def trace(given: Memref, x: Memref, weights: Memref, *others: Memref) -> None:

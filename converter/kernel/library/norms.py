@@ -37,8 +37,10 @@ def rms_norm(
     axes: tuple[int, ...],
     epsilon: float,
 ) -> Any:
-    """XLA's own code is as fast, except that it cannot skip padding."""
-    return _each_row(result, x, [scale, bias], axes, epsilon, centres=False) if None in x.type.shape else NotImplemented
+    """XLA's own code is as fast, except that it cannot skip padding, and takes four calls for a single token."""
+    if None not in x.type.shape and math.prod(x.shape[:-1]) > 1:
+        return NotImplemented
+    return _each_row(result, x, [scale, bias], axes, epsilon, centres=False)
 
 
 def _each_row(

@@ -12,20 +12,18 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from converter.kernel.library.product import packed_shape
 from converter.runtime import mlir
+from converter.runtime.native.packed_levels import pack_levels
+from converter.runtime.native.panels import FLOAT_BITS, behind_barrier, from_panels, mark_unpacking, to_panels
 from converter.runtime.rewrites.convolutions import groups_of, windows_of
+from converter.runtime.rewrites.dequantising import Dequantised, moved_dequantised
 from converter.runtime.rewrites.transposes import transposed
-from converter.runtime.stages.cutting import AT_LOAD, IN_EACH_RUN
 
 # Multiply-adds in a run. A smaller model would have to run thousands of times to repay the compiling of a kernel.
 _LEAST_WORK = 2**25
 _GUESSED_SIZE = 8
 # With less, a kernel's tiles are mostly empty.
 _LEAST_DEPTH, _FEWEST_COLUMNS = 4, 2
-_SWAPPED = (0, 2, 1, 3)
-_BARRIER = "stablehlo.optimization_barrier"
-_UNPACKING = {"stablehlo.transpose", "stablehlo.reshape", "stablehlo.slice", _BARRIER}
 
 
 class _Layer(NamedTuple):
@@ -55,39 +53,16 @@ def pack(product: ir.Operation) -> None:
     """Packs and unpacks the weights of a product that the kernel can take."""
     layer = _layer(product)
     assert layer is not None
-    blocks, panels, depth, lanes = packed_shape(layer.depth, layer.columns, layer.groups)
-    given = [layer.depth, layer.groups, layer.columns // layer.groups]
-    whole = [blocks * depth, layer.groups, panels // layer.groups * lanes]
     with ir.InsertionPoint(product), product.location:
         ordered = transposed(product.operands[1], layer.order)
-        extra = [padded - own for padded, own in zip(whole, given, strict=True)]
-        padding = stablehlo.PadOp(mlir.reshaped(ordered, given), mlir.scalar(0), [0] * 3, extra, [0] * 3).operation
-        padding.attributes[AT_LOAD] = ir.UnitAttr.get()
-        packed = stablehlo.transpose(mlir.reshaped(padding.result, [blocks, depth, panels, lanes]), _SWAPPED)
-        barrier = stablehlo.OptimizationBarrierOp([packed]).operation
-        padded = mlir.reshaped(stablehlo.transpose(barrier.result, _SWAPPED), whole)
-        unpacked = mlir.reshaped(stablehlo.slice(padded, [0] * 3, given, [1] * 3), ordered.type.shape)
+        quantised = moved_dequantised(ordered) if mlir.is_float32(ordered.type) else Dequantised(ordered, None, None)
+        unpacked = quantised and pack_levels(quantised, layer.groups)
+        if unpacked is None:
+            matrix = mlir.reshaped(ordered, [layer.depth, layer.columns])
+            (panels,) = behind_barrier([to_panels(matrix, layer.groups)], FLOAT_BITS)
+            unpacked = mlir.reshaped(from_panels(panels, layer.groups, layer.depth, layer.columns), ordered.type.shape)
         product.operands[1] = transposed(unpacked, layer.order)
-    for operation in _unpacking(product):
-        operation.attributes[IN_EACH_RUN] = ir.UnitAttr.get()
-
-
-def packed_weights(product: ir.Operation) -> ir.Value | None:
-    """What `pack` made of the weights of this op, if anything."""
-    barriers = (each for each in _unpacking(product) if each.name == _BARRIER and IN_EACH_RUN in each.attributes)
-    return next((barrier.operands[0] for barrier in barriers), None)
-
-
-def _unpacking(product: ir.Operation) -> list[ir.Operation]:
-    """The ops that only rearrange the product's weights, going back as far as a barrier."""
-    found: list[ir.Operation] = []
-    value = product.operands[1]
-    while (owner := mlir.producer(value, *_UNPACKING)) is not None:
-        found.append(owner)
-        if owner.name == _BARRIER:
-            break
-        value = owner.operands[0]
-    return found
+    mark_unpacking(product.operands[1])
 
 
 def _keeps_fixed(operation: ir.Operation, fixed: set[ir.Value]) -> bool:
@@ -100,7 +75,9 @@ def _layer(operation: ir.Operation) -> _Layer | None:
     if operation.name not in ("stablehlo.dot_general", "stablehlo.convolution"):
         return None
     x, weights = (value.type for value in operation.operands)
-    if not weights.has_static_shape or not all(map(mlir.is_float32, (x, weights, operation.result.type))):
+    types = [str(each.element_type) for each in (x, weights, operation.result.type)]
+    of_integers = types == ["i8", "i8", "i32"] and operation.name == "stablehlo.dot_general"
+    if not weights.has_static_shape or not (of_integers or types == ["f32"] * 3):
         return None
     order, groups = list(range(weights.rank)), groups_of(operation)
     if operation.name == "stablehlo.convolution":

@@ -12,12 +12,12 @@ from converter.runtime.native import marking
 from converter.windows import Window
 
 
-def dense(operation: ir.Operation, threads: int) -> tuple[ir.Value, ir.Value]:
-    """The kernel's settings and input. Of [batch, length, ..., depth], it skips the padding of the first two axes."""
-    x, (*bounds, columns), (places,) = operation.operands[0], operation.result.type.shape, marking.places_of(operation)
+def dense(operation: ir.Operation, depth: int, threads: int) -> tuple[ir.Value, list[int]]:
+    """The kernel's settings, and the shape of its input. Of [batch, length, ...], it skips both axes' padding."""
+    (*bounds, columns), (places,) = operation.result.type.shape, marking.places_of(operation)
     axes = [(bound, place) for bound, place in zip(bounds, places, strict=False) if bound != 1 or place >= 0]
     outer, inner, *others = axes if len(axes) > 1 else [(1, -1), *axes]
-    rest, depth = math.prod(bound for bound, _ in others), x.type.shape[-1]
+    rest = math.prod(bound for bound, _ in others)
 
     def true(bound: int, place: int) -> ir.Value:
         return marking.true_sizes(operation, [place]) if place >= 0 else _vector(bound)
@@ -32,7 +32,7 @@ def dense(operation: ir.Operation, threads: int) -> tuple[ir.Value, ir.Value]:
     )
     patches = product.Patches.of(Window(1, 1), Window(pitch, 1), depth, 1)._replace(across=band)
     fields = (each if isinstance(each, ir.Value) else _vector(each) for each in (*patches, total, band, pitch))
-    return stablehlo.concatenate([*fields, task], 0), mlir.reshaped(x, [outer[0], 1, pitch * depth])
+    return stablehlo.concatenate([*fields, task], 0), [outer[0], 1, pitch * depth]
 
 
 def _vector(*numbers: int) -> ir.Value:

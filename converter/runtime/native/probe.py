@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
 
 def problem_of(kernel: AttachedKernel, use: Use, built: Candidate, xla: Compiler) -> str | None:
     """How the kernel differs from the decomposition, or None if it does not."""
-    module = _static(use.decomposition, built.fit.whole_operands())
+    module = static(use.decomposition, built.fit.whole_operands())
     if not built.fit.sizes and _largest_tensor(module) > _MOST_ELEMENTS:
         built, module = _smaller(kernel, use, built) or (built, module)
     with mlir.parsed(module) as parsed:
@@ -62,15 +62,24 @@ def problem_of(kernel: AttachedKernel, use: Use, built: Candidate, xla: Compiler
         except ScopeFuseError:
             return reference(inputs)
 
-    operands = [Operand(port.shape, port.dtype) for port in built.fit.whole_operands()]
-    if use.name == "hlir.attention" and "bias" in (names := use.operand_names or ()):
-        operands[names.index("bias")] = operands[names.index("bias")]._replace(kind="mask")
+    operands = operands_of(use, built.fit.whole_operands())
     problem = disagreement(built.run, reference, [operand._replace(rows=_LEAST_ROWS) for operand in operands])
     has_integers = any(operand.dtype.kind in "iu" for operand in operands)
     return problem or (disagreement(run_unless_refused, reference, operands) if has_integers else None)
 
 
-def _static(text: str, operands: Sequence[Port]) -> bytes:
+def operands_of(use: Use, ports: Sequence[Port]) -> list[Operand]:
+    operands = [Operand(port.shape, port.dtype) for port in ports]
+    if use.name == "hlir.attention" and "bias" in (names := use.operand_names or ()):
+        operands[names.index("bias")] = operands[names.index("bias")]._replace(kind="mask")
+    return operands
+
+
+def shortened(port: Port) -> Port:
+    return port._replace(shape=tuple(min(size, _PERIOD + size % _PERIOD) for size in port.shape))
+
+
+def static(text: str, operands: Sequence[Port]) -> bytes:
     with mlir.parsed(text) as module:
         inline_calls(module)
         return refined(module, [port.shape for port in operands], [])
@@ -84,22 +93,19 @@ def _largest_tensor(static_module: bytes) -> int:
 
 def _smaller(kernel: AttachedKernel, use: Use, built: Candidate) -> tuple[Candidate, bytes] | None:
     """The same kernel and the op's definition with every long axis shortened; None if either does not allow that."""
-
-    def shortened(port: Port) -> Port:
-        return port._replace(shape=tuple(min(size, _PERIOD + size % _PERIOD) for size in port.shape))
-
     operands, results = tuple(map(shortened, built.fit.operands)), tuple(map(shortened, built.fit.results))
     if operands == built.fit.operands:
         return None
     try:
-        text = _traced(kernel, use, operands, results)
+        text = traced(kernel.op, use, operands, results)
         small = (fit := Fit(operands, results)).build(kernel, use)
-        return (Candidate(small, fit), _static(text, operands)) if small and text else None
+        return (Candidate(small, fit), static(text, operands)) if small and text else None
     except ScopeFuseError:
         return None
 
 
-def _traced(kernel: AttachedKernel, use: Use, operands: Sequence[Port], results: Sequence[Port]) -> str | None:
+def traced(op: Any, use: Use, operands: Sequence[Port], results: Sequence[Port]) -> str | None:
+    """The module of a fused op, given by itself or by name, for other shapes than those of its use."""
     import converter.fused as fused
     from converter.dims import symbol
     from converter.graph.builder import GraphBuilder
@@ -107,7 +113,7 @@ def _traced(kernel: AttachedKernel, use: Use, operands: Sequence[Port], results:
     from converter.graph.ir import Model, Value
     from converter.lowering import lower
 
-    definition: Any = getattr(fused, use.name.removeprefix("hlir."), None) if isinstance(kernel.op, str) else kernel.op
+    definition: Any = getattr(fused, use.name.removeprefix("hlir."), None) if isinstance(op, str) else op
     if not isinstance(definition, FusedOp) or use.operand_names is None:
         return None
 

@@ -28,9 +28,13 @@ def inline_into(function: ir.Operation, symbols: ir.SymbolTable, callers: tuple[
         block = mlir.body(copy)
         for argument, operand in zip(block.arguments, call.operands, strict=True):
             argument.replace_all_uses_with(operand)
+        # The body is shared, so only the call knows the scope that errors and profiles should name.
+        is_named = isinstance(call.location, ir.NameLoc)
         *operations, terminator = block.operations
         for operation in operations:
             operation.move_before(copy)
+            if is_named:
+                operation.operation.location = call.location
         for result, value in zip(call.results, terminator.operands, strict=True):
             result.replace_all_uses_with(value)
         copy.erase()

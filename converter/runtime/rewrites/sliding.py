@@ -10,8 +10,9 @@ from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
 from converter.runtime.rewrites.convolutions import is_depthwise, windows_of
+from converter.runtime.rewrites.dequantising import Dequantised, dequantised, spread_source
 
-_MOST_TAPS = 64
+_MOST_TAPS, _MOST_POOLED_TAPS, _LEAST_POOLED = 64, 9, 2**14
 
 
 def unroll_depthwise(module: ir.Module) -> None:
@@ -34,12 +35,68 @@ def _shifted_products(operation: ir.Operation) -> ir.Value:
 
     def term(row: int, tap: tuple[int, ...]) -> ir.Value:
         starts = [0, *(at * dilation for at, dilation in zip(tap, dilations, strict=True)), 0]
-        limits = [start + (n - 1) * stride + 1 for start, n, stride in zip(starts, result.shape, strides, strict=True)]
         factors = stablehlo.slice(rows, [row, 0], [row + 1, result.shape[-1]], [1, 1])
         spread = stablehlo.broadcast_in_dim(result, factors, [0, result.rank - 1])
-        return stablehlo.multiply(stablehlo.slice(padded, starts, limits, strides), spread)
+        return stablehlo.multiply(_shifted(padded, starts, result.shape, strides), spread)
 
     return reduce(stablehlo.add, itertools.starmap(term, enumerate(itertools.product(*map(range, taps)))))
+
+
+def unroll_extremes(module: ir.Module) -> None:
+    """Makes a small pooling by maximum or minimum one of shifted slices, which XLA runs in vectors."""
+    for operation in mlir.nested_operations(module.operation):
+        if operation.name != "stablehlo.reduce_window" or not _ignores_padding(operation):
+            continue
+        (x, initial), combiner, rank = (
+            operation.operands,
+            mlir.body(operation).operations[0].operation,
+            operation.result.type.rank,
+        )
+        names = ("window_dimensions", "window_strides", "window_dilations", "base_dilations")
+        sizes, strides, dilations, spread = (mlir.setting(operation, name, [1] * rank) for name in names)
+        is_large = mlir.count(operation.result) >= _LEAST_POOLED and sizes[-1] == strides[-1] == 1
+        if combiner.name == "stablehlo.add" or not is_large or math.prod(sizes) > _MOST_POOLED_TAPS or max(spread) > 1:
+            continue
+        low, high = zip(*mlir.setting(operation, "padding", [[0, 0]] * rank), strict=True)
+        is_maximum = combiner.name == "stablehlo.maximum" and mlir.splat(initial) == -math.inf
+        sees_input = max(dilations) == 1 and all(max(pair) < size for *pair, size in zip(low, high, sizes, strict=True))
+        rising = _rising_levels(x) if is_maximum and sees_input else None
+        with ir.InsertionPoint(operation), operation.location:
+            if rising:
+                x, initial = (
+                    rising.levels,
+                    mlir.filled(rising.levels, np.iinfo(mlir.dtype_of(rising.levels.type)).min, []),
+                )
+            # Stored, since XLA would test for the padding at every tap.
+            (padded,) = stablehlo.OptimizationBarrierOp([stablehlo.pad(x, initial, low, high, [0] * rank)]).results
+            shape, taps = operation.result.type.shape, itertools.product(*map(range, sizes))
+            slices = (_shifted(padded, np.multiply(tap, dilations).tolist(), shape, strides) for tap in taps)
+            pooled = reduce(getattr(stablehlo, combiner.name.partition(".")[2]), slices, _everywhere(initial, shape))
+            if rising and rising.scale:
+                zero = mlir.converted(_everywhere(rising.zero or mlir.scalar(0), shape), np.float32)
+                pooled = stablehlo.multiply(
+                    stablehlo.subtract(mlir.converted(pooled, np.float32), zero), _everywhere(rising.scale, shape)
+                )
+            operation.result.replace_all_uses_with(pooled)
+        operation.erase()
+
+
+def _rising_levels(x: ir.Value) -> Dequantised | None:
+    """Bytes with one zero and one positive scale, whose largest therefore stands for the largest float."""
+    if not (found := dequantised(x)) or not found.scale or found.levels.type.element_type.width != 8:
+        return None
+    zero, scale = found.zero and spread_source(found.zero)[0], spread_source(found.scale)[0]
+    is_single = mlir.count(scale) == 1 and (not zero or mlir.count(zero) == 1)
+    return Dequantised(found.levels, zero, scale) if is_single and 0 < (mlir.splat(scale) or 0) < math.inf else None
+
+
+def _everywhere(number: ir.Value, shape: list[int]) -> ir.Value:
+    return stablehlo.broadcast_in_dim(mlir.like(number, shape), mlir.reshaped(number, []), [])
+
+
+def _shifted(x: ir.Value, starts: list[int], shape: list[int], strides: list[int]) -> ir.Value:
+    limits = [start + (n - 1) * stride + 1 for start, n, stride in zip(starts, shape, strides, strict=True)]
+    return stablehlo.slice(x, starts, limits, strides)
 
 
 def trim_windows(module: ir.Module) -> None:

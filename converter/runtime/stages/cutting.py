@@ -45,7 +45,7 @@ def make_schedule(module: ir.Module, weights: Collection[int], *, prepare_weight
     main, reads = cutter.routine(Subflow(inputs, flow.body.nodes, flow.body.results))
     prepared = [slot for slot in reads if slot in flow.producers]
     # One stage each, so that a weight can be freed once it is prepared, and equal layers share their code.
-    steps = tuple(cutter.stage([slot], cutter.hoisted) for slot in prepared)
+    steps = tuple(cutter.stage([slot], cutter.hoisted, canonical=True) for slot in prepared)
     return Schedule(Routine(fixed, steps, tuple(reads)), main)
 
 
@@ -93,9 +93,14 @@ class _Cutter:
         _account(wanted, region.arguments, ())
         return Routine(tuple(region.arguments), tuple(reversed(steps)), tuple(region.results)), wanted
 
-    def stage(self, results: Sequence[Slot], own: Collection[Node], effects: Sequence[Node] = ()) -> Stage:
-        """The stage that computes `results` with the nodes of `own`. It takes whatever else they read."""
-        nodes = set(effects)
+    def stage(
+        self, results: Sequence[Slot], own: Collection[Node], effects: Sequence[Node] = (), *, canonical: bool = False
+    ) -> Stage:
+        """The stage that computes `results` with the nodes of `own`. It takes whatever else they read.
+
+        If `canonical`, the order of its ops follows from their structure alone, and not from the program around them.
+        """
+        nodes = dict.fromkeys(effects)
         taken: Reads = {}
         pending = [*results, *(slot for node in effects for slot in node.reads)]
         while pending:
@@ -103,12 +108,17 @@ class _Cutter:
             if producer is None or not (producer in own or self._repeated(producer)):
                 taken[slot] = None
             elif producer not in nodes:
-                nodes.add(producer)
+                nodes[producer] = None
                 pending += producer.reads
         needed = self.flow.needed_as_numbers(nodes)
-        operands = sorted(slot for slot in taken if slot not in needed)
-        numbers = sorted(slot for slot in taken if slot in needed)
-        return outline(self.flow, sorted(nodes, key=lambda node: node.position), operands, numbers, results)
+        slots, ordered = [*taken] if canonical else sorted(taken), sorted(nodes, key=lambda node: node.position)
+        if canonical:
+            depths: dict[Node | None, int] = {}
+            for node in ordered:
+                depths[node] = 1 + max((depths.get(self.flow.producers.get(slot), 0) for slot in node.reads), default=0)
+            ordered = sorted(nodes, key=depths.__getitem__)
+        operands, numbers = [slot for slot in slots if slot not in needed], [slot for slot in slots if slot in needed]
+        return outline(self.flow, ordered, operands, numbers, results)
 
     def _repeated(self, node: Node) -> bool:
         is_cheap = node.name in _CHEAP or self._computes_size(node) or node in self.flow.slice_limits

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
@@ -32,6 +33,7 @@ def outline(
                         inner.operands[index] = copies[flow.slots[value]]
             copies.update(zip(node.results, copy.results, strict=True))
         func.ReturnOp([copies[slot] for slot in results])
+    shapes: list[Any] = [mlir.declared_shape(flow.types[slot]) for slot in operands]
     return Stage(
         mlir.bytecode(module),
         # Of the text, because bytecode names the release that wrote it.
@@ -41,4 +43,5 @@ def outline(
         tuple(results),
         tuple(mlir.dtype_of(flow.types[slot]) for slot in results),
         dynamic=any(node.dynamic for node in nodes),
+        static_shapes=tuple(None if None in shape else shape for shape in shapes),
     )

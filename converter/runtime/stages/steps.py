@@ -44,6 +44,8 @@ class Stage:
     dynamic: bool
     overwrites: tuple[tuple[int, int], ...] = ()
     """The indices of operands that it may destroy, each with that of the result which then takes its memory."""
+    static_shapes: tuple[tuple[int, ...] | None, ...] = ()
+    """That of each operand, or None for a dynamic one. Asking hundreds of weights for theirs would take a while."""
 
     def run(self, values: Values, machine: Machine) -> None:
         numbers = [machine.read(values[slot]) for slot in self.numbers]
