@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 # XLA reads memory of the host in place only if it is aligned so.
-_ALIGNMENT = 64
+ALIGNMENT = 64
 
 
 def corner(shape: Sequence[int]) -> tuple[slice, ...]:
@@ -15,8 +15,8 @@ def corner(shape: Sequence[int]) -> tuple[slice, ...]:
 
 def blank(bounds: Sequence[int], dtype: np.dtype) -> np.ndarray:
     size = math.prod(bounds) * dtype.itemsize
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(bounds)
 
 

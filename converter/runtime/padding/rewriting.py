@@ -25,6 +25,11 @@ class Rewritten(NamedTuple):
     """It takes the operands, and then a vector of the sizes `passed`."""
     passed: list[Size]
     results: list[Shape]
+    stacks: list[list[int]]
+    """The caches of one shape, by their index. The first one's result is what is new of all, along a further axis.
+
+    The other results of such caches are left out of the module.
+    """
 
 
 def rewrite(
@@ -53,11 +58,21 @@ def rewrite(
         end.operands[cache.result], p.shapes[join.new.value] = join.new.value, join.new.shape
 
     results = [p.tensor(value).shape for value in end.operands]
+    alike: dict[object, list[int]] = {}
+    for index, (operand, result, axis) in enumerate(caches):
+        alike.setdefault((end.operands[result].type, results[result], shapes[operand], axis), []).append(index)
+    returned: dict[int, ir.Value] = dict(enumerate(end.operands))
+    with ir.InsertionPoint(end):
+        for first, *others in ([caches[index].result for index in stack] for stack in alike.values()):
+            parts = [returned[first], *map(returned.pop, others)]
+            returned[first] = stablehlo.concatenate([mlir.reshaped(x, [1, *x.type.shape]) for x in parts], 0)
+        ir.Operation.create(end.name, operands=list(returned.values()))
+    end.erase()
     p.vector.set_type(integers([max(1, len(p.passed))]))
-    signature = ir.FunctionType.get(block.arguments.types, [value.type for value in end.operands])
+    signature = ir.FunctionType.get(block.arguments.types, [value.type for value in returned.values()])
     function.attributes["function_type"] = ir.TypeAttr.get(signature)
     mlir.run_passes(module, "trivial-dce,cse")
-    return Rewritten(mlir.bytecode(module), list(p.passed) or [0], results)
+    return Rewritten(mlir.bytecode(module), list(p.passed) or [0], results, list(alike.values()))
 
 
 def _take(p: Padder, values: Sequence[ir.Value], shapes: Sequence[Shape]) -> None:

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from converter.runtime.target import Executable
 # A stage that needs more has sizes that it cannot leave open, and is better compiled exactly.
 _MOST_VARIANTS = 16
 _PADDING_VERSION = 1
+_MOST_REMEMBERED = 1024
 
 
 class PaddingWarning(UserWarning):
@@ -35,6 +37,37 @@ class Choice(NamedTuple):
     variant: Variant
     slots: list[int]
     executable: Executable
+
+
+class _Stack(NamedTuple):
+    operands: list[int]
+    results: list[int]
+    bounds: Shape
+    axis: int
+
+
+class _Layout(NamedTuple):
+    """Where a variant takes and gives what, by position."""
+
+    stacks: list[_Stack]
+    padded: list[tuple[int, Shape]]
+    """The dynamic operands that are no caches, with their bounds."""
+    plain: list[int]
+    """The results that are no caches."""
+    returned: list[int]
+    types: list[np.dtype]
+
+    @classmethod
+    def of(cls, variant: Variant, ports: Ports, stage: Stage) -> "_Layout":
+        bounds, stacks = dict(zip(ports.dynamic, map(tuple, variant.bounds), strict=True)), []
+        for operands, results, axes in (
+            zip(*(ports.caches[at] for at in each), strict=True) for each in variant.stacks
+        ):
+            stacks.append(_Stack([*operands], [*results], bounds[operands[0]], axes[0]))
+        padded = [each for each in bounds.items() if all(each[0] != cache.operand for cache in ports.caches)]
+        plain = sorted({*range(len(stage.results))} - {cache.result for cache in ports.caches})
+        returned = sorted([*plain, *(stack.results[0] for stack in stacks)])
+        return cls(stacks, padded, plain, returned, [stage.result_types[position] for position in returned])
 
 
 @dataclass
@@ -53,7 +86,10 @@ class PaddedStage:
         with mlir.parsed(stage.module) as module:
             self._ports = Ports(stage, mlir.main_function(module), inputs)
             self._is_coarse = self._target.skips_padding(module)
+        self._bucket_of = lru_cache(_MOST_REMEMBERED)(partial(bucket_of, self._ports.axes, coarse=self._is_coarse))
         self._shelves: dict[Bucket, _Shelf] = {}
+        self._layouts: dict[int, _Layout] = {}
+        """By the identity of a variant, which its shelf keeps."""
         self.obstacle = ""
         if self._ports.has_dynamic_numbers:
             self._give_up("a shape is a tensor of dynamic length")
@@ -62,7 +98,7 @@ class PaddedStage:
         """Compiles if it must. None leaves the call to exact compilation."""
         if self.obstacle:
             return None
-        bucket, values = bucket_of(self._ports.axes, self._ports.sizes(shapes, numbers), coarse=self._is_coarse)
+        bucket, values = self._bucket_of(tuple(self._ports.sizes(shapes, numbers)))
         try:
             return self._choose(bucket, values, device) if values else None
         except UnsupportedOpError as error:
@@ -71,7 +107,7 @@ class PaddedStage:
 
     def has_room_to_pad(self, shapes: Sequence[Shape], numbers: Sequence[np.ndarray]) -> bool:
         """False for the call whose sizes are all 1, which is a bucket of its own."""
-        return bool(bucket_of(self._ports.axes, self._ports.sizes(shapes, numbers), coarse=self._is_coarse)[1])
+        return bool(self._bucket_of(tuple(self._ports.sizes(shapes, numbers)))[1])
 
     def result_shapes(self, choice: Choice, shapes: Sequence[Shape]) -> list[Shape]:
         found = [[choice.slots[slot] for slot in shape] for shape in choice.variant.results]
@@ -81,24 +117,30 @@ class PaddedStage:
 
     def run(self, choice: Choice, operands: Sequence[Any], device: int) -> list[Any]:
         (variant, slots, executable), target = choice, self._target
-        axes = {cache.operand: cache.axis for cache in self._ports.caches}
-        buffers, pasts = list(operands), {}
-        for position, bounds in zip(self._ports.dynamic, map(tuple, variant.bounds), strict=True):
-            if position in axes:
-                past = target.on_host(operands[position])
-                pasts[position] = past, (store := Store.holding(past, bounds, axes[position]))
-                buffers[position] = store.buffer(target, device)
-            elif tuple(operands[position].shape) != bounds:
+        if (layout := self._layouts.get(id(variant))) is None:
+            layout = self._layouts.setdefault(id(variant), _Layout.of(variant, self._ports, self._stage))
+        buffers, stores = list(operands), []
+        for stack in layout.stacks:
+            pasts = [target.on_host(operands[position]) for position in stack.operands]
+            stores.append((store := Store.holding(pasts, stack.bounds, stack.axis), pasts))
+            for position, buffer in zip(stack.operands, store.buffers(target, device), strict=True):
+                buffers[position] = buffer
+        for position, bounds in layout.padded:
+            if tuple(operands[position].shape) != bounds:
                 buffers[position] = padded_copy(target.on_host(operands[position]), bounds)
         buffers.append(np.array([slots[slot] for slot in variant.passed], np.int64))
-        results = list(executable(target.on_device(buffers, device), self._stage.result_types))
-        for position, sizes in enumerate(variant.results):
-            if (shape := tuple([slots[slot] for slot in sizes])) != tuple(results[position].shape):
-                results[position] = target.download(results[position])[corner(shape)]
-        for operand, result, _ in self._ports.caches:
-            past, store = pasts[operand]
-            results[result] = store.extended(past, target.on_host(results[result]))
-        return results
+        made = dict(zip(layout.returned, executable(target.on_device(buffers, device), layout.types), strict=True))
+
+        def shape_of(result: int) -> Shape:
+            return tuple([slots[slot] for slot in variant.results[result]])
+
+        for position in layout.plain:
+            if (shape := shape_of(position)) != tuple(made[position].shape):
+                made[position] = target.download(made[position])[corner(shape)]
+        for stack, (store, pasts) in zip(layout.stacks, stores, strict=True):
+            new = target.download(made[stack.results[0]])[:, *corner(shape_of(stack.results[0]))]
+            made.update(zip(stack.results, store.extended(pasts, new), strict=True))
+        return [made[position] for position in range(len(made))]
 
     def _choose(self, bucket: Bucket, values: list[int], device: int) -> Choice | None:
         shelf, fresh = self._shelves.get(bucket) or self._shelves.setdefault(bucket, _Shelf()), b""

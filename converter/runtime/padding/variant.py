@@ -28,6 +28,8 @@ class Variant(NamedTuple):
     """The shape of each dynamic operand, with its padding."""
     passed: Sequence[int] = ()
     results: Sequence[Sequence[int]] = ()
+    stacks: Sequence[Sequence[int]] = ()
+    """See `Rewritten`."""
 
     def admit(self, values: Sequence[int]) -> list[int] | None:
         """The value of each slot, or None if it does not serve a call with these symbols."""
@@ -51,11 +53,12 @@ def derive(stage: bytes, ports: Ports, bucket: Bucket, values: Sequence[int]) ->
     shapes, numbers = ports.with_sizes(bucket.formulas())
     variant, module = Variant(list(values), formulas.steps, []), b""
     with suppress(UnsuitedSizesError), mlir.parsed(stage) as parsed:
-        module, passed, results = rewrite(parsed, shapes, numbers, ports.caches, assumptions)
+        module, passed, results, stacks = rewrite(parsed, shapes, numbers, ports.caches, assumptions)
         variant = variant._replace(
             is_padded=True,
             bounds=[list(map(assumptions.bound, shapes[operand])) for operand in ports.dynamic],
             passed=list(map(formulas.slot, passed)),
             results=[list(map(formulas.slot, shape)) for shape in results],
+            stacks=stacks,
         )
     return variant._replace(guards=list(map(formulas.slot, assumptions.guards))), module
