@@ -11,6 +11,7 @@ Resource = Annotated[int | None, typer.Option(metavar="CORES", help="The number 
 Pipeline = Annotated[str | None, typer.Option(metavar="PIPELINE", help="default or plain.")]
 Kernels = Annotated[bool | None, typer.Option("--kernels/--no-kernels", help="Run fused ops on native kernels.")]
 Pad = Annotated[bool | None, typer.Option("--pad/--no-pad", help="Compile once for many shapes, by padding them.")]
+Tf32 = Annotated[bool | None, typer.Option("--tf32/--no-tf32", help="On xla-cuda: allow TensorFloat-32 products.")]
 Plugins = Annotated[
     list[str] | None, typer.Option(metavar="FILE_OR_MODULE", help="Adds kernels or targets. Repeatable.")
 ]
@@ -27,6 +28,7 @@ def command(
     kernels: Kernels = None,
     plugin: Plugins = None,
     pad: Pad = None,
+    tf32: Tf32 = None,
     device: Annotated[str, typer.Option(help="The device, by index or by name.")] = "0",
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep compiled code here between runs.")] = None,
     cache_size: Annotated[int | None, typer.Option(min=0, metavar="MB", help="The most that --cache holds.")] = None,
@@ -42,9 +44,14 @@ def command(
     if save:
         commands.require_other_file(save, [program, *([inputs] if inputs else [])])
     options = {"arch": arch, "resource": resource, "hlir": hlir, "kernels": kernels, "plugins": plugin, "pad": pad}
-    compiled, notices = commands.open_program(program, cache=cache, cache_size=cache_size, **options)
+    compiled, notices = commands.open_program(program, cache=cache, cache_size=cache_size, tf32=tf32, **options)
     if verify and not commands.verify_weights(program):
         notices.append("the weights have no checksum, so they were not verified")
+    if repeat and not inputs and compiled.inputs:
+        from converter.timing.subject import completed
+
+        given = dict(completed(compiled.inputs, {}))
+        notices.append("the inputs are generated: " + ", ".join(f"{name} {list(x.shape)}" for name, x in given.items()))
     feeds, ignored = commands.split_inputs(given, compiled)
     for notice in notices + ignored:
         typer.echo(f"note: {printable(notice)}", err=True)

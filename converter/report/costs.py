@@ -18,8 +18,8 @@ _Shape = tuple[int, ...]
 
 
 class Costs:
-    def __init__(self, graph: Graph) -> None:
-        self._sizes = next(size_plans(graph, {}), {})
+    def __init__(self, graph: Graph, sizes: Mapping[str, int] | None = None) -> None:
+        self._sizes = next(size_plans(graph, dict(sizes or {})), {})
         self._counted: set[Value] = set()
         symbols = (symbol for value in graph.inputs for size in value.shape or () for symbol in dims.symbols(size))
         self.assumed = {s.label or s.name: self._sizes[s.name] for s in symbols if s.name in self._sizes}
@@ -34,6 +34,14 @@ class Costs:
             "operations": _operations(node, self._sizes),
             "element_type": _narrowest_type(node),
         }
+
+    def work(self, node: Node) -> tuple[int, int]:
+        """The operations of its products alone, and the bytes that it reads and writes. 0 where they are unknown."""
+        looks_up = any(each.op_type == "Gather" for each in (node.body.nodes[:1] if node.body else [node]))
+        values = node.outputs * 2 if looks_up else (*node.operands, *node.outputs)
+        shapes = ((value, _shape(value, self._sizes)) for value in values if value.dtype is not None)
+        traffic = sum(math.prod(shape) * np.dtype(value.dtype).itemsize for value, shape in shapes if shape is not None)
+        return _operations(node, self._sizes, only_products=True) or 0, traffic
 
 
 def _constants(node: Node) -> Iterator[Value]:
@@ -54,7 +62,7 @@ def _bits(dtype: np.dtype) -> int:
     return (ml_dtypes.finfo(dtype) if is_float(dtype) else ml_dtypes.iinfo(dtype)).bits
 
 
-def _operations(node: Node, sizes: Mapping[str, int]) -> int | None:
+def _operations(node: Node, sizes: Mapping[str, int], *, only_products: bool = False) -> int | None:
     """Two for each term of a product, none for moving data, and else one an element. A loop's body counts once."""
     if node.is_sizes or node.subgraphs or node.op_type in MOVING_OPS:
         return 0
@@ -69,10 +77,12 @@ def _operations(node: Node, sizes: Mapping[str, int]) -> int | None:
             for size, actual in zip(value.shape or (), shape, strict=False)
             if isinstance(size, dims.Dim) and size.name
         }
-        counts = [_operations(each, {**sizes, **inner}) for each in node.body.walk()]
+        counts = [_operations(each, {**sizes, **inner}, only_products=only_products) for each in node.body.walk()]
         return None if None in counts else sum(filter(None, counts))
     terms = None if node.domain else _terms(node, operands, result)
-    return max(map(math.prod, [*operands[:1], result])) if terms is None else 2 * terms
+    if terms is not None:
+        return 2 * terms
+    return 0 if only_products else max(map(math.prod, [*operands[:1], result]))
 
 
 def _terms(node: Node, operands: list[_Shape], result: _Shape) -> int | None:

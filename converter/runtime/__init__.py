@@ -39,14 +39,14 @@ __all__ = [
     "register_target",
 ]
 __members__ = {
-    "CompileOptions": "arch cache cache_size hlir kernels pad plugins resource",
+    "CompileOptions": "arch cache cache_size hlir kernels pad plugins resource tf32",
     "CompiledProgram": """binary compilations hlir inputs is_dynamic kv_cache load native_kernels options outputs save
         size specialise""",
     "Executor": "__init__ device inputs output_shapes outputs program run run_async",
     "Program": "__init__ compile from_folder text weights",
     "Stream": "__init__ submit synchronize",
-    "Target": """__init__ compile devices download finish load name native_kernels options prepare processor
-        shares_memory skips_padding stand_in toolchain upload""",
+    "Target": """__init__ compile devices download finish load multiplies_halves name native_kernels options
+        prepare processor shares_memory skips_padding stand_in toolchain upload""",
     "Tensor": "__init__ allocate copy_from device dtype numpy shape strides to",
     "TensorInfo": "bounds dims dtype name shape",
 }

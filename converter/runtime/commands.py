@@ -62,12 +62,21 @@ def verify_weights(path: Path) -> bool:
 
 def split_inputs(given: Mapping[str, np.ndarray], program: CompiledProgram) -> tuple[dict[str, np.ndarray], list[str]]:
     """The tensors that the program takes, and a notice of any others."""
-    feeds = {info.name: given[info.name] for info in program.inputs if info.name in given}
+    feeds = {info.name: _in_type(given[info.name], info.dtype) for info in program.inputs if info.name in given}
     if missing := [f"{info.name!r} ({info})" for info in program.inputs if info.name not in given]:
         found = f"The file has {', '.join(map(repr, given))}." if given else "Give it with --inputs FILE.npz."
         raise InvalidParameterError(f"Missing input: {', '.join(missing)}. {found}")
     others = ", ".join(repr(name) for name in given if name not in feeds)
     return feeds, [f"ignored, as the model has no such input: {others}"] if others else []
+
+
+def _in_type(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """NumPy saves float64, and int32 or int64, as it pleases. What would lose more than digits stays, to be refused."""
+    if array.dtype == dtype or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        fitted = array.astype(dtype)
+    return fitted if "float" in dtype.name or np.array_equal(fitted, array) else array
 
 
 def precompile(

@@ -20,6 +20,7 @@ from converter.errors import InvalidParameterError, InvalidProgramError, Storage
 from converter.runtime import mlir
 from converter.runtime.dispatch import Dispatcher
 from converter.runtime.options import CompileOptions, merged
+from converter.runtime.rewrites.appending import guess_appending
 from converter.runtime.signature import ByNameOrIndex, Signature, TensorInfo, by_index, read_weight
 from converter.runtime.stages.cutting import make_schedule
 from converter.runtime.stages.executables import Executables
@@ -40,12 +41,16 @@ class RecompiledWarning(UserWarning):
 class CompiledProgram:
     """Made by `Program.compile` or `CompiledProgram.load`, and run by an `Executor`. Safe from several threads."""
 
-    def __init__(self, hlir: str, weights: Mapping[str, np.ndarray], options: CompileOptions) -> None:
+    def __init__(
+        self, hlir: str, weights: Mapping[str, np.ndarray], options: CompileOptions, *, guess: bool = True
+    ) -> None:
         self.hlir = hlir
         self.options = options
         self._target: Target = options.target(options)
         with mlir.parsed(hlir) as module:
             self._signature = Signature.of(mlir.main_function(module))
+            may_guess = guess and options.pad and options.hlir == "default"
+            self._guesses = may_guess and guess_appending(mlir.main_function(module))
             self._target.prepare(module, self._signature.weights)
             self._schedule = make_schedule(module, self._signature.weights, prepare_weights=options.hlir == "default")
             self._static_cache = StaticCache.of(module, self._signature)
@@ -61,6 +66,8 @@ class CompiledProgram:
         self._dispatcher = Dispatcher(self._executables, inputs, pad=options.pad)
         self._resident: dict[int, Values] = {}
         self._loading = threading.Lock()
+        self._general: CompiledProgram | None = None
+        """The program without the guess, which takes over once that has been wrong."""
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -84,7 +91,7 @@ class CompiledProgram:
     @property
     def compilations(self) -> int:
         """How often this object has called the compiler."""
-        return sum(list(self._executables.compilations.values()))
+        return sum(list(self._executables.compilations.values())) + (self._general.compilations if self._general else 0)
 
     @property
     def native_kernels(self) -> list[str]:
@@ -142,7 +149,8 @@ class CompiledProgram:
 
     def _packed(self) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         weights = {info.name: read_weight(self._weights, info) for info in self._signature.weights.values()}
-        options = {name: getattr(self.options, name) for name in ("arch", "resource", "hlir", "kernels", "pad")}
+        kept = ("arch", "resource", "hlir", "kernels", "pad", *["tf32"] * self.options.tf32)
+        options = {name: getattr(self.options, name) for name in kept}
         return pack(Binary(self.hlir, weights, self._executables.code(), options, self._target.toolchain()))
 
     def _on_device(self, device: int) -> Values:
@@ -173,11 +181,27 @@ class CompiledProgram:
         return resident
 
     def _execute(self, buffers: Sequence[Any], device: int) -> list[Any]:
-        return self._schedule.main.call(buffers, dict(self._on_device(device)), self._dispatcher.machine(device))
+        if self._general:
+            return self._general._execute(buffers, device)
+        run = partial(
+            self._schedule.main.call, buffers, dict(self._on_device(device)), self._dispatcher.machine(device)
+        )
+        if not self._guesses:
+            return run()
+        with suppress(IllShapedError):
+            *results, misses = run()
+            if not self._target.on_host(misses):
+                return results
+        general = CompiledProgram(self.hlir, self._weights, self.options, guess=False)
+        # Inputs that neither form takes raise an error here, and change nothing.
+        results = general._execute(buffers, device)
+        self._general, self._resident = general, {}
+        return results
 
     def _compilations_for_inputs(self) -> int:
         counts = dict(self._executables.compilations)
-        return sum(count for stage, count in counts.items() if stage not in self._schedule.setup.steps)
+        own = sum(count for stage, count in counts.items() if stage not in self._schedule.setup.steps)
+        return own + (self._general._compilations_for_inputs() if self._general else 0)
 
     def _cover(self, shape_sets: Iterable[Mapping[str, Sequence[int]]]) -> list[Mapping[str, Sequence[int]]]:
         """Compiles the padded code for each set, and gives the sets that it does not serve whole."""
@@ -210,11 +234,17 @@ class CompiledProgram:
         self, shapes: ByNameOrIndex[Sequence[int]], infer: Inference = refine
     ) -> tuple[list[tuple[int | None, ...]], bool]:
         """The shape of each output, and whether every step was reached."""
+        if self._guesses and infer is refine:
+            # Only the general form knows the outputs for all shapes.
+            general = self._general or CompiledProgram(self.hlir, self._weights, self.options, guess=False)
+            return general._rehearse(shapes)
         given, values = self._shapes(shapes), self._rehearse_setup(infer)
         named = self._signature.named_sizes(given)
         with self._signature.blaming_namesakes(given):
             complete = rehearse(self._schedule.main, given, values, infer)
-        found = [values[slot].shape if slot in values else None for slot in self._schedule.main.results]
+        found = [
+            values[slot].shape if slot in values else None for slot in self._schedule.main.results[: len(self.outputs)]
+        ]
         declared = [
             tuple(named.get(name) if name else size for size, name in zip(info.shape, info.symbols, strict=True))
             for info in self.outputs

@@ -40,7 +40,9 @@ class Dispatcher:
         return refine(stage, shapes, numbers)
 
     def _call(self, device: int, stage: Stage, operands: Sequence[Any], numbers: Sequence[np.ndarray]) -> Sequence[Any]:
-        shapes = [tuple(operand.shape) for operand in operands] if stage.dynamic else []
+        shapes: list[Any] = list(stage.static_shapes) if stage.dynamic else []
+        for position in (position for position, shape in enumerate(shapes) if shape is None):
+            shapes[position] = tuple(operands[position].shape)
         if choice := self._choice(stage, shapes, numbers, device):
             return self._padded[stage].run(choice, operands, device)
         executable = self._executables.exact(stage, shapes, numbers, device)

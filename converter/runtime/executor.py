@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from converter.errors import InvalidParameterError, context
+from converter.runtime import foreign
 from converter.runtime.compiled import CompiledProgram
 from converter.runtime.padding.caches import is_view_of_store
 from converter.runtime.signature import ByNameOrIndex, TensorInfo, by_index
-from converter.runtime.stream import Stream
 from converter.runtime.target import device_index
 from converter.runtime.tensor import Tensor, as_tensor
 
 Allocator = Callable[[str, tuple[int, ...], np.dtype], Any]
+_MOST_REMEMBERED = 256
 
 
 class Executor:
@@ -28,6 +30,7 @@ class Executor:
         devices = self._target.devices()
         self._device = device_index(device, devices)
         self.device = devices[self._device]
+        self._named_sizes = lru_cache(_MOST_REMEMBERED)(program._signature.named_sizes)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -57,13 +60,43 @@ class Executor:
         `Tensor` that stays where it was computed. With `donate`, the caller gives up the `Tensor`s of a static cache,
         so that it is updated in place.
         """
+        return self._run(inputs, outputs=outputs, allocator=allocator, on_device=on_device, donate=donate)
+
+    def run_async(self, inputs: ByNameOrIndex[Any], stream: Any, **how: Any) -> Future[dict[str, Any]]:
+        """Puts `run(inputs, **how)` on a `Stream` and returns at once.
+
+        The inputs are read when their turn comes, so they may be the output buffers of earlier work on the stream.
+        On a CUDA stream of PyTorch or CuPy, it runs after the work that is there and before what is added later. The
+        future is then done at once, and holds that library's tensors.
+        """
+        if foreign.is_cuda_stream(stream):
+            done: Future[dict[str, Any]] = Future()
+            how["on_device"] = True
+            with stream:
+                results = self._run(inputs, **how, waits=False).items()
+                done.set_result({n: foreign.adopted(x, stream) if isinstance(x, Tensor) else x for n, x in results})
+            return done
+        # The caller may reuse the container for the next call.
+        queued = inputs.copy() if isinstance(inputs, dict | list) else inputs
+        return stream.submit(lambda: self.run(queued, **how))
+
+    def _run(
+        self,
+        inputs: ByNameOrIndex[Any],
+        *,
+        outputs: ByNameOrIndex[Any] = (),
+        allocator: Allocator | None = None,
+        on_device: bool,
+        donate: bool = False,
+        waits: bool = True,
+    ) -> dict[str, Any]:
         signature = self.program._signature
-        buffers = by_index(outputs, self.outputs, "output")
+        buffers = by_index(outputs, self.outputs, "output") if not isinstance(outputs, tuple) or outputs else {}
         given = [_checked(item, info) for item, info in zip(signature.in_order(inputs), self.inputs, strict=True)]
-        sizes = signature.named_sizes(shapes := [tensor.shape for tensor in given])
+        sizes = self._named_sizes(shapes := tuple([each.shape for each in given]))
         cache = self.program._static_cache
-        taken = cache.take(given, sizes, donate=donate) if cache else {}
-        uploaded = [self._offered(taken.get(index, tensor)._array) for index, tensor in enumerate(given)]
+        taken = cache.take(list(map(as_tensor, given)), sizes, donate=donate) if cache else {}
+        uploaded = [self._offered(taken.get(index, each)) for index, each in enumerate(given)]
         with signature.blaming_namesakes(shapes):
             results = self.program._execute(uploaded, self._device)
         # An input that is passed straight through may still share the caller's memory.
@@ -75,7 +108,7 @@ class Executor:
                 # Nothing ever changes it, so it needs no copy.
                 delivered[info.name] = result
                 continue
-            tensor = Tensor._holding(self._finished(result, on_device))
+            tensor = Tensor._holding(self._finished(result, on_device) if waits else result)
             if id(result) in passed_through:
                 tensor = tensor.to(tensor.device)
             if allocator is not None and index not in buffers:
@@ -90,17 +123,9 @@ class Executor:
             destination.copy_from(tensor)
         return delivered
 
-    def run_async(self, inputs: ByNameOrIndex[Any], stream: Stream, **how: Any) -> Future[dict[str, Any]]:
-        """Puts `run(inputs, **how)` on a stream and returns at once.
-
-        The inputs are read when their turn comes, so they may be the output buffers of earlier work on the stream.
-        """
-        # The caller may reuse the container for the next call.
-        queued = inputs.copy() if isinstance(inputs, dict | list) else inputs
-        return stream.submit(lambda: self.run(queued, **how))
-
-    def _offered(self, array: Any) -> Any:
+    def _offered(self, given: Tensor | np.ndarray) -> Any:
         """Padding happens on the host, so an array that is there waits for its stage."""
+        array = given if isinstance(given, np.ndarray) else given._array
         is_waiting = self.program.options.pad and isinstance(array, np.ndarray)
         return array if is_waiting else self._target.upload(array, self._device)
 
@@ -112,9 +137,9 @@ class Executor:
         return self._target.finish(self._target.upload(np.array(result), self._device))
 
 
-def _checked(item: Any, info: TensorInfo) -> Tensor:
+def _checked(item: Any, info: TensorInfo) -> Tensor | np.ndarray:
     if type(item) is np.ndarray and item.dtype == info.dtype:
-        return Tensor(item)
+        return item
     with context(f"Input {info.name!r}"):
         if isinstance(item, list | tuple | bool | int | float) and not isinstance(item, np.generic):
             item = _from_python(item, info.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -66,6 +66,9 @@ class Signature:
 
     def in_order(self, given: ByNameOrIndex[T]) -> list[T]:
         """One item for each input."""
+        if type(given) is dict and len(given) == len(self.inputs):
+            with suppress(KeyError):
+                return [given[info.name] for info in self.inputs]
         found = by_index(given, self.inputs, "input")
         if missing := [f"{info.name!r} ({info})" for index, info in enumerate(self.inputs) if index not in found]:
             raise InvalidParameterError(f"Missing input: {', '.join(missing)}.")

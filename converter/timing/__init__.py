@@ -1,0 +1,1 @@
+"""`convert-model bench` and `convert-model profile`."""
