@@ -41,6 +41,8 @@ def assert_close(got, wanted, step=0.0):
 BLOCKS = {
     "4 bits": models.n_bits,
     "4 bits with zeros, in long blocks": partial(models.n_bits, block=256, zeros=True, depth=512),
+    "4 bits, too many to unpack on import": partial(models.n_bits, depth=1024, outputs=520),
+    "4 bits with zeros, larger than any fold": partial(models.n_bits, zeros=True, depth=1024, outputs=1040),
     "2 bits": partial(models.n_bits, bits=2, block=16),
     "8 bits with zeros": partial(models.n_bits, bits=8, zeros=True),
     "int4": models.dequantised_blocks,
