@@ -13,8 +13,8 @@ from tests.backend.conformance import node_tests, read_failures, run_test
 
 EXPECTED = read_failures(Path(__file__).with_name("expected_failures.tsv"))
 SHARDS = 32
-# For programs this small, XLA then compiles in a third of the time. scripts/node_tests.py runs without them.
-QUICK_COMPILING = [("xla_cpu_parallel_codegen_split_count", 1), ("xla_cpu_use_fusion_emitters", False)]
+# For programs this small, splitting the code between threads costs more than it saves.
+QUICK_COMPILING = [("xla_cpu_parallel_codegen_split_count", 1)]
 NOISY_INVERSE_DFTS = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 

@@ -10,7 +10,7 @@ from converter.scope import FusionScopesResult, ScopeBasePass, ScopeRecovery, lo
 from tests.support import save_model
 
 FAMILY = {"mlp", "gated_mlp", "multi_head_attention", "squeeze_excite", "moe"}
-DEFAULT = [each.name for each in load_passes().passes]
+DEFAULT = [each.name for each in load_passes().passes if not each.last]
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ DEFAULT = [each.name for each in load_passes().passes]
     ],
 )
 def test_they_run_after_the_default_passes(enable, disable, expected):
-    names = [each.name for each in load_passes(enable=enable, disable=disable).passes]
+    names = [each.name for each in load_passes(enable=enable, disable=disable).passes if not each.last]
     assert (names[: len(DEFAULT)], set(names[len(DEFAULT) :])) == (DEFAULT, expected)
 
 

@@ -68,9 +68,10 @@ def test_a_plugin_is_loaded_by_file_or_module_and_does_not_leak(tmp_path, monkey
     (path := tmp_path / "leak_test_plugin.py").write_text(PLUGIN.replace("GENERAL", "True"))
     monkeypatch.syspath_prepend(tmp_path)
     built_in = list(load_passes().known)
+    last = [each.name for each in load_passes().passes if each.last]
     for plugins in ([path, str(path)], ["leak_test_plugin"], ["leak_test_plugin"]):
         loaded = load_passes(plugins)
-        assert list(loaded.known) == [*built_in, "my_lstm_cell"]
+        assert list(loaded.known) == [*built_in[: -len(last)], "my_lstm_cell", *last]
         assert list(loaded.lowerings) == [("com.example", "Op")]
         assert (list(load_passes().known), load_passes().lowerings) == (built_in, {})
 
