@@ -1,28 +1,25 @@
-"""What native kernels gain: on models and single ops, in attention's memory, and on batches of small matrices.
+"""What native kernels gain: on single ops, in attention's memory, and on batches of small matrices.
 
-    python scripts/benchmark_kernels.py FOLDER [--only GLOB] [--part models|ops|memory|gemm] [--threads N] [--repeat N]
+    python scripts/benchmark_kernels.py [--part ops|memory|gemm] [--threads N] [--repeat N]
 
-FOLDER holds NAME.onnx and NAME.inputs.npz. The contenders take turns in rounds, so that a change in the machine's load
-touches all of them. Times are medians.
+The contenders take turns in rounds, so that a change in the machine's load touches all of them. Times are medians.
 """
 
 import argparse
 import os
 import statistics
-import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from fnmatch import fnmatch
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from benchmark_latency import ROUNDS, SETTLING_SECONDS, convert, seconds
 from measure import CONVERT_MODEL, measure
 
-from converter.runtime.npz import read_tensors, write_tensors
+from converter.runtime.npz import write_tensors
 
 ATTENTION = """<ir_version: 10, opset_import: ["": 23]>
 attend (float[1, 4, n, 64] x) => (float[1, 4, n, 64] y) { y = Attention(x, x, x) }"""
@@ -42,7 +39,13 @@ OPS = {
     "Depthwise, 3 by 3": ((2, 144, 56, 56), (144, 1, 3, 3), "{y} = Conv<pads=[1, 1, 1, 1], group=144>({x}, {w})"),
     "Depthwise, 7 by 7": ((2, 192, 28, 28), (192, 1, 7, 7), "{y} = Conv<pads=[3, 3, 3, 3], group=192>({x}, {w})"),
 }
-CHAINED = 4
+CHAINED, ROUNDS = 4, 3
+# Workers spin for a while after a run, which would take cores from the next contender.
+SETTLING_SECONDS = 0.2
+
+
+def convert(model: Path, folder: Path) -> None:
+    measure([CONVERT_MODEL, "convert", model, "-o", folder, "--no-check"])
 
 
 def milliseconds(contenders: Mapping[str, Callable[[], object]], repeat: int) -> dict[str, float]:
@@ -51,52 +54,8 @@ def milliseconds(contenders: Mapping[str, Callable[[], object]], repeat: int) ->
         for name, run in contenders.items():
             time.sleep(SETTLING_SECONDS)
             run()
-            times[name] += [seconds(run) for _ in range(repeat)]
+            times[name] += timeit.repeat(run, number=1, repeat=repeat)
     return {name: statistics.median(each) * 1e3 for name, each in times.items()}
-
-
-def model_row(model: Path, arguments: argparse.Namespace) -> str:
-    import onnxruntime
-
-    from converter.runtime import Executor, Program, keep_freed_memory
-
-    keep_freed_memory()
-    given = read_tensors(model.with_suffix(".inputs.npz"))
-    with tempfile.TemporaryDirectory() as scratch:
-        convert(model, Path(scratch, "out"), given, pin=False)
-        program = Program.from_folder(Path(scratch, "out"))
-        native = Executor(program.compile(resource=arguments.threads))
-        feeds = {info.name: given[info.name] for info in native.inputs}
-        found = native.run(feeds)
-        if not native.program.native_kernels:
-            return "none applies | | | | |"
-        plain = Executor(program.compile(resource=arguments.threads, kernels=False))
-        wanted = plain.run(feeds)
-    contenders = {"with": lambda: native.run(feeds), "without": lambda: plain.run(feeds)}
-    if fnmatch(model.stem, arguments.onnxruntime):
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = arguments.threads
-        session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
-        contenders["onnxruntime"] = lambda: session.run(None, feeds)
-    taken = milliseconds(contenders, arguments.repeat)
-    error = max(np.abs(found[name] - x.astype(float)).max() / np.abs(x).max() for name, x in wanted.items())
-    kernels = ", ".join(name.partition(".")[2] for name in native.program.native_kernels)
-    reference = f"{taken['onnxruntime']:.1f}" if "onnxruntime" in taken else ""
-    gain = taken["without"] / taken["with"]
-    return f"{kernels} | {taken['with']:.1f} | {taken['without']:.1f} | {gain:.2f} | {reference} | {error:.0e}"
-
-
-def models(arguments: argparse.Namespace) -> None:
-    names = [path.name.removesuffix(".inputs.npz") for path in sorted(arguments.folder.glob("*.inputs.npz"))]
-    if not (names := [name for name in names if any(fnmatch(name, glob) for glob in arguments.only or ["*"])]):
-        sys.exit(f"{arguments.folder} has no NAME.inputs.npz that matches")
-    print("| Model | Kernels | With, ms | Without, ms | Gain | onnxruntime, ms | Difference |")
-    print("|---|---|---:|---:|---:|---:|---:|")
-    for name in names:
-        # A process for each model, so that none inherits another's memory or threads.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            row = pool.submit(model_row, arguments.folder / f"{name}.onnx", arguments).result()
-        print(f"| {name} | {row} |", flush=True)
 
 
 def ops(arguments: argparse.Namespace) -> None:
@@ -121,7 +80,7 @@ def op_times(name: str, arguments: argparse.Namespace) -> dict[str, float]:
         model.graph.initializer.append(onnx.numpy_helper.from_array(random.random(weights, np.float32), f"w{n}"))
     with tempfile.TemporaryDirectory() as scratch:
         onnx.save(model, Path(scratch, "chain.onnx"))
-        convert(Path(scratch, "chain.onnx"), Path(scratch, "out"), {}, pin=False)
+        convert(Path(scratch, "chain.onnx"), Path(scratch, "out"))
         program = Program.from_folder(Path(scratch, "out"))
         native, plain = (Executor(program.compile(resource=arguments.threads, kernels=on)) for on in (True, False))
         assert native.program.native_kernels, f"no kernel takes {name}"
@@ -139,7 +98,7 @@ def memory(arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model, folder, inputs = (Path(scratch, name) for name in ("attention.onnx", "out", "in.npz"))
         onnx.save(onnx.parser.parse_model(ATTENTION), model)
-        convert(model, folder, {}, pin=False)
+        convert(model, folder)
         run = [CONVERT_MODEL, "run", folder, "--inputs", inputs, "--resource", arguments.threads]
         for length in LENGTHS:
             write_tensors(inputs, {"x": np.random.default_rng(0).standard_normal((1, 4, length, 64), np.float32)})
@@ -165,12 +124,9 @@ def gemm(arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     # Memory comes first, since a child's peak starts from that of this process.
-    parts = {part.__name__: part for part in (memory, gemm, ops, models)}
+    parts = {part.__name__: part for part in (memory, gemm, ops)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", action="append", help="a glob on names; may be repeated")
     parser.add_argument("--part", action="append", choices=parts, help="all by default; may be repeated")
-    parser.add_argument("--onnxruntime", default="whisper*", help="a glob on the names to time on onnxruntime too")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--repeat", type=int, default=4, help=f"timed runs in each of {ROUNDS} rounds")
     arguments = parser.parse_args()
