@@ -23,6 +23,9 @@ _MARKS = "_scopefuse_marks"
 
 Item = TypeVar("Item")
 
+IMPORTED: set[str] = set()
+"""The plugins that this process has imported."""
+
 
 @dataclass(frozen=True)
 class Extension:
@@ -61,6 +64,7 @@ class ExtensionPoint:
         folders = tuple((path, path.stat().st_mtime_ns) for path in map(Path, sys.path) if path.exists())
         for entry in (each for each in _own_entry_points(folders) if each.group == f"scopefuse.{self.name}"):
             origin = f"package {entry.dist.name if entry.dist else entry.name}"
+            IMPORTED.add(origin)
             try:
                 plugin = entry.load()
             except Exception as error:
@@ -128,6 +132,7 @@ def import_plugin(plugin: str | PathLike[str]) -> ModuleType:
     is_name = is_name and path.suffix != ".py"
     if not is_name and not path.is_file():
         raise MissingFileError(f"the plugin {str(plugin)!r} is not a file. Give a Python file or a module's name.")
+    IMPORTED.add(str(plugin))
     try:
         return importlib.import_module(str(plugin)) if is_name else _run_file(path)
     except Exception as error:

@@ -1,5 +1,6 @@
 """Dispatches to a command, and turns what it raises into a message and an exit status."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -8,6 +9,7 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -16,6 +18,7 @@ import typer
 
 from converter.cli.flags import plugins_to_ask, with_flags
 from converter.errors import ScopeFuseError, reporting_memory
+from converter.plugins import IMPORTED
 from converter.version import __version__
 
 _DEFAULT_COMMAND = "convert"
@@ -51,13 +54,25 @@ def run() -> NoReturn:
     # So that a terminated conversion removes its unfinished folder, like an interrupted one.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports and graphs make many objects that live to the end, which the default threshold rescans over and over.
-    gc.set_threshold(200_000, 20, 100)
+    gc.set_threshold(600_000, 20, 100)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows, for one, cannot encode every name.
         sys.stdout.reconfigure(errors="backslashreplace")
+    status = None
+    # Handlers run in reverse, so this one comes after those that the libraries will add.
+    atexit.register(lambda: _leave_at_once(status))
     status = main()
     gc.freeze()
     sys.exit(status)
+
+
+def _leave_at_once(status: int | None) -> None:
+    """Taking the modules apart is a tenth of a small conversion. Only a plugin may need it, to close its files."""
+    if status is not None and not IMPORTED:
+        with suppress(OSError):
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(status)
 
 
 def _commands() -> dict[str, Callable[..., int | None]]:

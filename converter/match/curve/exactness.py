@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from converter.match.curve.sampling import EXPONENTIALS, POINTS, SAMPLED, Computed, Step
 
@@ -57,11 +58,16 @@ def compared(found: tuple[Step, ...], wanted: tuple[Step, ...], slack: float) ->
 def _telling_points(steps: tuple[Step, ...]) -> np.ndarray:
     """-inf first: all sizes, each constant, both sides of each place where an op changes its branch, inf and NaN."""
     held = [abs(given) for step in steps for given in step.inputs if isinstance(given, float) and math.isfinite(given)]
-    points = np.unique([sign * np.concatenate([POINTS, _WIDE, held]) for sign in (1, -1)])
+    points = _distinct([sign * np.concatenate([POINTS, _WIDE, held]) for sign in (1, -1)])
     for _ in range(_REFINEMENTS if any(step.op_type in _PIECEWISE for step in steps) else 0):
         before = np.flatnonzero(np.diff(_run(steps, points, 0).branches).any(0))[:64]
-        points = np.union1d(points, np.linspace(points[before], points[before + 1], 8))
+        points = _distinct(np.append(points, np.linspace(points[before], points[before + 1], 8)))
     return np.array([-np.inf, *points, np.inf, np.nan])
+
+
+def _distinct(points: ArrayLike) -> np.ndarray:
+    """As `np.unique`, which would import NumPy's masked arrays into every conversion."""
+    return np.sort(np.unique_counts(points).values)
 
 
 def _run(steps: tuple[Step, ...], points: np.ndarray, slack: float) -> _Run:
