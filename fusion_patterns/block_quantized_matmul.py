@@ -54,11 +54,12 @@ class Blocks(ScopeRecovery):
         if not (levels.is_constant and levels.dtype == np.uint8 and levels.rank in (3, 4) and centred[0].rank == 3):
             return None
         operands = {"x": x, "levels": levels, "scale": scaled[1]} | ({} if centred[1].scalar else {"zero": centred[1]})
-        stored, middle = 8 * levels.known_shape[2] // centred[0].known_shape[2], centred[1].scalar
+        stored: Any = 8 * levels.known_shape[2] // centred[0].known_shape[2]
+        middle = centred[1].scalar
         # Small weights were unpacked on import. Where they have no zeros, their middle level still tells their bits.
         was_unpacked = stored == 8 and middle in (2, 8) and np.asarray(levels.constant).max() < 2 * middle
         function = partial(
-            _from_n_bits, shape=centred[0].shape, bits=int(middle).bit_length() if was_unpacked else int(stored)
+            _from_n_bits, shape=centred[0].shape, bits=int(middle).bit_length() if was_unpacked else stored
         )
         return Recovered(nodes, (function, operands, 2 * middle if was_unpacked else 256))
 
