@@ -54,19 +54,11 @@ def make_cases(
         return "the recorded outputs", [
             _recorded(model, inputs, unlabelled(model, outputs)) for inputs, outputs in pairs
         ]
-    given = given or [{}] * (options.samples if model.graph.inputs else 1)
-    if reason := next(filter(None, (why_not_generated(model, sample) for sample in given)), None):
-        raise NoReferenceError(reason)
+    samples = _completable(model, given, options.samples)
     try:
         with open_reference(model, options) as reference:
             chosen = _chosen(model, reference, writer, options.seed, unchecked) if writer else []
-            cases = chosen + [
-                _first_telling(model, reference, sample, candidates(model, sample, options.seed, index))
-                for index, sample in enumerate(given)
-                if not chosen or (sample and not any(_holds(case, sample) for case in chosen))
-            ]
-            cases = [case._replace(taken=taken_branches(model.graph, case.inputs)) for case in cases]
-            return reference.description, cases if chosen else _widened(model, reference, cases, options.seed)
+            return reference.description, _cases(model, reference, samples, options.seed, chosen)
     except (NoReferenceError, InvalidParameterError):
         raise
     except ScopeFuseError as error:
@@ -77,13 +69,27 @@ def make_cases(
 def make_sample_cases(model: Model, reference: Runner, samples: Sequence[Tensors]) -> list[Case]:
     """The cases of a check with default options, for another reference."""
     defaults = CheckOptions()
-    given = [given_inputs(model, sample) for sample in samples] or [{}] * defaults.samples
+    given = _completable(model, [given_inputs(model, sample) for sample in samples], defaults.samples)
+    return _cases(model, reference, given, defaults.seed, [])
+
+
+def _completable(model: Model, given: Sequence[Tensors], count: int) -> Sequence[Tensors]:
+    """The given samples, or else so many empty ones. Raises NoReferenceError if the rest cannot be generated."""
+    given = given or [{}] * (count if model.graph.inputs else 1)
     if reason := next(filter(None, (why_not_generated(model, sample) for sample in given)), None):
         raise NoReferenceError(reason)
-    attempts = (candidates(model, sample, defaults.seed, index) for index, sample in enumerate(given))
-    cases = [_first_telling(model, reference, *pair) for pair in zip(given, attempts, strict=True)]
+    return given
+
+
+def _cases(model: Model, reference: Runner, given: Sequence[Tensors], seed: int, chosen: list[Case]) -> list[Case]:
+    """`chosen` are those that a transform asked for. They take the place of generated ones."""
+    cases = chosen + [
+        _first_telling(model, reference, sample, candidates(model, sample, seed, index))
+        for index, sample in enumerate(given)
+        if not chosen or (sample and not any(_holds(case, sample) for case in chosen))
+    ]
     cases = [case._replace(taken=taken_branches(model.graph, case.inputs)) for case in cases]
-    return _widened(model, reference, cases, defaults.seed)
+    return cases if chosen else _widened(model, reference, cases, seed)
 
 
 def untaken_branches(model: Model, cases: Sequence[Case]) -> dict[Graph, str]:
