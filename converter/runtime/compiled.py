@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -230,14 +230,18 @@ class CompiledProgram:
         rehearse(self._schedule.setup, weights, values, infer)
         return values
 
+    @cached_property
+    def _general_for_shapes(self) -> CompiledProgram:
+        """It never runs, so it holds no second copy of the weights."""
+        return CompiledProgram(self.hlir, self._weights, self.options, guess=False)
+
     def _rehearse(
         self, shapes: ByNameOrIndex[Sequence[int]], infer: Inference = refine
     ) -> tuple[list[tuple[int | None, ...]], bool]:
         """The shape of each output, and whether every step was reached."""
         if self._guesses and infer is refine:
             # Only the general form knows the outputs for all shapes.
-            general = self._general or CompiledProgram(self.hlir, self._weights, self.options, guess=False)
-            return general._rehearse(shapes)
+            return (self._general or self._general_for_shapes)._rehearse(shapes)
         given, values = self._shapes(shapes), self._rehearse_setup(infer)
         named = self._signature.named_sizes(given)
         with self._signature.blaming_namesakes(given):
