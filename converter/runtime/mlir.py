@@ -85,6 +85,13 @@ def terminator(block: ir.Block) -> ir.Operation:
     return block.operations[len(block.operations) - 1].operation
 
 
+def update_signature(function: ir.Operation) -> None:
+    """After a change to what its body takes or returns."""
+    block = body(function)
+    results = [value.type for value in terminator(block).operands]
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))
+
+
 def nested_operations(operation: ir.Operation) -> Iterator[ir.Operation]:
     """Every op inside `operation`, parents first. Ops may be added or erased meanwhile."""
     for region in operation.regions:

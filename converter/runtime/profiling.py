@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
@@ -23,7 +23,6 @@ class Event(NamedTuple):
     op: str
     """As XLA names it."""
     location: str
-    thread: str
     start: float
     seconds: float
 
@@ -49,10 +48,10 @@ def record(program: CompiledProgram, run: Callable[[], object], runs: int) -> li
         for module in executable.hlo_modules()
         for op, name in _INSTRUCTION.findall(module.to_string())
     }
-    found = sorted(((e, line.name) for plane in data.planes for line in plane.lines for e in line.events), key=_start)
+    found = (event for plane in data.planes for line in plane.lines for event in line.events)
     recordings: list[list[Event]] = [[]]
     running: dict[str, list[int]] = defaultdict(list)
-    for event, thread in found:
+    for event in sorted(found, key=lambda event: event.start_ns):
         stats, events = dict(event.stats), recordings[-1]
         if event.name == _RUN:
             recordings.append([])
@@ -60,13 +59,9 @@ def record(program: CompiledProgram, run: Callable[[], object], runs: int) -> li
         elif (op := stats.get("hlo_op")) and op.partition(".")[0] not in _CONTAINERS:
             running[event.name].append(len(events))
             location = locations.get((stats.get("hlo_module"), op), "")
-            events.append(Event(op, location, thread, event.start_ns / 1e9, event.duration_ns / 1e9))
+            events.append(Event(op, location, event.start_ns / 1e9, event.duration_ns / 1e9))
         elif event.name.startswith(_END) and (started := running[event.name.removeprefix(_END)]):
             # An op that is spread over threads ends after the call that started it.
             own = events[at := started.pop()]
             events[at] = own._replace(seconds=max(own.seconds, event.start_ns / 1e9 - own.start))
     return recordings[1:]
-
-
-def _start(found: tuple[Any, str]) -> float:
-    return found[0].start_ns

@@ -71,7 +71,7 @@ class FusedAttention:
 
 
 def _fits(use: marking.Use, ports: Sequence[Port]) -> bool:
-    if any(place >= 0 for places in use.places for place in places) or not use.operand_names:
+    if marking.is_padded(use.places) or not use.operand_names:
         return False
     query, key, value = ports[:3]
     is_half = query.dtype == key.dtype == value.dtype and query.dtype.itemsize == 2

@@ -33,11 +33,7 @@ class Factors(NamedTuple):
             return cls(operation, packed, Dequantised(levels, offset and spread_source(offset)[0], None))
         with ir.InsertionPoint(operation), operation.location:
             found = moved_dequantised(x) if packed.takes_bytes else None
-        if found and found.levels.type.element_type.width == 8 and found.has_whole_zero:
-            zero, scale = (each and spread_source(each)[0] for each in found[1:])
-            if all(each is None or mlir.count(each) == 1 for each in (zero, scale)):
-                return cls(operation, packed, Dequantised(found.levels, zero, scale))
-        return cls(operation, packed, None)
+        return cls(operation, packed, found.as_single() if found and found.has_whole_zero else None)
 
     @property
     def summing(self) -> product.Summing:
@@ -77,7 +73,7 @@ class Factors(NamedTuple):
     def _patches(self, x: ir.Value, threads: int, word: Sequence[int] = ()) -> list[ir.Value]:
         """The settings, and the input as lines of elements, or of words."""
         operation, channels = self.operation, x.type.shape[-1] // math.prod(word)
-        if any(place >= 0 for places in marking.places_of(operation) for place in places):
+        if marking.is_padded(marking.places_of(operation)):
             settings, shape = padded_rows.dense(operation, channels, threads)
             return [settings, mlir.reshaped(x, [*shape, *word])]
         *positions, columns = operation.result.type.shape

@@ -7,7 +7,7 @@ from jaxlib.mlir import ir
 
 from converter.kernel import Function
 from converter.kernel.attachment import AttachedKernel, Views
-from converter.runtime.native.marking import Use
+from converter.runtime.native.marking import Use, is_padded
 from converter.runtime.native.ports import Port, operand_port, result_port
 
 # The true sizes in a probe: a small batch, and lengths that fill more than a block and end inside one.
@@ -49,7 +49,7 @@ class Fitted(NamedTuple):
 
 def fits(kernel: AttachedKernel, use: Use) -> list[Fitted]:
     """The ways to try, the best first."""
-    if not any(place >= 0 for places in use.places for place in places):
+    if not is_padded(use.places):
         return [_on_bounds(kernel, use, use.operands)]
     ways = [] if use.depends_on_true_sizes() else [_on_bounds(kernel, use, use.operands)]
     if not kernel.padded:

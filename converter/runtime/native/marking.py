@@ -82,6 +82,10 @@ def places_of(operation: ir.Operation) -> list[list[int]]:
     return [list(each) for each in mlir.attribute(operation, _PLACES)] if _PLACES in operation.attributes else []
 
 
+def is_padded(places: Sequence[Sequence[int]]) -> bool:
+    return any(place >= 0 for own in places for place in own)
+
+
 def true_sizes_vector(operation: ir.Operation) -> ir.Value:
     """The last argument of the padded stage that holds the op."""
     while operation.name != "func.func" and operation.parent is not None:

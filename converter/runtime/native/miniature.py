@@ -37,10 +37,8 @@ class Miniature:
         self._block = function.body.blocks.append()
         with ir.InsertionPoint(self._block):
             self.product = self._product(layer.operations[0], factors)
-            func.ReturnOp([result := self._followed(layer)])
-        function.attributes["function_type"] = ir.TypeAttr.get(
-            ir.FunctionType.get(self._block.arguments.types, [result.type])
-        )
+            func.ReturnOp([self._followed(layer)])
+        mlir.update_signature(function.operation)
 
     def disagreement(self, run: Implementation, reference: Implementation) -> str | None:
         if self._of_integers:

@@ -69,8 +69,7 @@ def rewrite(
         ir.Operation.create(end.name, operands=list(returned.values()))
     end.erase()
     p.vector.set_type(integers([max(1, len(p.passed))]))
-    signature = ir.FunctionType.get(block.arguments.types, [value.type for value in returned.values()])
-    function.attributes["function_type"] = ir.TypeAttr.get(signature)
+    mlir.update_signature(function)
     mlir.run_passes(module, "trivial-dce,cse")
     return Rewritten(mlir.bytecode(module), list(p.passed) or [0], results, list(alike.values()))
 

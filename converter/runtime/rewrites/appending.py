@@ -27,10 +27,9 @@ def guess_appending(function: ir.Operation) -> bool:
             cache.replace_all_uses_with(found[0])
     if misses:
         with ir.InsertionPoint(end), end.location:
-            ending = ir.Operation.create(end.name, operands=[*end.operands, reduce(stablehlo.add, misses)])
+            ir.Operation.create(end.name, operands=[*end.operands, reduce(stablehlo.add, misses)])
         end.erase()
-        types = ir.FunctionType.get(mlir.body(function).arguments.types, [x.type for x in ending.operands])
-        function.attributes["function_type"] = ir.TypeAttr.get(types)
+        mlir.update_signature(function)
         if "res_attrs" in function.attributes:
             function.attributes["res_attrs"] = ir.ArrayAttr.get(
                 [*mlir.attribute(function, "res_attrs"), ir.DictAttr.get({})]

@@ -32,6 +32,12 @@ class Dequantised(NamedTuple):
             return True
         return (known := mlir.integers(source)) is not None and all(limits.min <= n <= limits.max for n in known)
 
+    def as_single(self) -> "Dequantised | None":
+        """Bytes, with their zero and their scale as one element each. None for other levels, or where those vary."""
+        zero, scale = (each and spread_source(each)[0] for each in (self.zero, self.scale))
+        is_single = all(each is None or mlir.count(each) == 1 for each in (zero, scale))
+        return Dequantised(self.levels, zero, scale) if is_single and self.levels.type.element_type.width == 8 else None
+
 
 def dequantised(value: ir.Value) -> Dequantised | None:
     product = mlir.producer(value, "stablehlo.multiply")

@@ -10,7 +10,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
 from converter.runtime.rewrites.convolutions import is_depthwise, windows_of
-from converter.runtime.rewrites.dequantising import Dequantised, dequantised, spread_source
+from converter.runtime.rewrites.dequantising import Dequantised, dequantised
 
 _MOST_TAPS, _MOST_POOLED_TAPS, _LEAST_POOLED = 64, 9, 2**14
 
@@ -83,11 +83,9 @@ def unroll_extremes(module: ir.Module) -> None:
 
 def _rising_levels(x: ir.Value) -> Dequantised | None:
     """Bytes with one zero and one positive scale, whose largest therefore stands for the largest float."""
-    if not (found := dequantised(x)) or not found.scale or found.levels.type.element_type.width != 8:
-        return None
-    zero, scale = found.zero and spread_source(found.zero)[0], spread_source(found.scale)[0]
-    is_single = mlir.count(scale) == 1 and (not zero or mlir.count(zero) == 1)
-    return Dequantised(found.levels, zero, scale) if is_single and 0 < (mlir.splat(scale) or 0) < math.inf else None
+    found = dequantised(x)
+    single = found and found.as_single()
+    return single if single and single.scale and 0 < (mlir.splat(single.scale) or 0) < math.inf else None
 
 
 def _everywhere(number: ir.Value, shape: list[int]) -> ir.Value:

@@ -50,8 +50,7 @@ def dynamic_form(module: ir.Module, given: Sequence[Shape], assumptions: Assumpt
         for op, own in zip(chosen, amounts, strict=True):
             with ir.InsertionPoint(op), op.location:
                 _replace(writer, op, shapes, own)
-        signature = ir.FunctionType.get(block.arguments.types, [value.type for value in end.operands])
-        function.attributes["function_type"] = ir.TypeAttr.get(signature)
+        mlir.update_signature(function)
         return mlir.text(module, enable_debug_info=True, print_generic_op_form=True).encode(), results
     finally:
         module.context.allow_unregistered_dialects = allowed
