@@ -11,7 +11,7 @@ from rich.text import Text
 from converter.errors import ScopeFuseError
 from converter.report.accuracy import print_check
 from converter.report.document import Conversion
-from converter.report.text import printable
+from converter.report.text import print_note, printable
 
 _MOST_ROWS = 8
 
@@ -29,7 +29,7 @@ def print_conversion(conversion: Conversion, console: Console) -> None:
     for name, detail in conversion.details.items():
         _print_detail(name, detail, console)
     for note in conversion.notes:
-        console.print(Text.assemble(("note", "yellow"), f": {printable(note)}"))
+        print_note(note, console)
     console.print(f"Output: {printable(conversion.output)} ({conversion.emit.upper()}, {conversion.seconds:.1f} s)")
     print_check(console, conversion.check)
 

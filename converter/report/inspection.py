@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from converter.errors import Unsupported
-from converter.report.text import printable
+from converter.report.text import print_note, printable
 
 _VERSION = 1
 
@@ -60,7 +60,7 @@ def print_inspection(found: Inspection, console: Console) -> None:
         table.add_row(title, "\n".join(map(printable, lines)))
     console.print(table)
     for note in found.notes:
-        console.print(Text.assemble(("note", "yellow"), f": {printable(note)}"))
+        print_note(note, console)
     if found.converts is not None:
         console.print(
             Text("It converts to HLIR.", "green") if found.converts else Text("It does not convert to HLIR.", "red")

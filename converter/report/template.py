@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 import networkx as nx
 
 from converter.errors import InvalidOptionError, suggestion
+from converter.fused import QUANTIZED
 from converter.fusion import fuse
 from converter.graph.ir import Model
 from converter.graph.names import unique_name
@@ -207,7 +208,7 @@ def _literal(text: str | Sequence[str]) -> str:
 
 
 def _first_working(model: Model, texts: Sequence[str], failure: str) -> str:
-    is_quantised = any(node.is_fused and "quantize" in node.op_type for node in model.graph.walk())
+    is_quantised = any(node.definition in QUANTIZED for node in model.graph.walk())
     for text in texts:
         if is_quantised:
             # The text describes the model with its quantised products fused, which by default comes after plugins.

@@ -3,11 +3,16 @@
 import sys
 
 from rich.console import Console
+from rich.text import Text
 
 
 def printable(text: object) -> str:
     """One line, with control characters and line breaks written as escapes."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def print_note(note: str, console: Console) -> None:
+    console.print(Text.assemble(("note", "yellow"), f": {printable(note)}"))
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from converter.report.accuracy import figure
-from converter.report.text import printable
+from converter.report.text import print_note, printable
 from converter.scope.paths import without_index
 
 _LEAST_SHARE = 0.01
@@ -35,7 +35,7 @@ def print_bench(bench: Any, console: Console) -> None:
         )
         console.print(f"ScopeFuse takes {bench.ratio:.2f} times onnxruntime's time. The {values}.")
     for note in bench.notes:
-        console.print(Text.assemble(("note", "yellow"), f": {printable(note)}"))
+        print_note(note, console)
 
 
 def print_profile(profile: Any, console: Console, depth: int) -> None:
