@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import onnx
 
-from .trial import NearMiss, fault, format_for
+from .trial import NearMiss, Outcome, format_for, trial
 
 
 def main() -> int:
@@ -31,15 +31,16 @@ def main() -> int:
             continue
         with TemporaryDirectory() as folder:
             try:
-                found = fault(case, Path(folder), emit)
+                verdict, fault = trial(case, Path(folder), emit)
             except Exception:
-                found = traceback.format_exc(limit=-3)
-        tally["not run by onnxruntime" if found is None else "wrong" if found else "right"] += 1
-        if found:
-            print(f"seed {seed}, {emit}, {case.dtype.__name__}: {found}", flush=True)
+                verdict, fault = Outcome("wrong", traceback.format_exc(limit=-3))
+        tally[verdict] += 1
+        if fault:
+            print(f"seed {seed}, {emit}, {case.dtype.__name__}: {fault}", flush=True)
             if options.show:
                 print(onnx.printer.to_text(case.model()))
-    print(", ".join(f"{count} {verdict}" for verdict, count in tally.items()))
+        if tally.total() % 5000 == 0 or seed == options.first + options.count - 1:
+            print(f"up to seed {seed}:", ", ".join(f"{n} {verdict}" for verdict, n in tally.items()), flush=True)
     return int(tally["wrong"] > 0)
 
 

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 import converter
+from converter.agreement.tolerances import NOISE_MARGIN
 from converter.graph.evaluate import open_session
 from converter.runtime import Executor, Program
 
 from .layers import LAYERS
 from .mutations import MUTATIONS
+from .rounding import roundings
 from .spelling import BLOCKS, Speller, batch_norm, masked_attention
 
 Feeds = dict[str, np.ndarray]
@@ -80,20 +82,26 @@ def format_for(seed: int) -> str:
     return "onnx" if seed % 11 else "hlir"
 
 
-def fault(case: NearMiss, folder: Path, emit: str) -> str | None:
-    """What is wrong with the conversion: "" for nothing, and None if onnxruntime does not run the source."""
+class Outcome(NamedTuple):
+    verdict: Literal["right", "within the source's rounding", "wrong", "not run by onnxruntime"]
+    fault: str = ""
+
+
+def trial(case: NearMiss, folder: Path, emit: str) -> Outcome:
     onnx.save(case.model(), source := folder / "model.onnx")
     try:
         session = open_session(source, threads=1)
         references = [(label, feeds, session.run(None, feeds)[0]) for label, feeds in case.samples()]
     except Exception:  # onnxruntime's exceptions have no base class of their own
-        return None
+        return Outcome("not run by onnxruntime")
     converter.convert(source, out := folder / emit, emit=emit, check=False, enable=case.enable)
-    run = _runner(out, emit)
+    run, outcome = _runner(out, emit), Outcome("right")
     for label, feeds, expected in references:
-        if difference := _difference(case, feeds, expected, run(feeds)):
-            return f"on {label} inputs, {difference}"
-    return ""
+        compared = compare(case, feeds, expected, run(feeds))
+        if compared.fault:
+            return Outcome("wrong", f"on {label} inputs, {compared.fault}")
+        outcome = outcome if compared.verdict == "right" else compared
+    return outcome
 
 
 def _runner(folder: Path, emit: str) -> Callable[[Feeds], np.ndarray]:
@@ -104,27 +112,20 @@ def _runner(folder: Path, emit: str) -> Callable[[Feeds], np.ndarray]:
     return lambda feeds: session.run(None, feeds)[0]
 
 
-def _by_the_specification(model: onnx.ModelProto, feeds: Feeds) -> np.ndarray:
-    return np.asarray(next(iter(ReferenceEvaluator(model).run(None, feeds))))
-
-
 @np.errstate(all="ignore")
-def _difference(case: NearMiss, feeds: Feeds, expected: np.ndarray, found: np.ndarray) -> str:
-    """Only where the source gives a number. Where its own rounding shows, the exact result is right too."""
+def compare(case: NearMiss, feeds: Feeds, expected: np.ndarray, found: np.ndarray) -> Outcome:
+    """Only where the source gives a number, and one that its own rounding does not move as far."""
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
-        return f"{found.dtype}{list(found.shape)} for {expected.dtype}{list(expected.shape)}"
+        return Outcome("wrong", f"{found.dtype}{list(found.shape)} for {expected.dtype}{list(expected.shape)}")
     least, share = max(float(np.finfo(expected.dtype).tiny), 1e-12), _TOLERANCES[expected.dtype.type]
     expected, found = expected.astype(np.float64), found.astype(np.float64)
-    is_number = np.isfinite(expected)
+    is_number, gaps = np.isfinite(expected), np.abs(found - expected)
     allowed = share * np.abs(expected[is_number]).max(initial=0) + least
-    is_off = is_number & ~(np.abs(found - expected) <= allowed)
-    if is_off.any():
-        wide = {name: array.astype(np.float64) for name, array in feeds.items()}
-        exact = _by_the_specification(case.model(exact=True), wide)
-        # onnxruntime keeps float32 between half-precision ops. ONNX rounds after each, and so may overflow.
-        rounded = _by_the_specification(case.model(), feeds)
-        noise = np.fmax(np.abs(expected - exact), np.abs(rounded - exact))
-        is_off &= np.isfinite(rounded) & ~(
-            np.abs(found - exact) <= allowed + 4 * noise[np.isfinite(noise)].max(initial=0)
-        )
-    return f"{found[is_off][0]:.6g} for {expected[is_off][0]:.6g}" if is_off.any() else ""
+    is_off = is_number & ~(gaps <= allowed)
+    if not is_off.any():
+        return Outcome("right")
+    for other in roundings(case.model(), case.model(exact=True), feeds, case.dtype):
+        is_off &= np.isfinite(other) & ~(gaps <= allowed + NOISE_MARGIN * np.abs(other - expected))
+        if not is_off.any():
+            return Outcome("within the source's rounding")
+    return Outcome("wrong", f"{found[is_off][0]:.6g} for {expected[is_off][0]:.6g}")

@@ -1,10 +1,12 @@
 """Every block fuses however it is respelled, and no mutation of it changes the model's numbers."""
 
+import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from scripts.near_misses.mutations import change_in_place
 from scripts.near_misses.spelling import BLOCKS, Speller, attention
-from scripts.near_misses.trial import NearMiss, fault, format_for
+from scripts.near_misses.trial import NearMiss, compare, format_for, trial
 from tests.fusion_patterns.patterns_support import fused_and_checked
 
 
@@ -39,6 +41,16 @@ def test_no_mutation_changes_the_numbers(tmp_path, block, seed):
 
 
 def test_written_near_misses_keep_their_numbers_on_extreme_inputs(tmp_path):
-    faults = {seed: fault(NearMiss(seed), tmp_path, format_for(seed)) for seed in range(60)}
-    assert {seed: found for seed, found in faults.items() if found} == {}
-    assert list(faults.values()).count("") > 45
+    outcomes = {seed: trial(NearMiss(seed), tmp_path, format_for(seed)) for seed in range(60)}
+    assert {seed: outcome.fault for seed, outcome in outcomes.items() if outcome.fault} == {}
+    assert [outcome.verdict for outcome in outcomes.values()].count("right") > 45
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rounding_does_not_excuse_an_element_that_is_ten_tolerances_off(seed):
+    case = NearMiss(seed)
+    _, feeds = next(case.samples())
+    (expected,) = ReferenceEvaluator(case.model()).run(None, feeds)
+    found, largest = expected.copy(), np.nanargmax(np.abs(expected))
+    found.flat[largest] *= 1.2 if expected.dtype == np.float16 else 1.001
+    assert compare(case, feeds, expected, found).verdict == "wrong"

@@ -1,0 +1,67 @@
+"""How far a source's own rounding can move its results. Nothing that ScopeFuse wrote enters here."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+_DRAWS = 100
+_DOMAIN = "rounding"
+_APPROXIMATED = ("Erf", "Tanh", "Sigmoid", "Exp", "Log")
+"""No runtime rounds these to the nearest number, so either neighbour is as likely."""
+
+
+class Erf(OpRun):
+    """The evaluator's own rounds to float32."""
+
+    def _run(self, x: Any) -> tuple[Any]:
+        return (np.vectorize(math.erf, otypes=[x.dtype])(x),)
+
+
+def roundings(source: onnx.ModelProto, exact: onnx.ModelProto, feeds: dict[str, Any], dtype: type) -> Iterator[Any]:
+    """What ONNX's own evaluator gives for the source, for its `exact` form in float64, and for that rounded at random.
+
+    Each op's result goes to one of its two neighbours in `dtype`, the likelier the nearer. So a sum that absorbs a
+    term wholly, as the lowest float does a score, stays as it is.
+    """
+    dice, wide = np.random.default_rng(0), {name: x.astype(np.float64) for name, x in feeds.items()}
+
+    class Rounded(OpRun):
+        op_domain = _DOMAIN
+
+        def _run(self, x: Any, *, after: str) -> tuple[Any]:
+            if x.dtype != np.float64:
+                return (x,)
+            near = x.astype(dtype)
+            far = np.nextafter(near, np.where(x > near, np.inf, -np.inf).astype(dtype))
+            chance = (x != near) / 2 if after in _APPROXIMATED else (x - near) / (far - near)
+            return (np.where(dice.random(x.shape) < chance, far, near).astype(np.float64),)
+
+    # It rounds after each op, where onnxruntime keeps float32 between half-precision ones.
+    yield _run(ReferenceEvaluator(source), feeds)
+    yield _run(ReferenceEvaluator(exact, new_ops=[Erf]), wide)
+    evaluator, step = ReferenceEvaluator(_rounding_each_op(exact), new_ops=[Erf, Rounded]), np.finfo(dtype).eps / 2
+    for _ in range(_DRAWS):
+        # The last bits of the inputs stand for the rounding inside a product or a sum that reads them.
+        yield _run(evaluator, {name: x * (1 + step * dice.uniform(-1, 1, x.shape)) for name, x in wide.items()})
+
+
+def _run(evaluator: ReferenceEvaluator, feeds: dict[str, Any]) -> Any:
+    return np.asarray(next(iter(evaluator.run(None, feeds))), np.float64)
+
+
+def _rounding_each_op(model: onnx.ModelProto) -> onnx.ModelProto:
+    result = onnx.ModelProto.FromString(model.SerializeToString())
+    result.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
+    del result.graph.node[:]
+    for node in model.graph.node:
+        result.graph.node.append(node)
+        result.graph.node[-1].output[0] = unrounded = f"unrounded_{node.output[0]}"
+        rounded = helper.make_node("Rounded", [unrounded], node.output[:1], domain=_DOMAIN, after=node.op_type)
+        result.graph.node.append(rounded)
+    return result
