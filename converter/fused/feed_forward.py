@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from converter.errors import InvalidParameterError
 from converter.fused.activations import gelu, hard_swish, mish, silu
 from converter.fused.operands import plus, require_choice, reshaped
@@ -38,7 +40,15 @@ def dense(x: Value, weight: Value, bias: Value | None, channel_axis: int | None 
         return plus(x @ weight, bias)
     if channel_axis != 1:
         raise InvalidParameterError(f"channel_axis must be 1 or the last axis of {x.type_text}, not {channel_axis}")
+    if not _has_window_ops(x):
+        last = plus(op.Transpose(x, perm=[0, *range(2, rank), 1]) @ weight, bias)
+        return op.Transpose(last, perm=[0, rank - 1, *range(1, rank - 1)])
     return op.Conv(x, reshaped(op.Transpose(weight), [*weight.known_shape[::-1], *[1] * (rank - 2)]), bias)
+
+
+def _has_window_ops(x: Value) -> bool:
+    """onnxruntime has neither Conv nor pools for float64, and a source that runs there spells them otherwise."""
+    return x.dtype != np.float64
 
 
 @fused_op
@@ -95,6 +105,6 @@ def squeeze_excite(
     if len(x.known_shape) < 3:
         raise InvalidParameterError(f"expected a batch, channels and one or more further axes, found {x.type_text}")
     pooled = [axis for axis in range(1, len(x.known_shape)) if axis != channel_axis]
-    mean = op.GlobalAveragePool(x) if channel_axis == 1 else op.ReduceMean(x, pooled)
+    mean = op.GlobalAveragePool(x) if channel_axis == 1 and _has_window_ops(x) else op.ReduceMean(x, pooled)
     hidden = activated(dense(mean, reduce_weight, reduce_bias, channel_axis), activation, alpha)
     return x * activated(dense(hidden, expand_weight, expand_bias, channel_axis), gate, gate_alpha)

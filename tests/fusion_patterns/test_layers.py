@@ -14,6 +14,7 @@ from converter.fusion import fuse
 from converter.scope import load_passes
 from scripts.near_misses.layers import LAYERS
 from scripts.near_misses.spelling import Speller
+from scripts.near_misses.trial import NearMiss, trial
 from tests.fusion_patterns.patterns_support import fused_and_checked, ints, normal, write_graph
 from tests.support import EXAMPLE
 
@@ -255,3 +256,16 @@ def test_sizes_that_grow_more_tangled_with_each_layer(tmp_path):
     onnx.save(model, path)
     conversion = converter.convert(path, tmp_path / "out", emit="onnx", enable="layers", inputs=feeds)
     assert (conversion.fusion_counts["multi_head_attention"], conversion.check.verdict.name) == (7, "PASSED")
+
+
+def test_a_float64_squeeze_and_excite_is_written_in_ops_that_onnxruntime_has(tmp_path):
+    case = NearMiss(0)
+    case.speller, case.dtype, case.enable = Speller(0), np.float64, ["squeeze_excite"]
+    s = case.speller
+    s.is_half = False
+    x = s.input(2, 8, 3, 3)
+    hidden = s.op("Relu", s.op("MatMul", s.op("ReduceMean<keepdims=0>", x, ints(2, 3)), s.weight(8, 3)))
+    gate = s.op("Sigmoid", s.op("Unsqueeze", s.op("MatMul", hidden, s.weight(3, 8)), ints(2, 3)))
+    case.result, case.opset = s.op("Mul", x, gate), 21
+    assert trial(case, tmp_path, "onnx").verdict == "right"
+    assert [node.op_type for node in onnx.load(tmp_path / "onnx/model.onnx").graph.node] == ["squeeze_excite"]
