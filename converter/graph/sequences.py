@@ -123,7 +123,7 @@ def _split(node: Node) -> Items | None:
     if x.shape is None or sizes is None:
         return None
     if split is None or split.rank == 0:
-        length, step = x.shape[axis], sizes[0]
+        length, step = x.shape[axis_of(axis, len(x.shape))], sizes[0]
         if not dims.is_static((length, step)):
             return None
         if step < 1:

@@ -29,9 +29,14 @@ def slice_(x: Op, starts: Op, ends: Op, axes: Ints | None = None, steps: Op | No
     return x
 
 
+def _beyond(length: Size) -> int:
+    """An index or a step of this size leaves the axis."""
+    return _BEYOND if isinstance(length, Dim) else max(_BEYOND, length + 1)
+
+
 def _position(index: Size, length: Size, low: Size, high: Size) -> Size:
     """An index that may count from the end, as a position within the inclusive limits."""
-    if not isinstance(index, Dim) and abs(index) >= _BEYOND:
+    if not isinstance(index, Dim) and abs(index) >= _beyond(length):
         return high if index > 0 else low
     is_negative = dims.minimum(dims.maximum(-index, 0), 1)
     return dims.minimum(dims.maximum(index + length * is_negative, low), high)
@@ -47,7 +52,7 @@ def _slice_by_sizes(x: Op, axis: int, start: Size, end: Size, step: int) -> Op:
             last - _position(start, length, dims.minimum(0, last), last),
             last - _position(end, length, -1, last),
         )
-    return hlir.slice_axis(x, axis, start, dims.maximum(start, end), min(abs(step), _BEYOND))
+    return hlir.slice_axis(x, axis, start, dims.maximum(start, end), min(abs(step), _beyond(length)))
 
 
 def _slice_by_data(x: Op, axis: int, start: Op, end: Op, step: Op, *, is_dense: bool) -> Op:

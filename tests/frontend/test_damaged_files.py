@@ -67,6 +67,7 @@ def test_a_missing_file_gets_the_nearest_name(tmp_path):
         ("y = com.microsoft.QLinearWhere(x, x)", "cannot have 1 inputs"),
         ("y = Concat<axis=0>(x, , x)", "input 'inputs' is missing"),
         ("k = Constant<value_ints=[3]>()  y, i = TopK(x, k)", "cannot take 3 of 2 elements"),
+        ("s = SplitToSequence<axis=4294967296>(x)  y = SequenceLength(s)", "axis 4294967296 is out of range"),
         ("y = Neg(x)  y = Abs(x)", "two nodes give"),
         ('y = Softmax<axis="last">(x)', "'axis' has the wrong type"),
     ],
@@ -174,3 +175,10 @@ def test_a_mutated_file_converts_or_is_refused_in_order(tmp_path, seed):
 def test_a_convolution_without_groups(tmp_path, op_type):
     text = f"g (float[1, c, 5] x, float[2, 2, 3] w) => (float[] y) {{ y = {op_type}<group=0>(x, w) }}"
     assert "cannot have 0 groups" in refusal(save_model(tmp_path, text))
+
+
+def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
+    body = "a = Constant<value_ints=[0]>()  b = Constant<value_ints=[2147483647]>()  y = Slice(x, a, b)"
+    path = save_model(tmp_path, f"g (float[2147483649] x) => (float[] y) {{ {body} }}")
+    assert cli(path, "-o", tmp_path / "out", "--no-check").status == 0
+    assert "-> (tensor<2147483647xf32>" in (tmp_path / "out/model.mlir").read_text()

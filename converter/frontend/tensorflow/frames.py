@@ -51,7 +51,7 @@ class Structure:
 
     def ends(self, merge: SourceNode) -> tuple[Port, Port]:
         """The first value of a loop variable, and its value after an iteration."""
-        first, later = sorted(merge.inputs[:2], key=lambda port: self.body[port.node].op == "NextIteration")
+        first, later = sorted((merge.input(0), merge.input(1)), key=lambda p: self.body[p.node].op == "NextIteration")
         return self.body[first.node].input(0), self.body[later.node].input(0)
 
     def branches(self, merge: SourceNode) -> dict[Branch | str | None, Port]:

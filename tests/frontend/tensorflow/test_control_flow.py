@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from converter.errors import UnsupportedOpError
+from converter.errors import InvalidProgramError, UnsupportedOpError
 from tests.frontend.tensorflow.graphs import (
     assert_same,
     compare,
@@ -162,3 +162,15 @@ def test_a_long_chain_of_conditions_does_not_recurse(tmp_path):
 
     wanted = write_graph(tmp_path / "m.pb", network, [X], old_control_flow=True)
     assert_same(run(imported(tmp_path / "m.pb"), [X]), wanted)
+
+
+def test_a_loop_variable_without_a_first_value_is_refused(tmp_path):
+    def network(x):
+        return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * 2), [0, x])[1]
+
+    write_graph(path := tmp_path / "m.pb", network, [X], old_control_flow=True)
+    graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+    del next(node for node in graph.node if node.op == "Merge").input[0]
+    path.write_bytes(graph.SerializeToString())
+    with pytest.raises(InvalidProgramError, match="Merge .* lacks its input 1"):
+        imported(path)
