@@ -172,5 +172,5 @@ def test_a_loop_variable_without_a_first_value_is_refused(tmp_path):
     graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
     del next(node for node in graph.node if node.op == "Merge").input[0]
     path.write_bytes(graph.SerializeToString())
-    with pytest.raises(InvalidProgramError, match="Merge .* lacks its input 1"):
+    with pytest.raises(InvalidProgramError, match=r"Merge .* lacks its input 1"):
         imported(path)
