@@ -44,3 +44,19 @@ def test_powers_of_any_base(arch):
     numbers = np.array([0, 1, -1, -2, 3, 0.5, -0.5, 20, -21, np.inf, -np.inf, np.nan], np.float32)
     x, y = np.meshgrid(numbers, numbers)
     assert_as_numpy(["x ** y", "x ** 2", "x ** 1.5"], {"x": x, "y": y}, {}, 1e-5, arch=arch)
+
+
+def test_functions_are_not_cancelled_or_merged():
+    formulas = """
+        m.log(m.exp(x)); m.exp(x) * m.exp(y); m.exp(x) / m.exp(y); m.exp(x) ** y; m.log(x ** (y * 0 + 1)); m.sqrt(x * x)
+    """
+    x, y = np.meshgrid(*[np.array([0, -2, 0.5, 80, -110, 1e20, 1e-30, np.inf], np.float32)] * 2)
+    assert_as_numpy(map(str.strip, formulas.split(";")), {"x": x, "y": y}, {}, 1e-5)
+
+
+@pytest.mark.parametrize("arch", ["xla-cpu", "iree-cpu"])
+def test_angles_of_any_size_and_in_any_direction(arch):
+    angles = np.array([0, 1e-9, -1, 7.5, 1e4, -123456, 1e7, 1e20, 3e38, np.inf, np.nan], np.float32)
+    assert_as_numpy(["m.sin(x)", "m.cos(x)", "m.tan(x)"], {"x": angles}, {}, 1e-5, arch=arch)
+    x, y = np.meshgrid(*[np.array([0, -0.0, 1, -1, -3, 1e-20, np.inf, -np.inf, np.nan], np.float32)] * 2)
+    assert_as_numpy(["m.atan2(y, x)"], {"x": x, "y": y}, {}, 1e-5, arch=arch)

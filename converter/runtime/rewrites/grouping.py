@@ -1,6 +1,7 @@
 """Keeps XLA from regrouping float arithmetic, which it does as if nothing could overflow.
 
-It would turn (x * 512) * 512 into x * inf in float16, (x / y) / z into x / (y * z), and (x + c) - c into x.
+It would turn (x * 512) * 512 into x * inf in float16, (x / y) / z into x / (y * z), (x + c) - c into x, and
+log(x ** y) into log(|x|) * y.
 """
 
 import ml_dtypes
@@ -11,6 +12,8 @@ from converter.runtime import mlir
 
 _SUMS = ("stablehlo.add", "stablehlo.subtract")
 _PRODUCTS = ("stablehlo.multiply", "stablehlo.divide")
+_GROWTHS = ("stablehlo.exponential", "stablehlo.power")
+_FUNCTIONS = ("stablehlo.log", "stablehlo.power", "stablehlo.sqrt", "stablehlo.rsqrt")
 _MOVES = ("stablehlo.reshape", "stablehlo.transpose")
 
 
@@ -26,18 +29,28 @@ def keep_grouping(module: ir.Module) -> None:
         name, operands = operation.name, list(operation.operands)
         if uniform.issuperset(operands) or (name == "stablehlo.broadcast_in_dim" and mlir.count(operands[0]) == 1):
             uniform.update(operation.results)
+        elif name in _FUNCTIONS and _maker(operands[0], (*_GROWTHS, *_FUNCTIONS, *_PRODUCTS)):
+            _hide(operation, 0)
         elif name in (*_SUMS, *_PRODUCTS) and isinstance(operation.result.type.element_type, ir.FloatType):
             inner, family = list(map(_maker, operands)), _SUMS if name in _SUMS else _PRODUCTS
             both_scaled = all(applies_number(each, _PRODUCTS) for each in inner)
-            with ir.InsertionPoint(operation), operation.location:
-                for position, maker in enumerate(inner):
-                    is_chain = applies_number(operation, family) and applies_number(maker, family)
-                    is_fraction = name == "stablehlo.divide" and maker is not None and maker.name == name
-                    if operands[position] not in uniform and (both_scaled or is_chain or is_fraction):
-                        # More bits than any type has: it changes no number, and XLA still fuses it with its neighbours.
-                        operation.operands[position] = stablehlo.reduce_precision(operands[position], 11, 52)
-                if name == "stablehlo.divide":
+            for position, maker in enumerate(inner):
+                is_chain = applies_number(operation, family) and applies_number(maker, family)
+                is_fraction = name == "stablehlo.divide" and maker is not None and maker.name == name
+                if operands[position] not in uniform and (both_scaled or is_chain or is_fraction):
+                    _hide(operation, position)
+            if family == _PRODUCTS and _maker(operands[1], _GROWTHS):
+                _hide(operation, 1)
+            if name == "stablehlo.divide":
+                with ir.InsertionPoint(operation), operation.location:
                     _keep_division(operation, is_uniform=operands[1] in uniform)
+
+
+def _hide(operation: ir.Operation, position: int) -> None:
+    """More bits than any type has: that changes no number, and XLA still fuses it with its neighbours."""
+    if isinstance((operand := operation.operands[position]).type.element_type, ir.FloatType):
+        with ir.InsertionPoint(operation), operation.location:
+            operation.operands[position] = stablehlo.reduce_precision(operand, 11, 52)
 
 
 def _keep_division(division: ir.Operation, *, is_uniform: bool) -> None:

@@ -23,7 +23,7 @@ from converter.errors import (
 from converter.runtime import mlir
 from converter.runtime.options import CompileOptions
 from converter.runtime.rewrites.iree_dynamic.form import dynamic_form
-from converter.runtime.rewrites.powers import spell_out_powers
+from converter.runtime.rewrites.iree_functions import spell_out_functions
 from converter.runtime.rewrites.processor_guard import OTHER_PROCESSOR, with_processor_guard
 from converter.runtime.rewrites.scatters import confine_scatters
 from converter.runtime.target import Target, host_processor, register_target
@@ -225,7 +225,7 @@ def _described_device(target: str, *flags: str) -> str:
 
 def static_text(module: bytes) -> str:
     with mlir.parsed(module) as parsed:
-        spell_out_powers(parsed)
+        spell_out_functions(parsed)
         confine_scatters(parsed)
         return mlir.text(parsed, enable_debug_info=True)
 

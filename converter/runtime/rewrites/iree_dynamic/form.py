@@ -12,7 +12,7 @@ from converter.runtime.padding.rules import RULES as PADDING_RULES
 from converter.runtime.padding.rules.pointwise import elementwise
 from converter.runtime.rewrites.iree_dynamic.rules import RULES
 from converter.runtime.rewrites.iree_dynamic.writer import Shaped, Writer, new_op, tensor_type
-from converter.runtime.rewrites.powers import spell_out_powers
+from converter.runtime.rewrites.iree_functions import spell_out_functions
 from converter.runtime.stages.dataflow import takes_sizes
 from converter.runtime.unpadded.sizes import Sizes
 
@@ -28,7 +28,7 @@ def dynamic_form(module: ir.Module, given: Sequence[Shape], assumptions: Assumpt
 
     It is right for all sizes that meet the assumptions, to which it adds.
     """
-    spell_out_powers(module)
+    spell_out_functions(module)
     function = mlir.main_function(module)
     block = mlir.body(function)
     operations, end = [view.operation for view in block.operations][:-1], mlir.terminator(block)
