@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+import converter
 from converter import hlir
 from converter.hlir import Builder, Type
 from converter.runtime import Executor, Program
+from tests.support import save_model
 
 
 def assert_as_numpy(formulas, arrays, numbers, tolerance, **options):
@@ -60,3 +62,21 @@ def test_angles_of_any_size_and_in_any_direction(arch):
     assert_as_numpy(["m.sin(x)", "m.cos(x)", "m.tan(x)"], {"x": angles}, {}, 1e-5, arch=arch)
     x, y = np.meshgrid(*[np.array([0, -0.0, 1, -1, -3, 1e-20, np.inf, -np.inf, np.nan], np.float32)] * 2)
     assert_as_numpy(["m.atan2(y, x)"], {"x": x, "y": y}, {}, 1e-5, arch=arch)
+
+
+def test_subnormal_exponentials_come_back_through_a_logarithm_or_a_division():
+    formulas = ["m.log(m.exp(x))", "m.log(m.exp(x) * 0.5 + m.exp(y))", "m.exp(y) / m.exp(x)", "m.sqrt(m.exp(x))"]
+    x = np.array([0, -80, -90, -100, -103, -120, 100], np.float32)
+    assert_as_numpy(formulas, {"x": x, "y": x - 1}, {}, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "wanted"),
+    [
+        ("p = Softmax(x)  y = Log(p)", [0, -95, -200], [0, -95, -np.inf]),
+        ("c = Constant<value_float=0.3>()  s = Mul(x, c)  y = Softmax(s)", [1.1e12, -7e11, 3e11], [1, 0, 0]),
+    ],
+)
+def test_a_softmax_of_scores_that_lie_far_apart(tmp_path, body, x, wanted):
+    session = converter.InferenceSession(save_model(tmp_path, f"g (float[2, 3] x) => (float[2, 3] y) {{ {body} }}"))
+    np.testing.assert_allclose(session.run(None, {"x": np.array([x, x], np.float32)})[0], [wanted] * 2, 1e-5)

@@ -41,9 +41,11 @@ def keep_grouping(module: ir.Module) -> None:
                     _hide(operation, position)
             if family == _PRODUCTS and _maker(operands[1], _GROWTHS):
                 _hide(operation, 1)
-            if name == "stablehlo.divide":
-                with ir.InsertionPoint(operation), operation.location:
+            with ir.InsertionPoint(operation), operation.location:
+                if name == "stablehlo.divide":
                     _keep_division(operation, is_uniform=operands[1] in uniform)
+                elif name == "stablehlo.subtract" and _maker(operands[0], _PRODUCTS) and _maximum(operands[1]):
+                    _round_before_shift(operation)
 
 
 def _hide(operation: ir.Operation, position: int) -> None:
@@ -53,6 +55,11 @@ def _hide(operation: ir.Operation, position: int) -> None:
             operation.operands[position] = stablehlo.reduce_precision(operand, 11, 52)
 
 
+def _round_before_shift(shift: ir.Operation) -> None:
+    """A fused multiply-subtract would leave the rounding error of a huge score, whose exponential is 0 or infinite."""
+    shift.operands[0] = stablehlo.minimum(*shift.operands)
+
+
 def _keep_division(division: ir.Operation, *, is_uniform: bool) -> None:
     """XLA multiplies by the inverse of a constant or broadcast divisor, even where that is 0 or infinite.
 
@@ -60,7 +67,7 @@ def _keep_division(division: ir.Operation, *, is_uniform: bool) -> None:
     """
     dividend, divisor = division.operands
     spread = mlir.producer(divisor, "stablehlo.broadcast_in_dim")
-    if not is_uniform and (spread is None or _has_ordinary_inverse(dividend, spread.operands[0])):
+    if not is_uniform and (spread is None or _has_ordinary_inverse(spread.operands[0])):
         return
     least = float(ml_dtypes.finfo(mlir.dtype_of(divisor.type)).smallest_normal)
     if not least <= abs(mlir.splat(divisor if spread is None else spread.operands[0]) or 0) <= 1 / least:
@@ -68,20 +75,38 @@ def _keep_division(division: ir.Operation, *, is_uniform: bool) -> None:
         division.operands[1] = stablehlo.select(mlir.compare(dividend, "NE", dividend), dividend, divisor)
 
 
-def _has_ordinary_inverse(dividend: ir.Value, divisor: ir.Value) -> bool:
+def _has_ordinary_inverse(divisor: ir.Value) -> bool:
     """A root has one, and so has the sum of a softmax whose exponents are shifted by their maximum."""
     if isinstance(divisor.type.element_type, ir.F16Type):
         return False
-    power = _maker(dividend, ("stablehlo.exponential",))
+    total = _maker(divisor, ("stablehlo.reduce",))
+    return bool((total and is_softmax_sum(total)) or _maker(divisor, ("stablehlo.sqrt",)))
+
+
+def is_softmax_sum(total: ir.Operation) -> bool:
+    """Whether a reduction adds up exponentials that are shifted by their maximum, so that one of them is 1."""
+    terms = _unmasked(total.operands[0])
+    power = _maker(terms, ("stablehlo.exponential",))
     shift = power and _maker(power.operands[0], ("stablehlo.subtract",))
-    is_softmax = shift and _maker(divisor, ("stablehlo.reduce",)) and _is_maximum(shift.operands[1])
-    return bool(is_softmax or _maker(divisor, ("stablehlo.sqrt",)))
+    peak = shift and _maximum(shift.operands[1])
+    if not peak:
+        return False
+    is_rearranged = peak.operands[0].type.shape != terms.type.shape
+    return is_rearranged or peak.attributes["dimensions"] == total.attributes["dimensions"]
 
 
-def _is_maximum(value: ir.Value) -> bool:
+def _maximum(value: ir.Value) -> ir.Operation | None:
+    """The reduction by maximum that a value is spread from."""
     spread = mlir.producer(value, "stablehlo.broadcast_in_dim")
-    reduction = spread and _maker(spread.operands[0], ("stablehlo.reduce",))
-    return reduction is not None and mlir.body(reduction).operations[0].operation.name == "stablehlo.maximum"
+    reduction = spread and _maker(_unmasked(spread.operands[0]), ("stablehlo.reduce",))
+    return reduction if reduction and mlir.body(reduction).operations[0].operation.name == "stablehlo.maximum" else None
+
+
+def _unmasked(value: ir.Value) -> ir.Value:
+    """Padding is masked before a sum, and an infinite maximum before it is subtracted."""
+    while mask := mlir.producer(value, "stablehlo.select"):
+        value = mask.operands[1]
+    return value
 
 
 def _maker(value: ir.Value, names: tuple[str, ...] = (*_SUMS, *_PRODUCTS)) -> ir.Operation | None:

@@ -14,6 +14,7 @@ from converter.runtime.native.substitution import Substitution
 from converter.runtime.rewrites.channels_last import put_channels_last
 from converter.runtime.rewrites.convolutions import filter_order
 from converter.runtime.rewrites.sliding import trim_windows, unroll_depthwise, unroll_extremes
+from converter.runtime.rewrites.underflow import keep_subnormals
 from converter.runtime.target import Executable, register_target
 from converter.runtime.targets.xla import XlaTarget
 
@@ -62,6 +63,7 @@ class XlaCpu(XlaTarget):
             unroll_depthwise(module)
             trim_windows(module)
             unroll_extremes(module)
+        keep_subnormals(module)
         return self._compile(module, device, _compiler_flags(module))
 
 
