@@ -12,6 +12,7 @@ import argparse
 import faulthandler
 import math
 import random
+import re
 import resource
 import shutil
 import signal
@@ -136,7 +137,11 @@ def run(case: bytes, folder: Path, faults: Path) -> None:
     except (Exception, KeyboardInterrupt) as error:
         if not isinstance(error, ScopeFuseError) or error.exit_status not in (2, 3):
             last = [frame for frame in traceback.extract_tb(error.__traceback__) if "converter" in frame.filename][-1]
-            if not (saved := faults / f"{type(error).__name__}-{Path(last.filename).stem}-{last.name}").exists():
+            # One line reports a wrong shape for every op, and names that op first.
+            op_type = re.match(r"[A-Za-z]*", str(error) if isinstance(error, ScopeFuseError) else "")[0]
+            if not (
+                saved := faults / f"{type(error).__name__}-{Path(last.filename).stem}-{last.name}{op_type}"
+            ).exists():
                 shutil.copytree(folder, saved)
                 (saved / "traceback.txt").write_text(traceback.format_exc())
     finally:

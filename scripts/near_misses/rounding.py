@@ -51,6 +51,18 @@ def roundings(source: onnx.ModelProto, exact: onnx.ModelProto, feeds: dict[str, 
         yield _run(evaluator, {name: x * (1 + step * dice.uniform(-1, 1, x.shape)) for name, x in wide.items()})
 
 
+def spoilt_by_overflow(source: onnx.ModelProto, exact: onnx.ModelProto, feeds: dict[str, Any], allowed: float) -> bool:
+    """Whether a tensor inside the source overflows, and its result is then far from the exact one.
+
+    A float16 norm whose squares overflow gives zeros. A fused one gives the true values, which may overflow later.
+    """
+    inner: Any = ReferenceEvaluator(source).run(None, feeds, intermediate=True)
+    wide = {name: x.astype(np.float64) for name, x in feeds.items()}
+    true: Any = ReferenceEvaluator(exact, new_ops=[Erf]).run(None, wide, intermediate=True)
+    overflows = any(np.isinf(inner[name]).sum() > np.isinf(true[name]).sum() for name in filter(None, true))
+    return overflows and bool((np.abs(inner["y"] - true["y"]) > allowed).any())
+
+
 def _run(evaluator: ReferenceEvaluator, feeds: dict[str, Any]) -> Any:
     return np.asarray(next(iter(evaluator.run(None, feeds))), np.float64)
 

@@ -16,7 +16,7 @@ from converter.runtime import Executor, Program
 
 from .layers import LAYERS
 from .mutations import MUTATIONS
-from .rounding import roundings
+from .rounding import roundings, spoilt_by_overflow
 from .spelling import BLOCKS, Speller, batch_norm, masked_attention
 
 Feeds = dict[str, np.ndarray]
@@ -124,7 +124,10 @@ def compare(case: NearMiss, feeds: Feeds, expected: np.ndarray, found: np.ndarra
     is_off = is_number & ~(gaps <= allowed)
     if not is_off.any():
         return Outcome("right")
-    for other in roundings(case.model(), case.model(exact=True), feeds, case.dtype):
+    models = case.model(), case.model(exact=True)
+    if not np.isfinite(found[is_off]).all() and spoilt_by_overflow(*models, feeds, allowed):
+        is_off &= np.isfinite(found)
+    for other in roundings(*models, feeds, case.dtype):
         is_off &= np.isfinite(other) & ~(gaps <= allowed + NOISE_MARGIN * np.abs(other - expected))
         if not is_off.any():
             return Outcome("within the source's rounding")
