@@ -161,6 +161,17 @@ def context(where: str) -> Iterator[None]:
 
 
 @contextmanager
+def blaming_the_node() -> Iterator[None]:
+    """Around our own code for one op, which trusts its operands to have the ranks and lengths of its specification."""
+    try:
+        yield
+    except ScopeFuseError:
+        raise
+    except (ValueError, IndexError, ArithmeticError) as error:
+        raise InvalidProgramError(f"its inputs or attributes do not fit the op ({error})") from error
+
+
+@contextmanager
 def reporting_memory() -> Iterator[None]:
     """Turns a failed allocation inside into an OutOfMemoryError."""
     try:

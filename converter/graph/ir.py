@@ -90,6 +90,11 @@ class Value:
     def is_constant(self) -> bool:
         return self.data is not None
 
+    def made_by(self, *op_types: str) -> Node | None:
+        """Its producer, if that is one of these ops of ONNX. Another domain may mean anything by the same name."""
+        node = self.producer
+        return node if node and not node.domain and node.op_type in op_types else None
+
     @property
     def constant(self) -> np.ndarray | None:
         """The elements of a constant. This reads a weight from its file."""

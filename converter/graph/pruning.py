@@ -8,9 +8,9 @@ def drop_unread_results(graph: Graph) -> None:
     for node in reversed(graph.nodes):
         if live.isdisjoint(node.outputs):
             continue
-        if node.op_type == "If":
+        if (node.domain, node.op_type) == ("", "If"):
             _prune_if(node, live)
-        elif node.op_type == "Loop":
+        elif (node.domain, node.op_type) == ("", "Loop"):
             _prune_loop(node, live)
         for subgraph in node.subgraphs:
             drop_unread_results(subgraph)

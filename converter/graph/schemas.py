@@ -135,6 +135,8 @@ def onnx_attributes(
             value = numpy_helper.from_array(value)
         elif isinstance(value, str):
             value = value.encode(errors="surrogateescape")
+        elif isinstance(value, tuple | list) and value and isinstance(value[0], str):
+            value = [item.encode(errors="surrogateescape") for item in value]
         elif kind == AttributeProto.FLOAT:
             value = float(value)
         elif kind is None and value == ():

@@ -153,11 +153,6 @@ def _length(node: Node) -> Value | None:
     return _piece_count(node.operands[0]) if items is None else active_sink.get().literal(len(items))
 
 
-def _splitter(sequence: Value) -> Node | None:
-    maker = sequence.producer
-    return maker if maker and maker.op_type == "SplitToSequence" else None
-
-
 def _uneven_split(maker: Node) -> Value | None:
     """The length of each piece, unless one number gives them all."""
     split = maker.input(1)
@@ -166,7 +161,7 @@ def _uneven_split(maker: Node) -> Value | None:
 
 def _piece_count(sequence: Value) -> Value | None:
     """The length of a sequence that is a tensor cut into pieces, along an axis of any size."""
-    if (maker := _splitter(sequence)) is None or (maker.input(1) and maker.operands[1].rank is None):
+    if (maker := sequence.made_by("SplitToSequence")) is None or (maker.input(1) and maker.operands[1].rank is None):
         return None
     if (lengths := _uneven_split(maker)) is not None:
         return emit("Size", lengths)
@@ -198,7 +193,7 @@ def _joined(node: Node) -> Value | None:
     items, axis = node.operands[0].items, node.attrs["axis"]
     if items:
         return _stack(items, axis) if node.attrs["new_axis"] else emit("Concat", *items, axis=axis)
-    if (maker := _splitter(node.operands[0])) is None or not (x := maker.operands[0]).shape:
+    if (maker := node.operands[0].made_by("SplitToSequence")) is None or not (x := maker.operands[0]).shape:
         return None
     rank, along = len(x.shape), axis_of(maker.attrs["axis"], len(x.shape))
     if not _drops_axis(maker) and not node.attrs["new_axis"] and axis in (along, along - rank):

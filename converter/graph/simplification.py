@@ -33,12 +33,6 @@ def _keeps_shape(node: Node, x: Value) -> bool:
     return x.shape is not None and x.shape == node.output.shape
 
 
-def _made_by(value: Value, op_type: str) -> Node | None:
-    return (
-        value.producer if value.producer and (value.producer.domain, value.producer.op_type) == ("", op_type) else None
-    )
-
-
 simplifies(" ".join(sequences.OPS))(sequences.resolve)
 
 
@@ -89,11 +83,11 @@ def reshape(node: Node) -> Value | None:
     x, target = node.operands
     if _keeps_shape(node, x):
         return x
-    earlier = _made_by(x, "Reshape")
+    earlier = x.made_by("Reshape")
     if earlier and target.is_constant and 0 not in (target.elements or ()):
         return emit("Reshape", earlier.inputs[0], target, **node.attrs)
     # A Squeeze without axes may leave the rank open, and a target that copies no size does not care.
-    if x.shape is None and (earlier := _made_by(x, "Squeeze")) and 0 not in (target.elements or [0]):
+    if x.shape is None and (earlier := x.made_by("Squeeze")) and 0 not in (target.elements or [0]):
         return emit("Reshape", earlier.inputs[0], target, **node.attrs)
     return None
 
@@ -106,7 +100,7 @@ def transpose(node: Node) -> Value | None:
     perm = node.attrs.setdefault("perm", tuple(reversed(range(x.rank))))
     if perm == tuple(range(x.rank)):
         return x
-    if (earlier := _made_by(x, "Transpose")) and "perm" in earlier.attrs:
+    if (earlier := x.made_by("Transpose")) and "perm" in earlier.attrs:
         return emit("Transpose", earlier.inputs[0], perm=[earlier.attrs["perm"][axis] for axis in perm])
     return None
 

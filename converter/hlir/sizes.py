@@ -22,6 +22,8 @@ from converter.hlir.types import Type, element_type, kind_of
 INDEX = Type.scalar(np.int64)
 PREDICATE = Type.scalar(bool)
 
+_MOST_SIZES = 16_384
+
 
 def constant(value: Any, dtype: Any = None) -> Op:
     """A tensor written into the module. Python's floats become float32 and its integers int64 unless told."""
@@ -68,6 +70,8 @@ def to_sizes(x: Op, lower: float = 0, upper: float = math.inf) -> list[Size]:
         reject("to_sizes", [x], "it takes integers, and a static shape")
     if (known := x.elements) is not None:
         return known
+    if count > _MOST_SIZES:
+        reject("to_sizes", [x], f"it takes at most {_MOST_SIZES:,} sizes that depend on data")
     block, sizes = active_builder()._block, []
     for index in range(count):
 

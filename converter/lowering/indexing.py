@@ -87,8 +87,8 @@ def scatter_nd(x: Op, indices: Op, updates: Op, *, reduction: str = "none") -> O
 def tensor_scatter(
     cache: Op, update: Op, starts: Op | None = None, *, axis: int, mode: str, node: Node, emitter: Emitter
 ) -> Op:
-    if (given := node.input(2)) and given.producer and given.producer.op_type == "Expand":
-        given = given.producer.operands[0]
+    if (given := node.input(2)) and (expand := given.made_by("Expand")):
+        given = expand.operands[0]
     if mode == "linear" and (given is None or given.shape in ((), (1,))):
         # One start for the whole batch allows the op that back ends know to update in place.
         start = 0 if given is None else emitter.op(given).reshape(())

@@ -6,6 +6,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import cache, cached_property
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from converter import dims, hlir
 from converter.dims import Size
-from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.errors import InvalidProgramError, UnsupportedOpError, blaming_the_node
 from converter.graph.advice import how_to_fix
 from converter.graph.ir import Node, Value
 from converter.graph.schemas import schema_of
@@ -85,7 +86,9 @@ class Lowering:
 
     def __call__(self, node: Node, emitter: Emitter) -> list[Op | None]:
         """One result for each output of the node; None for one that the function does not make."""
-        given = self.function(*self._arguments(node, emitter), **self._keywords(node, emitter))
+        # A plugin's author needs the exception itself.
+        with blaming_the_node() if _lowerings.get(node.op_type) is self else nullcontext():
+            given = self.function(*self._arguments(node, emitter), **self._keywords(node, emitter))
         results = [*([given] if isinstance(given, Op) else given), *[None] * len(node.outputs)][: len(node.outputs)]
         if not self.widen:
             return results

@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tests.support import EXAMPLE, cli, save_model
 
 DENSE = "g (float[2, 6] x) => (float[] y) { y = MatMul(x, w) }"
+HEAD = "g (float[2] x) => (float[2] y)"
 
 
 def refusal(path, status=2):
@@ -182,3 +183,35 @@ def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
     path = save_model(tmp_path, f"g (float[2147483649] x) => (float[] y) {{ {body} }}")
     assert cli(path, "-o", tmp_path / "out", "--no-check").status == 0
     assert "-> (tensor<2147483647xf32>" in (tmp_path / "out/model.mlir").read_text()
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "cause"),
+    [
+        ("float[1, 1, 3] x", "y = Conv(x, x, x)", "bias must have one axis"),
+        ("float x", "y = com.microsoft.GatedRMSNorm(x, x, x)", "do not fit the op"),
+        ("float x", "y = GroupNormalization<num_groups=2>(x, x, x)", "do not fit the op"),
+        ("float[1, 1, 3] x", "y = LRN<size=-9223372036854775808>(x)", "LRN"),
+        ("float[2] x, int64[1048576] n", "y = Tile(x, n)", "at most 16,384 sizes"),
+    ],
+)
+def test_operands_that_do_not_fit_their_op(tmp_path, signature, body, cause):
+    assert cause in refusal(save_model(tmp_path, f"g ({signature}) => (float[] y) {{ {body} }}"))
+
+
+def test_an_attribute_whose_strings_are_not_text(tmp_path):
+    body = 'y = custom.Tag<tags=["ab"]>(x)'
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18, "custom": 1]> {HEAD} {{ {body} }}')
+    model.graph.node[0].attribute[0].strings[0] = b"\xff"
+    onnx.save(model, path := tmp_path / "m.onnx")
+    assert cli(path, "-o", tmp_path / "out", "--no-check", "--emit", "onnx").status == 0
+    assert onnx.load(tmp_path / "out/model.onnx").graph.node[0].attribute[0].strings == [b"\xff"]
+
+
+def test_an_op_of_another_domain_is_not_taken_for_its_namesake(tmp_path):
+    body = "s = custom.SplitToSequence(x)  i = Constant<value_int=0>()  y = SequenceAt(s, i)"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18, "custom": 1]> {HEAD} {{ {body} }}')
+    model.graph.value_info.append(helper.make_tensor_sequence_value_info("s", TensorProto.FLOAT, [2]))
+    onnx.save(model, path := tmp_path / "m.onnx")
+    assert cli(path, "-o", tmp_path / "out", "--no-check", "--emit", "onnx").status == 0
+    assert [node.domain for node in onnx.load(tmp_path / "out/model.onnx").graph.node] == ["custom", ""]

@@ -48,7 +48,7 @@ def _appended(body: Graph, port: int) -> list[Value] | None:
     while read.count(value) == 1:
         if value is body.inputs[2 + port]:
             return items[::-1]
-        if (node := value.producer) is None or node.op_type != "SequenceInsert" or node.input(2):
+        if (node := value.made_by("SequenceInsert")) is None or node.input(2):
             break
         value, item = node.operands
         items.append(item)
@@ -62,9 +62,9 @@ def _is_steady(value: Value) -> bool:
 
 def _repetition(item: Value) -> Stacking | None:
     """TorchScript's `repeat_interleave`: the item is a row that is expanded to a count, and perhaps reshaped."""
-    reshape = item.producer if item.producer and item.producer.op_type == "Reshape" else None
-    expand = (reshape.operands[0] if reshape else item).producer
-    if expand is None or expand.op_type != "Expand":
+    reshape = item.made_by("Reshape")
+    expand = (reshape.operands[0] if reshape else item).made_by("Expand")
+    if expand is None:
         return None
     row, target = expand.operands
     sizes = _known_elements(target)
@@ -100,10 +100,8 @@ def _known_elements(vector: Value) -> Sequence[Any] | None:
     """With None for each that is data. The whole is None where even their number is."""
     if vector.rank != 1 or not isinstance(length := vector.known_shape[0], int):
         return None
-    if vector.elements is not None or (node := vector.producer) is None:
+    if vector.elements is not None or (node := vector.made_by("Concat", "Equal", "Where")) is None:
         return vector.elements or [None] * length
-    if node.op_type not in ("Concat", "Equal", "Where"):
-        return [None] * length
     parts = [part for part in map(_known_elements, node.operands) if part is not None]
     if node.op_type == "Concat" and len(parts) == len(node.operands):
         return [element for part in parts for element in part]

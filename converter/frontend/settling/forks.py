@@ -36,7 +36,7 @@ def only_reshapes(fork: Node) -> bool:
     """Whether every course gives the same elements, as in TorchScript's `squeeze` on a dynamic axis."""
 
     def sources(graph: Graph) -> list[Value]:
-        reshaped = {node.output: node.operands[0] for node in graph.nodes if node.op_type in ("Squeeze", "Unsqueeze")}
+        reshaped = {n.output: n.operands[0] for n in graph.nodes if n.output.made_by("Squeeze", "Unsqueeze")}
         return [reshaped.get(value, value) for value in graph.outputs]
 
     return fork.op_type == "Squeeze" or operator.eq(*map(sources, fork.subgraphs))

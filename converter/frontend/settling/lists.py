@@ -34,7 +34,7 @@ class ListSettler(Replay):
             member = tuple(size and dims.substitute(size, self.sizes) for size in packed.member)
             elements, shapes = filter(None, inputs)
             return [self._standing_for(Packed(elements, shapes, member))]
-        if inputs and inputs[0] in self._packed and (result := self._read(node, *inputs)):
+        if not node.domain and inputs and inputs[0] in self._packed and (result := self._read(node, *inputs)):
             return [result]
         if node.obstacle:
             from converter.frontend.onnx.contrib import expanded
@@ -169,7 +169,7 @@ class ListSettler(Replay):
                 pending += value.items
             elif value.container is None and value.shape is not None and value.dtype is not None:
                 yield value.dtype, value.shape
-            elif value.container and (node := value.producer):
+            elif value.container and (node := value.producer) and not node.domain:
                 port = node.outputs.index(value)
                 match node.op_type:
                     case "SequenceInsert":

@@ -85,7 +85,7 @@ class Structure:
         places = [self.place_of(port) for port in node.inputs]
         place = max([*places, *map(self.place, node.controls)], key=len, default=())
         if node.op == "Enter":
-            place = (*place, node.attr("frame_name"))
+            place = (*place, str(node.attr("frame_name")))
         elif node.op == "Exit":
             place = place[:-1]
         elif node.op == "LoopCond":

@@ -30,23 +30,35 @@ def _positions(x: Value, taps: Shape, attrs: dict[str, Any]) -> Shape:
     return non_negative([dims.ceildiv(w.size, w.stride) if is_same else w.positions for w in _windows(x, taps, attrs)])
 
 
-@shape_rule("Conv ConvInteger")
-def conv(x: Value, w: Value, *rest: Value | None, **attrs: Any) -> Shape:
+def _require_vector(bias: Value | None = None) -> None:
+    if bias is not None and bias.rank not in (None, 1):
+        raise ValueError("its bias must have one axis")
+
+
+@shape_rule("Conv")
+def conv(x: Value, w: Value, bias: Value | None = None, **attrs: Any) -> Shape:
+    _require_vector(bias)
     if x.rank != w.rank:
         raise ValueError("its input and its weights differ in rank")
     same_size(x.known_shape[1], w.known_shape[1] * attrs["group"])
     return x.known_shape[0], w.known_shape[0], *_positions(x, w.known_shape[2:], attrs)
 
 
+@shape_rule("ConvInteger")
+def integer_conv(x: Value, w: Value, *zero_points: Value | None, **attrs: Any) -> Shape:
+    return conv(x, w, **attrs)
+
+
 @shape_rule("QLinearConv")
 def quantised_conv(*operands: Value, **attrs: Any) -> Shape:
-    return conv(operands[0], operands[3], **attrs)
+    return conv(operands[0], operands[3], *operands[8:], **attrs)
 
 
 @shape_rule("ConvTranspose")
 def conv_transpose(
     x: Value, w: Value, *rest: Value | None, output_padding: Ints = (), output_shape: Ints = (), **attrs: Any
 ) -> Shape:
+    _require_vector(*rest)
     source, weights = x.known_shape, w.known_shape
     windows = _windows(x, weights[2:], attrs)
     if len(output_padding) not in (0, len(windows)) or len(output_shape) not in (0, len(windows), len(source)):

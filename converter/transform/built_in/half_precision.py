@@ -63,8 +63,8 @@ class HalfPrecision(Transform):
         if (data := x.data) is not None:
             narrow = LazyData(self._dtype, data.shape, lambda: data.array().astype(self._dtype), data.steps + 1)
             return self._weights.setdefault(data, Value.of(narrow, x.name))
-        if x.producer and x.producer.op_type == "Cast" and x.producer.operands[0].dtype == self._dtype:
-            return x.producer.operands[0]
+        if (cast := x.made_by("Cast")) and cast.operands[0].dtype == self._dtype:
+            return cast.operands[0]
         return op.Cast(x, to=self._dtype)
 
     def _chosen(self, model: "Model", policy: "Policy") -> "set[Node]":

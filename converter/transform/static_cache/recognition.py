@@ -87,9 +87,9 @@ def join_of(value: Value) -> Join | None:
 
 def _behind(value: Value, path: tuple[tuple[str, int], ...]) -> Value | None:
     for op_type, port in path:
-        if value.producer is None or value.producer.op_type != op_type:
+        if (node := value.made_by(op_type)) is None:
             return None
-        value = value.producer.operands[port]
+        value = node.operands[port]
     return value
 
 

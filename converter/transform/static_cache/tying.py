@@ -41,7 +41,7 @@ class Tying(Replay):
                 builder.input(value.name, value.dtype, shape).container = value.container
             outputs = [self._stored.get(value, value) for value in self.call(graph, builder.inputs)]
         for index, join in self._decoder.joins.items():
-            if (node := outputs[index].producer) and node.op_type == "Expand":
+            if node := outputs[index].made_by("Expand"):
                 raise UnsupportedOpError(f"Expand {node.name!r} enlarges {join.past.name!r} before it is returned")
         return replace(self._model, graph=builder.finish(outputs))
 

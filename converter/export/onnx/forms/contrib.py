@@ -72,7 +72,7 @@ def _gelu_forms(operands: Operands, attrs: Attributes, setting: Setting) -> Iter
     if x.dtype != np.float16 or not name or not x.shape:
         return
     write = partial(_biased_gelu, name)
-    if (node := x.producer) and (node.domain, node.op_type) == ("", "Add"):
+    if node := x.made_by("Add"):
         for plain, bias in (node.operands, node.operands[::-1]):
             if bias.is_constant and bias.shape == x.shape[-1:] and plain.shape == x.shape:
                 yield Form(f"{CONTRIB_DOMAIN}.{name}", write, {"x": plain, "bias": bias}, _gelu_of_sum)

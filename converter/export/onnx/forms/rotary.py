@@ -32,10 +32,9 @@ def _rotary_embedding(x: Value, cos: Value, sin: Value, *, interleaved: bool, wi
     def cache(table: Value) -> Value:
         shape = (1,) * (4 - len(table.known_shape)) + table.known_shape
         require(shape[1] == 1 and shape[3] == width // 2)
-        made = table.producer
+        made = table.made_by("Unsqueeze")
         if table.rank == 4:
-            is_widened = made and made.op_type == "Unsqueeze" and made.operands[1].elements == [1]
-            table = made.operands[0] if made and is_widened else op.Squeeze(table, [1])
+            table = made.operands[0] if made and made.operands[1].elements == [1] else op.Squeeze(table, [1])
         return op.Expand(table, [batch, length, width // 2])
 
     tables = cache(cos), cache(sin)

@@ -8,7 +8,7 @@ from typing import Any, NewType, TypeVar, get_args, get_origin
 from onnx import AttributeProto
 
 from converter.dims import Shape
-from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.errors import InvalidProgramError, UnsupportedOpError, blaming_the_node
 from converter.fused.operands import in_float32
 from converter.graph.ir import Node, Value
 from converter.graph.schemas import schema_of
@@ -74,7 +74,8 @@ def contrib_op(
                 if attribute.default is attribute.empty and name not in attrs:
                     raise InvalidProgramError(f"attribute {name!r} is missing")
             given = inputs if variadic else inputs[: len(operands)]
-            results = (partial(in_float32, function) if widen else function)(*given, **attrs)
+            with blaming_the_node():
+                results = (partial(in_float32, function) if widen else function)(*given, **attrs)
             return [*([results] if isinstance(results, Value) else results), *[None] * outputs][:outputs]
 
         CONTRIB[domain, op_type] = expand
