@@ -1,5 +1,6 @@
 """Compares one tensor with its reference."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,6 +36,8 @@ class Limits:
     """Whether integers stand for real numbers, and so may be off by a little."""
     rounds_once: bool = False
     """Whether nothing was summed on the way, so that each element is as exact as its type, however small it is."""
+    ties: float | None = None
+    """If set, only this share of the elements may differ by more than the floats on the way explain."""
     max_error: float | None = None
     """If set, the errors are judged together instead: as a share of the norm, or of the elements of integers."""
 
@@ -91,10 +94,17 @@ def worst(results: Sequence[OutputResult]) -> OutputResult:
     return replace(gravest, is_close=is_close, **largest, **least)  # type: ignore[arg-type]
 
 
-def shake(tensors: Tensors) -> Tensors:
+def shake(tensors: Tensors, seed: int = 0) -> Tensors:
     """The same tensors, with the last bit of each float changed."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     return {name: shaken(x, random) if isinstance(x, np.ndarray) else x for name, x in tensors.items()}
+
+
+def share_of_ties(got: np.ndarray, wanted: np.ndarray, rounding: Rounding) -> float:
+    """The share of the elements that a quantiser has moved, as it takes more than the floats' tolerance."""
+    magnitude = np.abs(np.nan_to_num(wanted.astype(np.float64), posinf=0, neginf=0))
+    allowed = math.sqrt(rounding.variance) * (magnitude + magnitude.max(initial=0))
+    return np.count_nonzero(errors(wanted, got) > allowed) / (wanted.size or 1)
 
 
 def is_within_noise(error: OutputResult, noise: OutputResult) -> bool:
@@ -137,7 +147,12 @@ def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, 
     result.rtol = (limits.rounding.tolerance if is_real else 0.0) if limits.rtol is None else limits.rtol
     result.atol = result.rtol * scale if limits.atol is None else limits.atol
     if limits.atol is None and limits.rtol is None:
-        return _by_default(result, error, magnitude, ordinary, got.dtype, limits)
+        result = _by_default(result, error, magnitude, ordinary, got.dtype, limits)
+        if limits.ties is None or result.reason:
+            return result
+        share = share_of_ties(got, wanted, limits.rounding)
+        reason = f"{share:.0%} of the elements differ, which is more than ties would move"
+        return _failed(result, reason) if share > limits.ties + 1 / got.size else result
     return _judged(result, error, magnitude)
 
 

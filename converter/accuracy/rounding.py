@@ -42,6 +42,11 @@ class Rounding:
         return min(math.sqrt(self.variance) + self.quantisation, tolerances.LOOSEST)
 
     @property
+    def is_exact_but_for_ties(self) -> bool:
+        """Whether it met one quantiser, and floats that are too wide to make more than a few ties."""
+        return 0 < self.quantisation == self.largest_allowance and math.sqrt(self.variance) < tolerances.CLOSE / 10
+
+    @property
     def noise_floor(self) -> float:
         """Floats stay far below their tolerance. One tie in a quantiser can take an error from nothing to all of it."""
         return self.tolerance if self.quantisation else self.tolerance / 20

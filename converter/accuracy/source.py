@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import Message
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
+from converter.agreement.inputs import shaken
 from converter.export.onnx.session import OnnxSession
 from converter.frontend.onnx.loader import read
 from converter.frontend.onnx.ordering import reads, subgraphs
@@ -71,6 +72,15 @@ class OnnxSource:
         """Writes a part with its weights inside."""
         onnx.load_external_data_for_model(part, str(self.folder))
         path.write_bytes(part.SerializeToString())
+
+
+def with_shaken_constants(part: ModelProto, random: np.random.Generator) -> ModelProto:
+    """A copy with other last bits in the float32 constants that it holds itself, such as the scales of quantisers."""
+    copy = ModelProto.FromString(part.SerializeToString())
+    for tensor, _ in _tensors(copy):
+        if tensor.data_type == TensorProto.FLOAT and not tensor.external_data:
+            tensor.CopyFrom(numpy_helper.from_array(shaken(numpy_helper.to_array(tensor), random), tensor.name))
+    return copy
 
 
 def described(name: str, tensor: Any = None, *, with_shape: bool = False) -> ValueInfoProto:

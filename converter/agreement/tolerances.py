@@ -18,6 +18,9 @@ SATURATED = 4e-6
 MOST_TIES = 0.25
 """The share of a quantiser's results that may be one step off on equal inputs. Rounding down would move half."""
 
+FEW_TIES = 0.01
+"""The share of a block's results that its one quantiser may move, beyond what the source's own last bits move."""
+
 LEAST_OVERALL = 0.01
 """The check lets the norm of an error be this share of the output's norm, or its tolerance if that is more."""
 

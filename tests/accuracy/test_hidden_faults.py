@@ -74,6 +74,22 @@ def test_a_quantiser_that_rounds_down_fails(check):
     assert "rounded otherwise" in check(text, STEPS, plugins=down).localisation.faults[0].detail
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+def test_a_quantisers_allowance_does_not_hide_a_scale_that_is_one_percent_off(tmp_path, rows):
+    body = """q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z)  f = Cast<to=1>(p)  both = Mul(s, scale)
+        y = Mul(f, both)"""
+    weights = {"w": np.random.default_rng(0).integers(-60, 60, (64, 32), np.int8), "scale": np.float32(0.013)}
+    path = save_model(tmp_path, f"g (float[{rows}, 64] x) => (y) {{ {body} }}", weights=weights)
+    tally = plant_faults.measure(path, 1, emit="onnx")
+    assert (tally["false alarms"], tally["caught"], tally["pinned"]) == (0, 1, 1)
+
+
+def test_round_scales_may_make_many_ties(check):
+    text = "g (uint8[50, 4] x) => (y) { y = QLinearMatMul(x, a, zero, w, a, zero, b, zero) }"
+    weights = {"a": np.float32(0.1), "b": np.float32(0.06), "zero": np.uint8(0), "w": np.eye(4, dtype=np.uint8) * 3}
+    assert check(text, weights).verdict is Verdict.PASSED
+
+
 def test_a_wide_branch_cannot_be_vouched_for(check):
     text = f"""g (float[64] x, bool c) => (y) {{
         y = If(c) <then_branch = t () => (a) {{ {quantised(y="a")} }}, else_branch = e () => (b) {{ b = Abs(x) }}> }}"""

@@ -2,18 +2,19 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
-from converter.accuracy.comparison import Limits, compare, is_within_noise, shake, worst
+from converter.accuracy.comparison import Limits, compare, is_within_noise, shake, share_of_ties, worst
 from converter.accuracy.error_maps import error_map
 from converter.accuracy.localisation.bench import Bench, Values
 from converter.accuracy.localisation.blocks import ComparedBlock, isolate
 from converter.accuracy.results import Blame, ErrorMap, Fault, OutputResult, Verdict
 from converter.accuracy.sizes import bound_symbols
+from converter.accuracy.source import with_shaken_constants
 from converter.agreement import tolerances
 from converter.errors import ScopeFuseError
 from converter.fusion import Fusion
@@ -22,6 +23,8 @@ from converter.graph.evaluate import evaluate
 from converter.graph.ir import Node
 from converter.graph.schemas import is_float
 from converter.scope.paths import scope_name
+
+_SHAKES = 16
 
 
 @dataclass
@@ -65,6 +68,20 @@ class Judge:
             return False
         shaken = self._bench.source.session(suspect.piece)(shake(suspect.inputs))
         return is_within_noise(suspect.error(suspect.got), suspect.error(list(shaken.values())))
+
+    def allow_ties(self, suspect: Suspect) -> None:
+        """Round scales put many values exactly between two levels, and one tie in a single row moves all results."""
+        if all(limits.ties is None for limits in suspect.limits):
+            return
+        runs = []
+        for seed in range(_SHAKES):
+            piece = with_shaken_constants(suspect.piece, np.random.default_rng(seed))
+            runs.append(list(self._bench.source.session(piece)(shake(suspect.inputs, seed)).values()))
+        suspect.limits = list(suspect.limits)
+        for port, (wanted, limits) in enumerate(zip(suspect.wanted, suspect.limits, strict=True)):
+            if limits.ties is not None:
+                moved = max(share_of_ties(run[port], wanted, limits.rounding) for run in runs)
+                suspect.limits[port] = replace(limits, ties=limits.ties + 2 * moved)
 
     def fault(self, suspect: Suspect, *, ill_conditioned: bool = False) -> Fault:
         node, error = suspect.block.node, suspect.error(suspect.got)

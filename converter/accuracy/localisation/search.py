@@ -25,7 +25,7 @@ from converter.accuracy.sizes import bound_symbols
 from converter.agreement import tolerances
 from converter.errors import ScopeFuseError
 from converter.export.onnx.session import first_line
-from converter.graph.ir import Model, Value
+from converter.graph.ir import Model, Node, Value
 from converter.version import __version__
 
 _MOST_PIECES = 20
@@ -134,6 +134,8 @@ class _Search:
         for block in chosen:
             once = all(node.is_sizes or node.op_type in _ROUND_ONCE for node in block.nodes)
             limits = [replace(limits_for(value, rounding[next(copies)]), rounds_once=once) for value in block.outputs]
+            if not _is_opaque(block.node):
+                limits = [_with_few_ties(each) for each in limits]
             node, tolerance = block.node, max(each.rounding.tolerance for each in limits)
             error = BlockError(node.name, node.op_type, self._judge.scope(node), None, None, tolerance)
             records.append(_Record(block, limits, error))
@@ -171,12 +173,12 @@ class _Search:
             wanted = list(self._bench.source.session(piece)(inputs).values())
             operands = {value: values[value] for value in (*self._bench.model.graph.inputs, *record.block.inputs)}
             suspect = Suspect(record.block, record.limits, piece, inputs, operands, got, wanted)
+            self._judge.allow_ties(suspect)
             if (error := suspect.error(got)).verdict is Verdict.FAILED:
                 record.failed_samples.append(sample)
                 record.suspect = record.suspect or suspect
         node = record.block.node
-        is_opaque = node.subgraphs or (node.body is not None and node.definition is None)
-        if is_opaque and not error.is_close and record.error.tolerance > tolerances.CLOSE:
+        if _is_opaque(node) and not error.is_close and record.error.tolerance > tolerances.CLOSE:
             self._found.obstacle = f"so could {node.name!r}, which is compared only as a whole"
         record.error.local = _larger(record.error.local, error.max_rel_error)
 
@@ -267,6 +269,15 @@ def _passing_tolerance(outputs: Sequence[OutputResult], options: CheckOptions) -
     needs_atol = options.atol is not None or any(0 < (o.max_abs_error or 0) == o.max_rel_error for o in outputs)
     name, error = ("atol", largest.max_abs_error) if needs_atol else ("rtol", largest.max_rel_error)
     return {name: float(f"{2 * error:.1e}")} if error < 1e300 else {}
+
+
+def _is_opaque(node: Node) -> bool:
+    return bool(node.subgraphs) or (node.body is not None and node.definition is None)
+
+
+def _with_few_ties(limits: Limits) -> Limits:
+    """A quantiser's allowance is over 1%, so it would hide a scale that is off by as much."""
+    return replace(limits, ties=tolerances.FEW_TIES) if limits.rounding.is_exact_but_for_ties else limits
 
 
 def _outputs(stretch: Sequence[ComparedBlock]) -> list[Value]:
