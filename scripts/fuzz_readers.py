@@ -139,9 +139,8 @@ def run(case: bytes, folder: Path, faults: Path) -> None:
             last = [frame for frame in traceback.extract_tb(error.__traceback__) if "converter" in frame.filename][-1]
             # One line reports a wrong shape for every op, and names that op first.
             op_type = re.match(r"[A-Za-z]*", str(error) if isinstance(error, ScopeFuseError) else "")[0]
-            if not (
-                saved := faults / f"{type(error).__name__}-{Path(last.filename).stem}-{last.name}{op_type}"
-            ).exists():
+            saved = faults / f"{type(error).__name__}-{Path(last.filename).stem}-{last.name}{op_type}"
+            if not saved.exists():
                 shutil.copytree(folder, saved)
                 (saved / "traceback.txt").write_text(traceback.format_exc())
     finally:

@@ -124,7 +124,7 @@ def _split(node: Node) -> Items | None:
         return None
     if split is None or split.rank == 0:
         length, step = x.shape[axis_of(axis, len(x.shape))], sizes[0]
-        if not dims.is_static((length, step)):
+        if not (isinstance(length, int) and isinstance(step, int)):
             return None
         if step < 1:
             raise InvalidProgramError(f"it cannot split into pieces of size {step}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from converter import dims, hlir
 from converter.dims import Dim, Shape, Size
-from converter.errors import InternalError, InvalidParameterError, UnsupportedOpError, context
+from converter.errors import InternalError, InvalidParameterError, InvalidProgramError, UnsupportedOpError, context
 from converter.graph.ir import FUSED_DOMAIN, Graph, Node, Value
 from converter.hlir import Attribute, Function, Op, Type
 from converter.hlir.sizes import measured
@@ -147,5 +147,9 @@ def location_of(node: Node) -> str:
     return (node.source.name if node.source and not node.is_fused else "") or node.name
 
 
-def _mismatch(value: Value, op: Op) -> InternalError:
+def _mismatch(value: Value, op: Op) -> InternalError | InvalidProgramError:
+    # Lowerings broadcast a scale or a bias both ways, where ONNX lets it broadcast only to the main operand.
+    sizes = zip(reversed(value.shape or ()), reversed(op.shape), strict=False)
+    if value.dtype == op.dtype and (value.rank or 0) <= op.rank and all(size in (1, own) for size, own in sizes):
+        return InvalidProgramError(f"its operands broadcast to {op.type}, but its result must be {value.type_text}")
     return InternalError(f"{value.name!r} should be {value.type_text}, but was lowered to {op.type}")

@@ -189,6 +189,9 @@ def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
     ("signature", "body", "cause"),
     [
         ("float[1, 1, 3] x", "y = Conv(x, x, x)", "bias must have one axis"),
+        ("float[1, 1, 3] x, float[3] b", "y = Conv(x, x, b)", "must be equal"),
+        ("float[2, 1] x, float[3] g", "y = LayerNormalization(x, g)", "its operands broadcast to"),
+        ("float[2] x, int64[1000] n", "y = Slice(x, n, n, n)", "1000 axes is past the limit"),
         ("float x", "y = com.microsoft.GatedRMSNorm(x, x, x)", "do not fit the op"),
         ("float x", "y = GroupNormalization<num_groups=2>(x, x, x)", "do not fit the op"),
         ("float[1, 1, 3] x", "y = LRN<size=-9223372036854775808>(x)", "LRN"),

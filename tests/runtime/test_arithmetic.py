@@ -64,19 +64,23 @@ def test_angles_of_any_size_and_in_any_direction(arch):
     assert_as_numpy(["m.atan2(y, x)"], {"x": x, "y": y}, {}, 1e-5, arch=arch)
 
 
-def test_subnormal_exponentials_come_back_through_a_logarithm_or_a_division():
-    formulas = ["m.log(m.exp(x))", "m.log(m.exp(x) * 0.5 + m.exp(y))", "m.exp(y) / m.exp(x)", "m.sqrt(m.exp(x))"]
-    x = np.array([0, -80, -90, -100, -103, -120, 100], np.float32)
-    assert_as_numpy(formulas, {"x": x, "y": x - 1}, {}, 1e-5)
+@pytest.mark.parametrize(("dtype", "edge"), [(np.float32, -87), (np.float64, -708)])
+def test_subnormal_exponentials_come_back_through_a_logarithm_or_a_division(dtype, edge):
+    formulas = """
+        m.log(m.exp(x)); m.log(m.exp(x) * 0.5 + m.exp(y)); m.exp(y) / m.exp(x); m.sqrt(m.exp(x)); m.exp(x) ** -0.25
+    """
+    x = np.array([0, 60, edge + 7, edge - 3, edge - 13, edge - 16, edge - 50, 10 - edge], dtype)
+    assert_as_numpy(map(str.strip, formulas.split(";")), {"x": x, "y": x - 1}, {}, 1e-5)
 
 
 @pytest.mark.parametrize(
     ("body", "x", "wanted"),
     [
         ("p = Softmax(x)  y = Log(p)", [0, -95, -200], [0, -95, -np.inf]),
+        ("c = Constant<value_float=3.0>()  s = Mul(x, c)  m = ReduceMax(x)  y = Sub(s, m)", [1, 2, 0], [1, 4, -2]),
         ("c = Constant<value_float=0.3>()  s = Mul(x, c)  y = Softmax(s)", [1.1e12, -7e11, 3e11], [1, 0, 0]),
     ],
 )
-def test_a_softmax_of_scores_that_lie_far_apart(tmp_path, body, x, wanted):
+def test_scores_that_are_shifted_by_a_maximum(tmp_path, body, x, wanted):
     session = converter.InferenceSession(save_model(tmp_path, f"g (float[2, 3] x) => (float[2, 3] y) {{ {body} }}"))
     np.testing.assert_allclose(session.run(None, {"x": np.array([x, x], np.float32)})[0], [wanted] * 2, 1e-5)

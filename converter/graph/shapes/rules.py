@@ -65,6 +65,8 @@ def axis_of(axis: int, rank: int) -> int:
 
 def axes_of(axes: Value, rank: int) -> list[int] | None:
     """Non-negative axes, or None if they are not constant."""
+    if (count := dims.bounds(dims.product(axes.shape or ()))[0]) > LONGEST_SHAPE:
+        raise ValueError(f"a list of {count} axes is past the limit of {LONGEST_SHAPE}")
     return [axis_of(axis, rank) for axis in axes.elements or ()] if axes.is_constant else None
 
 

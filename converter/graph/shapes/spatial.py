@@ -30,14 +30,16 @@ def _positions(x: Value, taps: Shape, attrs: dict[str, Any]) -> Shape:
     return non_negative([dims.ceildiv(w.size, w.stride) if is_same else w.positions for w in _windows(x, taps, attrs)])
 
 
-def _require_vector(bias: Value | None = None) -> None:
-    if bias is not None and bias.rank not in (None, 1):
-        raise ValueError("its bias must have one axis")
+def _require_bias(channels: Size, bias: Value | None = None) -> None:
+    if bias is not None and bias.shape is not None:
+        if bias.rank != 1:
+            raise ValueError("its bias must have one axis")
+        same_size(bias.shape[0], channels)
 
 
 @shape_rule("Conv")
 def conv(x: Value, w: Value, bias: Value | None = None, **attrs: Any) -> Shape:
-    _require_vector(bias)
+    _require_bias(w.known_shape[0], bias)
     if x.rank != w.rank:
         raise ValueError("its input and its weights differ in rank")
     same_size(x.known_shape[1], w.known_shape[1] * attrs["group"])
@@ -58,8 +60,8 @@ def quantised_conv(*operands: Value, **attrs: Any) -> Shape:
 def conv_transpose(
     x: Value, w: Value, *rest: Value | None, output_padding: Ints = (), output_shape: Ints = (), **attrs: Any
 ) -> Shape:
-    _require_vector(*rest)
     source, weights = x.known_shape, w.known_shape
+    _require_bias(weights[1] * attrs["group"], *rest)
     windows = _windows(x, weights[2:], attrs)
     if len(output_padding) not in (0, len(windows)) or len(output_shape) not in (0, len(windows), len(source)):
         raise ValueError(f"its output_padding and output_shape must fit {len(windows)} spatial dimensions")

@@ -4,6 +4,8 @@ It would turn (x * 512) * 512 into x * inf in float16, (x / y) / z into x / (y *
 log(x ** y) into log(|x|) * y.
 """
 
+import math
+
 import ml_dtypes
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
@@ -57,7 +59,10 @@ def _hide(operation: ir.Operation, position: int) -> None:
 
 def _round_before_shift(shift: ir.Operation) -> None:
     """A fused multiply-subtract would leave the rounding error of a huge score, whose exponential is 0 or infinite."""
-    shift.operands[0] = stablehlo.minimum(*shift.operands)
+    score, peak = shift.operands
+    # The limit is infinite, which the compiler cannot tell.
+    limit = stablehlo.add(stablehlo.abs(peak), mlir.filled(peak, math.inf))
+    shift.operands[0] = stablehlo.minimum(score, limit)
 
 
 def _keep_division(division: ir.Operation, *, is_uniform: bool) -> None:

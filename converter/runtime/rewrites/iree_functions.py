@@ -72,10 +72,11 @@ def _periodic(function: Callable[[ir.Value], ir.Value], x: ir.Value) -> ir.Value
     upper = stablehlo.bitcast_convert(wide.type, stablehlo.and_(bits, _filled_like(bits, -(1 << _DIGIT_BITS))))
     turns = _filled_like(wide, 0)
     for half in (upper, stablehlo.subtract(wide, upper)):
+        shifted: ir.Value = half
         for digit in _TURNS_PER_RADIAN:
             # The last digits would be too small for a float, so the other factor is shifted.
-            half = times(half, 2.0**-_DIGIT_BITS)
-            turns = fraction(stablehlo.add(turns, fraction(times(half, digit))))
+            shifted = times(shifted, 2.0**-_DIGIT_BITS)
+            turns = fraction(stablehlo.add(turns, fraction(times(shifted, digit))))
     is_small = mlir.compare(stablehlo.abs(wide), "LT", _filled_like(wide, math.tau))
     return stablehlo.convert(x.type, function(stablehlo.select(is_small, wide, times(turns, math.tau))))
 

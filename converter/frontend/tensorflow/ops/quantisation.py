@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from converter.errors import InvalidProgramError
 from converter.frontend.tensorflow.moves import unsqueeze
 from converter.frontend.tensorflow.operands import like, rank_of, static
 from converter.frontend.tensorflow.registry import imports
@@ -14,6 +15,8 @@ from converter.graph.shapes.rules import axis_of
 def _fake_quant(
     divide: bool, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
 ) -> Value:
+    if not 2 <= num_bits <= 16:
+        raise InvalidProgramError(f"num_bits must be between 2 and 16, not {num_bits}")
     first, last = int(narrow_range), 2**num_bits - 1
     step, per_unit = (high - low) / (last - first), (last - first) / (high - low)
     # The range is nudged so that zero falls on a level.
