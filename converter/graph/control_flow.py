@@ -8,12 +8,13 @@ from onnx import helper
 
 from converter import dims
 from converter.dims import Shape, Size
-from converter.errors import InvalidProgramError
+from converter.errors import InvalidProgramError, blaming_the_node
 from converter.graph import sequences
 from converter.graph.builder import GraphBuilder, active_builder
 from converter.graph.inference import ShapeError, declare, fresh_size, type_proto
 from converter.graph.ir import Graph, Node, Value
 from converter.graph.requirements import require
+from converter.graph.shapes.rules import same_size
 
 Body: TypeAlias = Callable[..., Sequence[Value]]
 """Takes the subgraph's inputs and returns its outputs. It may read outer values, and may be called more than once."""
@@ -71,7 +72,8 @@ def scan(initial: Sequence[Value], scanned_inputs: Sequence[Value], body: Body, 
         shape = None if value.shape is None else list(value.shape)
         if shape is not None and not -len(shape) <= axis < len(shape):
             raise InvalidProgramError(f"it cannot scan axis {axis} of {value.type_text}")
-        length = length if shape is None else shape.pop(axis)
+        with blaming_the_node():
+            length = length if shape is None else same_size(shape.pop(axis), length)
         slices.append(_like(value, None if shape is None else tuple(shape)))
     graph, carried = _trace_to_fixed_point(body, [], initial, slices, first_carried_output=0)
     rest = graph.outputs[len(initial) :]

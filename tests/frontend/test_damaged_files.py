@@ -192,6 +192,11 @@ def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
         ("float[1, 1, 3] x, float[3] b", "y = Conv(x, x, b)", "must be equal"),
         ("float[2, 1] x, float[3] g", "y = LayerNormalization(x, g)", "its operands broadcast to"),
         ("float[2] x, int64[1000] n", "y = Slice(x, n, n, n)", "1000 axes is past the limit"),
+        (
+            "float[2] x, float[3] z",
+            "y = Scan<num_scan_inputs=2, body=b(float a, float c) => (float a) {}>(x, z)",
+            "sizes 3 and 2",
+        ),
         ("float x", "y = com.microsoft.GatedRMSNorm(x, x, x)", "do not fit the op"),
         ("float x", "y = GroupNormalization<num_groups=2>(x, x, x)", "do not fit the op"),
         ("float[1, 1, 3] x", "y = LRN<size=-9223372036854775808>(x)", "LRN"),

@@ -5,7 +5,6 @@ Such a chain is computed once more, lifted by a power of two, and that is read w
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -14,68 +13,86 @@ from jaxlib.mlir.dialects import stablehlo
 from converter.runtime import mlir
 from converter.runtime.rewrites.grouping import is_softmax_sum
 
-Lifted = Callable[[ir.Value], ir.Value]
-
 _LIFT = 2.0**64
 _MOVES = "reshape transpose broadcast_in_dim slice select negate abs maximum minimum".split()
-_MAGNIFIED_OPERAND = {"log": 0, "sqrt": 0, "rsqrt": 0, "power": 0, "divide": 1}
+_PRODUCTS = ("multiply", "divide", "dot_general")
+_MAGNIFIED_OPERANDS = {"log": [0], "sqrt": [0], "rsqrt": [0], "power": [0], "divide": [1], "multiply": [0, 1]}
+"""An exponential may be huge as well, so its inverse may be tiny, and its product with a tiny one ordinary."""
+
+
+class _Lifted(dict[ir.Value, ir.Value]):
+    """Each value of a chain times `_LIFT`. Any other is simply multiplied."""
+
+    def __missing__(self, value: ir.Value) -> ir.Value:
+        return _times(value, _LIFT) if _is_wide_float(value) else value
 
 
 def keep_subnormals(module: ir.Module) -> None:
-    tiny: dict[ir.Value, ir.Operation] = {}
-    magnifiers = []
-    for operation in mlir.nested_operations(module.operation):
-        if (port := _MAGNIFIED_OPERAND.get(_kind(operation))) is not None and operation.operands[port] in tiny:
-            magnifiers.append(operation)
-        elif _may_be_tiny(operation, [value in tiny for value in operation.operands]):
-            tiny[operation.result] = operation
-
+    chains, magnifiers = _find(module)
     needed = {value for operation in magnifiers for value in operation.operands}
-    for value, operation in reversed(tiny.items()):
+    for value, operation in reversed(chains.items()):
         needed.update(operation.operands if value in needed else ())
-    made: dict[ir.Value, ir.Value] = {}
-
-    def lifted(value: ir.Value) -> ir.Value:
-        return made.get(value) or (_times(value, _LIFT) if _is_wide_float(value) else value)
-
-    for value, operation in tiny.items():
+    lifted = _Lifted()
+    for value, operation in chains.items():
         if value in needed:
             with ir.InsertionPoint(operation), operation.location:
-                made[value] = _lifted_result(operation, lifted, [each in tiny for each in operation.operands])
-    for operation in magnifiers:
+                lifted[value] = _lifted_result(operation, lifted)
+    for operation in reversed(magnifiers):
         with ir.InsertionPoint(operation), operation.location:
             operation.result.replace_all_uses_with(_magnified(operation, lifted))
 
 
+def _find(module: ir.Module) -> tuple[dict[ir.Value, ir.Operation], list[ir.Operation]]:
+    """The values that can be lifted with their exponential, and the ops that may make one of them large."""
+    chains: dict[ir.Value, ir.Operation] = {}
+    tiny: set[ir.Value] = set()
+    magnifiers = []
+    for operation in mlir.nested_operations(module.operation):
+        kind, are_tiny = _kind(operation), [value in tiny for value in operation.operands]
+        if kind in _MAGNIFIED_OPERANDS and all(are_tiny[port] for port in _MAGNIFIED_OPERANDS[kind]):
+            magnifiers.append(operation)
+        if _carries(operation, [value in chains for value in operation.operands]):
+            chains[operation.result] = operation
+            # A matrix product is lifted only for a dividend, or a norm after it would repeat a whole attention.
+            tiny.update(operation.results if kind != "dot_general" and _carries(operation, are_tiny) else ())
+    return chains, magnifiers
+
+
 def _kind(operation: ir.Operation) -> str:
-    return operation.name.removeprefix("stablehlo.")
+    return operation.name.partition(".")[2]
 
 
 def _is_wide_float(value: ir.Value) -> bool:
     return isinstance(value.type.element_type, ir.F32Type | ir.F64Type)
 
 
-def _may_be_tiny(operation: ir.Operation, are_tiny: list[bool]) -> bool:
+def _carries(operation: ir.Operation, given: list[bool]) -> bool:
+    """Whether the op is an exponential, or keeps the `given` operands as small as they are."""
     match kind := _kind(operation):
-        case "exponential":
+        case "exponential" | "cosh" | "sinh":
             return _is_wide_float(operation.result)
-        case "reduce" if are_tiny == [True, False]:
+        case "reduce" if given == [True, False]:
             is_sum = [_kind(inner.operation) for inner in mlir.body(operation).operations] == ["add", "return"]
             return is_sum and not is_softmax_sum(operation)
         case "add" | "subtract":
-            return all(are_tiny)
-    return any(are_tiny) and kind in (*_MOVES, "multiply", "divide")
+            return all(given)
+        case "power":
+            return given[0]
+    return any(given) and kind in (*_MOVES, *_PRODUCTS) and _is_wide_float(operation.result)
 
 
-def _lifted_result(operation: ir.Operation, lifted: Lifted, are_tiny: list[bool]) -> ir.Value:
+def _lifted_result(operation: ir.Operation, lifted: _Lifted) -> ir.Value:
     operands, kind = list(operation.operands), _kind(operation)
-    if kind == "exponential":
-        root = _times(stablehlo.exponential(_times(operands[0], 0.5)), math.sqrt(_LIFT))
+    if kind in ("exponential", "power"):
+        root = _times(_applied(operation, *operands[:-1], _times(operands[-1], 0.5)), math.sqrt(_LIFT))
         return _as_if_subnormal(stablehlo.multiply(root, root))
-    if kind in ("multiply", "divide"):
-        operands[are_tiny.index(True)] = lifted(operands[are_tiny.index(True)])
-        return _as_if_subnormal(mlir.copy_with(operation, operands, operation.result.type).result)
-    return mlir.copy_with(operation, list(map(lifted, operands)), operation.result.type).result
+    if kind in ("cosh", "sinh"):
+        return _times(_applied(operation, *operands), _LIFT)
+    if kind in _PRODUCTS:
+        port = int(kind != "divide" and operands[0] not in lifted)
+        operands[port] = lifted[operands[port]]
+        return _as_if_subnormal(_applied(operation, *operands))
+    return _applied(operation, *(lifted[value] for value in operands))
 
 
 def _as_if_subnormal(x: ir.Value) -> ir.Value:
@@ -86,21 +103,28 @@ def _as_if_subnormal(x: ir.Value) -> ir.Value:
     return stablehlo.select(_is_below(x, float(limits.smallest_normal) * _LIFT), rounded, x)
 
 
-def _magnified(operation: ir.Operation, lifted: Lifted) -> ir.Value:
-    def applied(*operands: ir.Value) -> ir.Value:
-        return mlir.copy_with(operation, operands, operation.result.type).result
-
+def _magnified(operation: ir.Operation, lifted: _Lifted) -> ir.Value:
     operands, kind = list(operation.operands), _kind(operation)
-    x = lifted(operands[_MAGNIFIED_OPERAND[kind]])
-    if kind == "divide":
-        result = applied(lifted(operands[0]), x)
-    else:
-        correction = applied(mlir.filled(x, 1 / _LIFT), *operands[1:])
-        result = (stablehlo.add if kind == "log" else stablehlo.multiply)(applied(x, *operands[1:]), correction)
-    # From here on, terms that were taken for 0 are below the last bit.
-    limits = np.finfo(mlir.dtype_of(x.type))
-    is_tiny = _is_below(x, float(limits.smallest_normal) * _LIFT / float(limits.eps))
-    return stablehlo.select(is_tiny, result, applied(*operands))
+    result, limits = _applied(operation, *operands), np.finfo(mlir.dtype_of(operation.result.type))
+    for port in _MAGNIFIED_OPERANDS[kind]:
+        x = lifted[operands[port]]
+        if kind == "divide":
+            kept = _applied(operation, lifted[operands[0]], x)
+            if operands[0] not in lifted:
+                # A dividend of 0 may have been subnormal as well, and NaN is better than a wrong 0.
+                kept = stablehlo.select(mlir.compare(operands[0], "EQ", mlir.filled(x, 0)), result, kept)
+        elif kind == "multiply":
+            kept = _times(_applied(operation, x, operands[1 - port]), 1 / _LIFT)
+        else:
+            parts = (_applied(operation, part, *operands[1:]) for part in (x, mlir.filled(x, 1 / _LIFT)))
+            kept = (stablehlo.add if kind == "log" else stablehlo.multiply)(*parts)
+        # From here on, terms that were taken for 0 are below the last bit.
+        result = stablehlo.select(_is_below(x, float(limits.smallest_normal) * _LIFT / float(limits.eps)), kept, result)
+    return result
+
+
+def _applied(operation: ir.Operation, *operands: ir.Value) -> ir.Value:
+    return mlir.copy_with(operation, operands, operation.result.type).result
 
 
 def _times(x: ir.Value, number: float) -> ir.Value:
