@@ -256,3 +256,18 @@ def test_an_added_mask_hides_no_nan_that_the_model_tests_for(fuse):
     keys[0, :, 3] = np.nan
     body = f"{PRODUCT} added = Where(keep, zero, never); z = Add(s, added); {GUARDED}"
     assert "attention" in fuse(body, QKV | {"k": keys, "keep": keep}).composites
+
+
+@pytest.mark.parametrize(
+    ("steps", "fuses"),
+    [
+        ("a = Add(s, m); z = Sub(a, m);", False),
+        ("n = Neg(m); a = Add(s, n); z = Add(a, m);", False),
+        ("f = Cast<to=1>(keep); n = Mul(f, huge); a = Add(s, n); z = Sub(a, n);", False),
+        ("n = Neg(m); a = Add(s, bias); z = Sub(a, n);", True),
+    ],
+)
+def test_biases_that_round_the_scores_away_and_cancel_stay(fuse, steps, fuses):
+    body = f"{PRODUCT} m = Where(keep, zero, lowest); {steps} {WEIGHTED}"
+    feeds = QKV | {name: MASKS[name] for name in ("keep", "bias")}
+    assert fuse(body, feeds, huge=1e9).composites == ["attention" if fuses else "softmax"]

@@ -23,7 +23,11 @@ from converter.scope import BindingFeature, Bound, Declined, ScopeGraph, sources
 _ABSORBING = -1e30
 """No score changes a sum with a number below this."""
 
+_ROUNDING_AWAY = 1e4
+"""From here on, a bias that a mask cancels has rounded the scores by more than a probe would allow."""
+
 _LARGEST_READ_MASK = 1 << 20
+_MOST_STEPS_BACK = 16
 _BOUND = "scale softcap bias mask mask_value bias_after_mask causal zero_masked_rows".split()
 
 
@@ -38,6 +42,8 @@ class ScoreSteps(BindingFeature):
         scores = _Scores(bound["query"].dtype, bound["scale"], tests_nan=tests_nan)
         for step in bound["score_steps"]:
             scores = replace(scores, dtype=step.source.dtype).after(step, graph)
+        if len(scores.addends) > 1 and max(_highest(*each, graph) for each in scores.addends) >= _ROUNDING_AWAY:
+            raise Declined("biases that can be added together first", "a huge positive one, which another may cancel")
         for step in bound["weight_steps"]:
             scores = scores.after_softmax(step, graph)
         query, key = _with_factors(bound["query"], bound["key"], scores.factors)
@@ -87,6 +93,8 @@ class _Scores:
     """Tensors that multiply whole rows of the weights, such as a mask of heads or queries, and go to the result."""
     factors: tuple[Value, ...] = ()
     """Tensors that multiply the product, and go to the query or the key."""
+    addends: tuple[tuple[Value, float], ...] = ()
+    """The source's tensors that make up the bias, each with its factor."""
     probe_with: Mapping[Value, Any] = field(default_factory=dict)
 
     def after(self, step: Step, graph: ScopeGraph) -> _Scores:
@@ -105,9 +113,9 @@ class _Scores:
             case "Add" | "Sum", count if count == len(node.operands) - 1:
                 return reduce(lambda result, addend: result._plus(addend, arrange, graph), others, self)
             case "Sub", 1 if node.operands[0] is scores:
-                return self._biased(times(arrange(other), -1.0))
+                return self._biased(times(arrange(other), -1.0), (other, -1.0))
             case "Sub", 1:
-                return self._times(-1.0)._biased(arrange(other))
+                return self._times(-1.0)._biased(arrange(other), (other, 1.0))
             case "Max" | "Clip", 1 if self.bias and not self.mask and (other.scalar or 0) <= _ABSORBING:
                 return replace(self, bias=op.Max(self.bias, other.scalar))
             case "Mul", 1 if ones := _indicator(other, graph):
@@ -160,6 +168,7 @@ class _Scores:
             scale=self.scale * number,
             softcap=self.softcap * abs(number),
             bias=self.bias and times(self.bias, number),
+            addends=tuple((addend, factor * number) for addend, factor in self.addends),
             mask_value=self._rounded(self.mask_value * number) if self.mask else self.mask_value,
         )
 
@@ -176,14 +185,15 @@ class _Scores:
             condition, if_true, if_false = choice.operands
             if {if_true.scalar, if_false.scalar} == {0, -math.inf}:
                 return replace(self, mask=arrange(_kept(condition, if_true.scalar == 0, graph)))
-        return replace(self._biased(arrange(addend)), probe_with={**self.probe_with, addend: "mask"})
+        return replace(self._biased(arrange(addend), (addend, 1.0)), probe_with={**self.probe_with, addend: "mask"})
 
-    def _biased(self, addend: Value) -> _Scores:
+    def _biased(self, addend: Value, origin: tuple[Value, float]) -> _Scores:
+        scores = replace(self, addends=(*self.addends, origin))
         if self.mask is None or self.mask_value == -math.inf or self.bias_after_mask:
-            return replace(self, bias=plus(self.bias, addend) if self.bias else addend)
+            return replace(scores, bias=plus(self.bias, addend) if self.bias else addend)
         # A finite mask value gets this addend too, but not the biases that came before the mask.
         earlier = self.bias and op.Where(self.mask, self.bias, 0)
-        return replace(self, bias=plus(earlier, addend) if earlier else addend, bias_after_mask=True)
+        return replace(scores, bias=plus(earlier, addend) if earlier else addend, bias_after_mask=True)
 
     def _masked(self, kept: Value, fill: Value, number: float | None) -> _Scores:
         mask = self.mask & kept if self.mask else kept
@@ -206,6 +216,26 @@ def _kept(condition: Value, polarity: bool, graph: ScopeGraph) -> Value:
     while negation := made_by(condition, ("Not",), graph):
         condition, polarity = negation.operands[0], not polarity
     return condition if polarity else ~condition
+
+
+def _highest(x: Value, factor: float, graph: ScopeGraph) -> float:
+    """The largest element of `x * factor` that constants show."""
+    pending, highest = [(x, factor)], 0.0
+    for _ in range(_MOST_STEPS_BACK):
+        if not pending:
+            break
+        x, factor = pending.pop()
+        if x.data is not None and x.data.size <= _LARGEST_READ_MASK:
+            highest = max(highest, float((x.data.array().astype(np.float64) * factor).max(initial=0)))
+        elif node := made_by(x, ("Where",), graph):
+            pending += [(choice, factor) for choice in node.operands[1:]]
+        elif node := made_by(x, RESHAPES | {"Slice", "Expand", "Transpose"}, graph):
+            pending.append((node.operands[0], factor))
+        elif (node := made_by(x, ("Mul", "Div", "Neg", "Sub"), graph)) and (scaled := number_factor(node)):
+            pending.append((scaled[0], factor * scaled[1]))
+        elif (node := made_by(x, ("Cast",), graph)) and node.operands[0].dtype == bool:
+            highest = max(highest, factor)
+    return highest
 
 
 def _zero_or_one(sample: np.ndarray) -> np.ndarray:
