@@ -64,6 +64,7 @@ def test_a_missing_file_gets_the_nearest_name(tmp_path):
         ('y = Loop("", "", x)<body=b(int64 i, bool c, float a) => (bool c, int64 i) {}>', "both float32[2] and int64"),
         ('y = com.microsoft.QuickGelu<alpha="big">(x)', "'alpha' cannot be 'big'"),
         ("y = com.microsoft.MultiHeadAttention<num_heads=0>(x, x, x)", "'num_heads' cannot be 0"),
+        ("y = com.microsoft.MultiHeadAttention<num_heads=1099511627776>(x, x, x)", "'num_heads' cannot be 1099"),
         ("y = com.microsoft.FusedGemm<transA=1.0>(x, x)", "'transA' cannot be 1.0"),
         ("y = com.microsoft.QLinearWhere(x, x)", "cannot have 1 inputs"),
         ("y = Concat<axis=0>(x, , x)", "input 'inputs' is missing"),

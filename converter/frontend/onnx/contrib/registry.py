@@ -23,6 +23,7 @@ KEPT_WHOLE: set[tuple[str, str]] = set()
 
 Count = NewType("Count", int)
 """An attribute that must be at least 1."""
+_LARGEST_COUNT = 1 << 24
 
 _KINDS: dict[int, Any] = {
     AttributeProto.INT: int,
@@ -98,7 +99,7 @@ def expanded(node: Node, inputs: Sequence[Value | None]) -> list[Value] | None:
 def _is_of(given: Any, kind: Any) -> bool:
     if get_origin(kind) is Sequence:
         return isinstance(given, tuple) and all(isinstance(item, get_args(kind)) for item in given)
-    return isinstance(given, int) and given > 0 if kind is Count else isinstance(given, kind)
+    return isinstance(given, int) and 0 < given <= _LARGEST_COUNT if kind is Count else isinstance(given, kind)
 
 
 def refuse_if(**forms: Any) -> None:

@@ -18,6 +18,8 @@ from converter.graph import Value, is_float, op
 
 Ints = Sequence[int]
 
+_MOST_TAPS = 16_384
+
 
 def _pool(op_type: str, x: Value, ksize: Ints, data_format: str, outputs: int = 1, **attrs: Any) -> list[Value]:
     """Takes and gives tensors in `data_format`. `attrs` are those of `windows_of`."""
@@ -90,6 +92,8 @@ def local_response_norm(
 
 def _taps(x: Value, shape: Ints, fill: Value | None = None, **attrs: Any) -> Iterator[Value]:
     """For each place in a window of this shape, in row-major order, what all windows over `x` (NHWC) hold there."""
+    if math.prod(shape) > _MOST_TAPS:
+        raise UnsupportedOpError(f"a window of {list(shape)} is past the limit of {_MOST_TAPS:,} elements")
     windows = windows_of(spatial(x.known_shape), shape, **attrs)
     x = pad(x, [0, *(w.low for w in windows), 0], [0, *(w.high for w in windows), 0], fill)
     for place in itertools.product(*map(range, shape)):
