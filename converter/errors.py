@@ -161,13 +161,13 @@ def context(where: str) -> Iterator[None]:
 
 
 @contextmanager
-def blaming_the_node() -> Iterator[None]:
+def blaming_the_node(*further: type[Exception]) -> Iterator[None]:
     """Around our own code for one op, which trusts its operands to have the ranks and lengths of its specification."""
     try:
         yield
     except ScopeFuseError:
         raise
-    except (ValueError, IndexError, ArithmeticError) as error:
+    except (ValueError, IndexError, ArithmeticError, *further) as error:
         raise InvalidProgramError(f"its inputs or attributes do not fit the op ({error})") from error
 
 

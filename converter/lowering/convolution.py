@@ -50,6 +50,8 @@ def conv_transpose(
     rank = len(sizes)
     is_same = auto_pad.startswith("SAME")
     windows = sliding(sizes, taps, auto_pad="VALID" if is_same else auto_pad, **geometry)
+    if any(w.size == 0 and w.stride > 1 for w in windows):
+        raise UnsupportedOpError("it cannot spread an empty axis")
     spread = []
     for axis, w in enumerate(windows):
         extra = output_padding[axis] if output_padding else 0

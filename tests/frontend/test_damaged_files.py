@@ -224,3 +224,14 @@ def test_an_op_of_another_domain_is_not_taken_for_its_namesake(tmp_path):
     onnx.save(model, path := tmp_path / "m.onnx")
     assert cli(path, "-o", tmp_path / "out", "--no-check", "--emit", "onnx").status == 0
     assert [node.domain for node in onnx.load(tmp_path / "out/model.onnx").graph.node] == ["custom", ""]
+
+
+def test_a_map_of_nothing(tmp_path):
+    head = '<ir_version: 8, opset_import: ["": 18, "ai.onnx.ml": 3]> g (float[2] x) => (y)'
+    onnx.save(onnx.parser.parse_model(f"{head} {{ y = ai.onnx.ml.ZipMap() }}"), path := tmp_path / "m.onnx")
+    assert "its input is missing" in refusal(path)
+
+
+def test_a_transposed_convolution_of_an_empty_axis(tmp_path):
+    text = "g (float[1, 1, 0] x, float[1, 1, 3] w) => (y) { y = ConvTranspose<strides=[2]>(x, w) }"
+    assert "an empty axis" in refusal(save_model(tmp_path, text), status=3)

@@ -112,6 +112,8 @@ class Importer:
         # An unnamed output of Split still takes its share, and a classifier always has two.
         has_all = op_type == "Split" or domain == ML_DOMAIN
         outputs = max(port for port, name in enumerate(node.output) if name or has_all) + 1
+        if domain == ML_DOMAIN and not (inputs and inputs[0]):
+            raise InvalidProgramError("its input is missing")
         scope = self.scopes.scope_of(node, frame.scope)
         function = self.functions.get((node.domain, op_type, node.overload))
         if function is None and domain and (known := schema_of(op_type, domain, 1)):

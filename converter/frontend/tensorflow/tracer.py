@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from converter.errors import InternalError, InvalidProgramError, ScopeFuseError, UnsupportedOpError
+from converter.errors import InternalError, ScopeFuseError, UnsupportedOpError, blaming_the_node, context
 from converter.frontend.tensorflow import dilation
 from converter.frontend.tensorflow.failures import Failure, Traced, failures_in
 from converter.frontend.tensorflow.frames import Place, Structure
@@ -22,6 +22,9 @@ Handler: TypeAlias = Callable[["Tracer", SourceNode], Results]
 HANDLERS: dict[str, Handler] = {}
 
 _HELPERS = frozenset({"Const", "Identity", "ReadVariableOp", "Enter", "Switch", "Pack", "Cast", "Shape", "VarHandleOp"})
+
+_OF_UNTYPED_ATTRIBUTES = (KeyError, TypeError, AttributeError)
+"""No schema holds a GraphDef's attributes to their kinds, so a damaged one shows as one of these."""
 
 
 def handles(*op_types: str) -> Callable[[Handler], Handler]:
@@ -101,7 +104,8 @@ class Tracer:
 
     def _needs(self, name: str) -> list[str]:
         node = self.body[name]
-        dilated = dilation.find(self.body, node, self.bound)
+        with context(f"{node.op} {name!r}"), blaming_the_node(*_OF_UNTYPED_ATTRIBUTES):
+            dilated = dilation.find(self.body, node, self.bound)
         return self._untraced(dilated.inputs if dilated else self.structure.needs(node))
 
     def _result(self, port: Port) -> Traced:
@@ -121,7 +125,10 @@ class Tracer:
         name = self.full_name(named)
         self.shared.names.add(name)
         try:
-            with active_builder.get().at(self._scope(named), SourceOp(name, named.op, named.attrs)):
+            with (
+                blaming_the_node(*_OF_UNTYPED_ATTRIBUTES),
+                active_builder.get().at(self._scope(named), SourceOp(name, named.op, named.attrs)),
+            ):
                 if dilated:
                     return self._apply(dilated.trace, dilated.inputs)
                 if handler := HANDLERS.get("PartitionedCall" if self.shared.source.has_function(node.op) else node.op):
@@ -131,9 +138,6 @@ class Tracer:
             raise InternalError(f"{node.op} {name!r}: {error}") from error
         except ScopeFuseError as error:
             return self._failure(node, error)
-        except (ValueError, IndexError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
-            # No op checks what TensorFlow itself would have rejected: lengths, ranks and kinds of its operands.
-            return self._failure(node, InvalidProgramError(f"its inputs or attributes do not fit the op ({error})"))
 
     def _apply(self, function: Callable[[Sequence[Any]], Results], ports: Sequence[Port]) -> Results:
         inputs = self.get(ports)

@@ -324,3 +324,31 @@ def test_a_huge_operand_of_sizes_is_refused_at_once(tmp_path):
     (tmp_path / "model.pb").write_bytes(definition.SerializeToString())
     with pytest.raises(errors.UnsupportedOpError, match="100,000,000 computed sizes"):
         imported(tmp_path / "model.pb")
+
+
+def _dilated(x):
+    spread = tf.space_to_batch(x, [2, 2], [[0, 0], [0, 0]])
+    return tf.batch_to_space(tf.nn.conv2d(spread, np.ones((1, 1, 1, 1), "f"), 1, "VALID"), [2, 2], [[0, 0], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("network", "attribute", "damage", "cause"),
+    [
+        (_dilated, "strides", {"f": 1.0}, "do not fit the op"),
+        (tf.reduce_sum, "keep_dims", {"f": np.inf}, "do not fit the op"),
+        (tf.quantization.fake_quant_with_min_max_args, "num_bits", {"i": 2**40}, "between 2 and 16"),
+        (
+            lambda x: tf.image.extract_patches(x, [1, 2, 2, 1], [1] * 4, [1] * 4, "SAME"),
+            "ksizes",
+            {"list": {"i": [1, 2**20, 3, 1]}},
+            "past the limit of 16,384",
+        ),
+    ],
+)
+def test_a_damaged_attribute_is_refused_at_once(tmp_path, network, attribute, damage, cause):
+    write_graph(path := tmp_path / "m.pb", network, [floats(1, 4, 4, 1)])
+    graph = v1.GraphDef.FromString(path.read_bytes())
+    next(node for node in graph.node if attribute in node.attr).attr[attribute].CopyFrom(v1.AttrValue(**damage))
+    path.write_bytes(graph.SerializeToString())
+    with pytest.raises((errors.InvalidProgramError, errors.UnsupportedOpError), match=cause):
+        imported(path)
