@@ -167,7 +167,7 @@ def blaming_the_node(*further: type[Exception]) -> Iterator[None]:
         yield
     except ScopeFuseError:
         raise
-    except (ValueError, IndexError, ArithmeticError, *further) as error:
+    except (ValueError, LookupError, ArithmeticError, *further) as error:
         raise InvalidProgramError(f"its inputs or attributes do not fit the op ({error})") from error
 
 

@@ -8,7 +8,7 @@ from onnx import helper
 
 from converter import dims
 from converter.dims import Shape, Size
-from converter.errors import InvalidProgramError, blaming_the_node
+from converter.errors import InvalidProgramError
 from converter.graph import sequences
 from converter.graph.builder import GraphBuilder, active_builder
 from converter.graph.inference import ShapeError, declare, fresh_size, type_proto
@@ -72,8 +72,7 @@ def scan(initial: Sequence[Value], scanned_inputs: Sequence[Value], body: Body, 
         shape = None if value.shape is None else list(value.shape)
         if shape is not None and not -len(shape) <= axis < len(shape):
             raise InvalidProgramError(f"it cannot scan axis {axis} of {value.type_text}")
-        with blaming_the_node():
-            length = length if shape is None else same_size(shape.pop(axis), length)
+        length = length if shape is None else same_size(shape.pop(axis), length)
         slices.append(_like(value, None if shape is None else tuple(shape)))
     graph, carried = _trace_to_fixed_point(body, [], initial, slices, first_carried_output=0)
     rest = graph.outputs[len(initial) :]

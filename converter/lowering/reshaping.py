@@ -113,6 +113,8 @@ def space_to_depth(x: Op, *, blocksize: int, mode: str = "DCR") -> Op:
 
 @lowers("ReverseSequence")
 def reverse_sequence(x: Op, lengths: Op, *, batch_axis: int, time_axis: int) -> Op:
+    if {batch_axis, time_axis} != {0, 1}:
+        raise InvalidProgramError("one of batch_axis and time_axis must be 0, and the other 1")
     time = hlir.iota(x.shape[:2], time_axis)
     length = hlir.broadcast_in_dim(lengths.astype(np.int64), x.shape[:2], [batch_axis])
     source = {time_axis: select(time < length, length - 1 - time, time), batch_axis: hlir.iota(x.shape[:2], batch_axis)}

@@ -198,6 +198,7 @@ def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
             "y = Scan<num_scan_inputs=2, body=b(float a, float c) => (float a) {}>(x, z)",
             "sizes 3 and 2",
         ),
+        ("float[2, 2] x, int64[2] n", "y = ReverseSequence<batch_axis=-1>(x, n)", "must be 0, and the other 1"),
         ("float x", "y = com.microsoft.GatedRMSNorm(x, x, x)", "do not fit the op"),
         ("float x", "y = GroupNormalization<num_groups=2>(x, x, x)", "do not fit the op"),
         ("float[1, 1, 3] x", "y = LRN<size=-9223372036854775808>(x)", "LRN"),

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from converter.dims import Size
-from converter.errors import InvalidProgramError, ScopeFuseError, UnsupportedOpError
+from converter.errors import InvalidProgramError, ScopeFuseError, UnsupportedOpError, blaming_the_node
 from converter.frontend.onnx.bodies import function_body, fused_attributes
 from converter.frontend.onnx.ordering import FunctionKey, needed_in_order, require_own_names
 from converter.frontend.onnx.scopes import ScopeReader
@@ -67,7 +67,8 @@ class Importer:
         before = builder.scope, builder.source
         for node in needed_in_order(nodes, wanted, frame.values):
             try:
-                results = self._node(node, frame, builder)
+                with blaming_the_node():
+                    results = self._node(node, frame, builder)
             except ScopeFuseError as error:
                 where = f"node {node.name or node.output[0]!r} ({node.op_type}, opset {frame.opset})"
                 error.args = (f"{where}: {error}",)

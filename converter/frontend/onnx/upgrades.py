@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from converter import dims
-from converter.errors import UnsupportedOpError, blaming_the_node
+from converter.errors import UnsupportedOpError
 from converter.graph.builder import active_builder, op
 from converter.graph.ir import Value
 from converter.graph.schemas import schema_of
@@ -54,9 +54,7 @@ def emit_upgraded(op_type: str, inputs: Inputs, attrs: Attrs, outputs: int, opse
             given = attrs.pop(name)
             inputs = [*inputs, *[None] * (port - len(inputs)), [given] if op_type == "TopK" else given]
     before, upgrade = _upgrades.get(op_type, (0, None))
-    with blaming_the_node():
-        found = upgrade(op_type, inputs, attrs, outputs) if upgrade and opset < before else None
-    if found:
+    if upgrade and opset < before and (found := upgrade(op_type, inputs, attrs, outputs)):
         return [found] if isinstance(found, Value) else found
     newest = schema_of(op_type)
     if newest and (unknown := attrs.keys() - newest.attribute_types.keys()):

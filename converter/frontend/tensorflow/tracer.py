@@ -23,7 +23,7 @@ HANDLERS: dict[str, Handler] = {}
 
 _HELPERS = frozenset({"Const", "Identity", "ReadVariableOp", "Enter", "Switch", "Pack", "Cast", "Shape", "VarHandleOp"})
 
-_OF_UNTYPED_ATTRIBUTES = (KeyError, TypeError, AttributeError)
+_OF_UNTYPED_ATTRIBUTES = (TypeError, AttributeError)
 """No schema holds a GraphDef's attributes to their kinds, so a damaged one shows as one of these."""
 
 
