@@ -107,3 +107,11 @@ def test_pairs_that_are_flipped_by_a_slice(fuse):
     body = "z = Reshape(x, pairs); f = Slice(z, last, end, last, last); t = Reshape(f, flat); r = Mul(t, signs);"
     constants = {"pairs": ints(2, 3, 5, 4, 2), "end": ints(-9), "signs": np.float32([-1, 1] * 4)}
     assert fuse(body + MIXED, feeds(8), **constants).ops == ["rotary_embedding"]
+
+
+def test_a_gain_does_not_overflow_a_half_precision_table(fuse):
+    given = {"x": X * 1e-3, "cos": normal(5, 8), "sin": normal(5, 8, seed=1) * 300}
+    body = f"{HALVES} n = Neg(b); c = Concat<axis=3>(n, a); r = Mul(c, gain); {MIXED}"
+    halves = {name: array.astype(np.float16) for name, array in given.items()}
+    result = fuse(body, halves, gain=np.array(300, np.float16), outputs="float16 y", tolerance=5e-3)
+    assert result.composites == ["rotary_embedding"]

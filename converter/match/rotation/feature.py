@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from converter import dims
+from converter.fused.operands import widened
 from converter.graph import Value, op
 from converter.match.axes import alike, padded
 from converter.match.drafting import reshaped, times
@@ -104,4 +105,6 @@ def _table(terms: Sequence[Term], signs: np.ndarray, is_first: np.ndarray) -> Va
         entries, signs = entries[is_first], signs[is_first]
     if len(entries) != table.known_shape[-1] or not np.array_equal(entries, np.arange(len(entries))):
         table = op.Gather(table, entries.tolist(), axis=-1)
+    # A half-precision table times a gain may overflow, where x times the gain does not.
+    table = table if set(np.abs(signs)) == {1} else widened(table)
     return times(table, float(signs[0])) if len(set(signs)) == 1 else table * signs.tolist()
