@@ -70,7 +70,7 @@ class Replay:
         if node.body is not None:
             return self._copy_fused(node, node.body, present)
         attrs: dict[str, Any] = {k: self._traced(v) if isinstance(v, Graph) else v for k, v in node.attrs.items()}
-        match node.domain or node.op_type:
+        match "" if node.domain else node.op_type:
             case "If":
                 return control_flow.if_(present[0], **attrs)
             case "Loop":

@@ -51,16 +51,16 @@ def roundings(source: onnx.ModelProto, exact: onnx.ModelProto, feeds: dict[str, 
         yield _run(evaluator, {name: x * (1 + step * dice.uniform(-1, 1, x.shape)) for name, x in wide.items()})
 
 
-def spoilt_by_overflow(source: onnx.ModelProto, exact: onnx.ModelProto, feeds: dict[str, Any], allowed: float) -> bool:
-    """Whether a tensor inside the source overflows, and its result is then far from the exact one.
+def hides_an_overflow(source: onnx.ModelProto, exact: onnx.ModelProto, feeds: dict[str, Any]) -> bool:
+    """Whether a tensor of the source is finite, although its exact values do not fit its type.
 
     A float16 norm whose squares overflow gives zeros. A fused one gives the true values, which may overflow later.
     """
     inner: Any = ReferenceEvaluator(source).run(None, feeds, intermediate=True)
     wide = {name: x.astype(np.float64) for name, x in feeds.items()}
     true: Any = ReferenceEvaluator(exact, new_ops=[Erf]).run(None, wide, intermediate=True)
-    overflows = any(np.isinf(inner[name]).sum() > np.isinf(true[name]).sum() for name in filter(None, true))
-    return overflows and bool((np.abs(inner["y"] - true["y"]) > allowed).any())
+    pairs = ((inner[name], true[name]) for name in filter(None, true) if inner[name].shape == true[name].shape)
+    return any((np.isfinite(x) & np.isinf(unrounded.astype(x.dtype))).any() for x, unrounded in pairs)
 
 
 def _run(evaluator: ReferenceEvaluator, feeds: dict[str, Any]) -> Any:

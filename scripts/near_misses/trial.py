@@ -16,7 +16,7 @@ from converter.runtime import Executor, Program
 
 from .layers import LAYERS
 from .mutations import MUTATIONS
-from .rounding import roundings, spoilt_by_overflow
+from .rounding import hides_an_overflow, roundings
 from .spelling import BLOCKS, Speller, batch_norm, masked_attention
 
 Feeds = dict[str, np.ndarray]
@@ -125,7 +125,7 @@ def compare(case: NearMiss, feeds: Feeds, expected: np.ndarray, found: np.ndarra
     if not is_off.any():
         return Outcome("right")
     models = case.model(), case.model(exact=True)
-    if not np.isfinite(found[is_off]).all() and spoilt_by_overflow(*models, feeds, allowed):
+    if not np.isfinite(found[is_off]).all() and hides_an_overflow(*models, feeds):
         is_off &= np.isfinite(found)
     for other in roundings(*models, feeds, case.dtype):
         is_off &= np.isfinite(other) & ~(gaps <= allowed + NOISE_MARGIN * np.abs(other - expected))
