@@ -264,6 +264,7 @@ def test_an_added_mask_hides_no_nan_that_the_model_tests_for(fuse):
         ("a = Add(s, m); z = Sub(a, m);", False),
         ("n = Neg(m); a = Add(s, n); z = Add(a, m);", False),
         ("f = Cast<to=1>(keep); n = Mul(f, huge); a = Add(s, n); z = Sub(a, n);", False),
+        ("a = Where(keep, s, never); z = Sub(a, m);", False),
         ("n = Neg(m); a = Add(s, bias); z = Sub(a, n);", True),
     ],
 )

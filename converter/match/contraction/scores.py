@@ -42,8 +42,9 @@ class ScoreSteps(BindingFeature):
         scores = _Scores(bound["query"].dtype, bound["scale"], tests_nan=tests_nan)
         for step in bound["score_steps"]:
             scores = replace(scores, dtype=step.source.dtype).after(step, graph)
-        if len(scores.addends) > 1 and max(_highest(*each, graph) for each in scores.addends) >= _ROUNDING_AWAY:
-            raise Declined("biases that can be added together first", "a huge positive one, which another may cancel")
+        is_regrouped = len(scores.addends) + (scores.mask is not None) > 1
+        if is_regrouped and max(_highest(*each, graph) for each in scores.addends) >= _ROUNDING_AWAY:
+            raise Declined("biases and masks that can be regrouped", "a huge positive bias, which another may cancel")
         for step in bound["weight_steps"]:
             scores = scores.after_softmax(step, graph)
         query, key = _with_factors(bound["query"], bound["key"], scores.factors)
