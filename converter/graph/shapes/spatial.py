@@ -61,7 +61,6 @@ def conv_transpose(
     x: Value, w: Value, *rest: Value | None, output_padding: Ints = (), output_shape: Ints = (), **attrs: Any
 ) -> Shape:
     source, weights = x.known_shape, w.known_shape
-    _require_bias(weights[1] * attrs["group"], *rest)
     windows = _windows(x, weights[2:], attrs)
     if len(output_padding) not in (0, len(windows)) or len(output_shape) not in (0, len(windows), len(source)):
         raise ValueError(f"its output_padding and output_shape must fit {len(windows)} spatial dimensions")
@@ -69,6 +68,7 @@ def conv_transpose(
         window.size * window.stride if attrs["auto_pad"].startswith("SAME") else window.transposed_size + extra
         for window, extra in zip(windows, output_padding or repeat(0), strict=False)
     ]
+    _require_bias(weights[1] * attrs["group"], *rest)
     return source[0], weights[1] * attrs["group"], *non_negative(sizes)
 
 
