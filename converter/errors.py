@@ -163,11 +163,12 @@ def context(where: str) -> Iterator[None]:
 @contextmanager
 def blaming_the_node(*further: type[Exception]) -> Iterator[None]:
     """Around our own code for one op, which trusts its operands to have the ranks and lengths of its specification."""
+    blamed = (ValueError, LookupError, ArithmeticError, *further)
     try:
         yield
     except ScopeFuseError:
         raise
-    except (ValueError, LookupError, ArithmeticError, *further) as error:
+    except blamed as error:
         raise InvalidProgramError(f"its inputs or attributes do not fit the op ({error})") from error
 
 

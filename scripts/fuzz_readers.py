@@ -138,7 +138,7 @@ def run(case: bytes, folder: Path, faults: Path) -> None:
         if not isinstance(error, ScopeFuseError) or error.exit_status not in (2, 3):
             last = [frame for frame in traceback.extract_tb(error.__traceback__) if "converter" in frame.filename][-1]
             # One line reports a wrong shape for every op, and names that op first.
-            op_type = re.match(r"[A-Za-z]*", str(error) if isinstance(error, ScopeFuseError) else "")[0]
+            op_type = re.split(r"[^A-Za-z]", str(error))[0] if isinstance(error, ScopeFuseError) else ""
             saved = faults / f"{type(error).__name__}-{Path(last.filename).stem}-{last.name}{op_type}"
             if not saved.exists():
                 shutil.copytree(folder, saved)
