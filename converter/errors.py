@@ -163,7 +163,7 @@ def context(where: str) -> Iterator[None]:
 @contextmanager
 def blaming_the_node(*further: type[Exception]) -> Iterator[None]:
     """Around our own code for one op, which trusts its operands to have the ranks and lengths of its specification."""
-    blamed = (ValueError, LookupError, ArithmeticError, *further)
+    blamed: tuple[type[Exception], ...] = (ValueError, LookupError, ArithmeticError, *further)
     try:
         yield
     except ScopeFuseError:
