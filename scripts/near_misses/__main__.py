@@ -17,6 +17,10 @@ import onnx
 from .trial import NearMiss, Outcome, format_for, trial
 
 
+def _summary(tally: Counter[str]) -> str:
+    return ", ".join(f"{count} {verdict}" for verdict, count in tally.items())
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=50_000)
@@ -39,8 +43,9 @@ def main() -> int:
             print(f"seed {seed}, {emit}, {case.dtype.__name__}: {fault}", flush=True)
             if options.show:
                 print(onnx.printer.to_text(case.model()))
-        if tally.total() % 5000 == 0 or seed == options.first + options.count - 1:
-            print(f"up to seed {seed}:", ", ".join(f"{n} {verdict}" for verdict, n in tally.items()), flush=True)
+        if tally.total() % 5000 == 0:
+            print(f"up to seed {seed}: {_summary(tally)}", flush=True)
+    print(_summary(tally))
     return int(tally["wrong"] > 0)
 
 
