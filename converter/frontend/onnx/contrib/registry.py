@@ -22,7 +22,7 @@ KEPT_WHOLE: set[tuple[str, str]] = set()
 """The ops that stay as they are for runtimes of ONNX, whose kernels are much faster than what they are spelled as."""
 
 Count = NewType("Count", int)
-"""An attribute that must be at least 1."""
+"""An attribute that must be at least 1, and at most `_LARGEST_COUNT`."""
 _LARGEST_COUNT = 1 << 24
 
 _KINDS: dict[int, Any] = {
