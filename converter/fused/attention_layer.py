@@ -53,6 +53,7 @@ def multi_head_attention(
     rotary_width: int = 0,
     interleaved: bool = False,
     returns_cache: bool = False,
+    keep_nan: bool | None = None,
 ) -> Value | list[Value]:
     """[batch, sequence, width] in and out. With `returns_cache`, also the keys and the values that it attended to.
 
@@ -97,6 +98,7 @@ def multi_head_attention(
         mask_value=mask_value,
         zero_masked_rows=zero_masked_rows,
         bias_after_mask=bias_after_mask,
+        keep_nan=keep_nan,
     )
     batch, _, length, width = mixed.known_shape
     result = dense(reshaped(_swapped(mixed), [batch, length, heads * width]), output_weight, output_bias)

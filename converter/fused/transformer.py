@@ -27,12 +27,14 @@ def attention(
     mask_value: float = -math.inf,
     zero_masked_rows: bool = False,
     bias_after_mask: bool = False,
+    keep_nan: bool | None = None,
 ) -> Value:
     """softmax(scores) @ value, on operands of the shape [batch, heads, sequence, width].
 
     The scores are scale * query @ keyᵀ, then softcap * tanh(scores / softcap) unless `softcap` is 0, then plus `bias`,
     then `mask_value` wherever `mask` is false or, if `causal`, the key's index exceeds the query's. `bias_after_mask`
     swaps the last two steps. A row of scores that is all -inf has NaN weights, which `zero_masked_rows` sets to 0.
+    With `keep_nan`, it does so only in the rows that the bias and the mask alone make -inf, as ONNX's Attention does.
     With fewer key and value heads than query heads, each serves a run of adjacent query heads.
     In half precision, the scores, the softmax and all sums are float32, and only the factors are half.
     """
@@ -46,19 +48,27 @@ def attention(
         rows, columns = (op.Range(constant(0), constant(size), constant(1)) for size in scores.known_shape[2:])
         earlier = op.Unsqueeze(rows, [1]) >= columns
         mask = earlier if mask is None else mask & earlier
-    if bias is not None and not bias_after_mask:
-        scores = scores + cast_like(bias, scores)
-    if mask is not None:
-        scores = op.Where(mask, scores, mask_value)
-    if bias is not None and bias_after_mask:
-        scores = scores + cast_like(bias, scores)
 
-    weights = op.Softmax(scores, axis=3)
-    if zero_masked_rows:
+    def masked(scores: Value) -> Value:
+        if bias is not None and not bias_after_mask:
+            scores = scores + cast_like(bias, scores)
+        if mask is not None:
+            scores = op.Where(mask, scores, mask_value)
+        return scores + cast_like(bias, scores) if bias is not None and bias_after_mask else scores
+
+    weights = op.Softmax(masked(scores), axis=3)
+    if zero_masked_rows and not keep_nan:
         weights = op.Where(op.IsNaN(weights), 0, weights)
+    elif zero_masked_rows and (bias or mask):
+        weights = op.Where(_hides_rows(masked(constant([0], scores.dtype))), 0, weights)
     if query.dtype != np.float16:
         return cast_like(_grouped_product(weights, value, query), query)
     return cast_like(_grouped_product(weights * _LIFT, value, query) * (1 / _LIFT), query)
+
+
+def _hides_rows(offsets: Value) -> Value:
+    """Where all of the last axis is -inf. ONNX leaves open what the largest of a row with a NaN is."""
+    return op.ReduceMax(op.Where(op.Equal(offsets, -math.inf), np.float32(0), np.float32(1)), [-1]) < 1
 
 
 def _grouped_product(left: Value, right: Value, like: Value) -> Value:

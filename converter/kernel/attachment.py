@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 KERNELS = ExtensionPoint("kernels", "converter.kernel.library")
 
+_NAN_ONLY = ("keep_nan",)
+"""These attributes only ask to pass a NaN on, which no kernel has to do. So a kernel need not take them."""
+
 
 class _DeclinedError(Exception):
     pass
@@ -67,6 +70,7 @@ class AttachedKernel:
         if any(each.element not in self.types for each in (*results, *operands)):
             return None
         signature = inspect.signature(self.trace)
+        attributes = {name: value for name, value in attributes.items() if name not in _NAN_ONLY or self.takes(name)}
         # The operands of an op without a definition have made-up names, and go by position.
         by_name = names if names is not None and set(names) <= signature.parameters.keys() else None
 

@@ -1,5 +1,6 @@
 """Applies a mapping to one composite at a time, where a probe shows that it computes the same."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -48,7 +49,7 @@ class Mapper:
     def _confirmed(self, node: Node, method: Callable[..., Any], types: Mapping[str, Any], attrs: Any) -> Graph | str:
         """The mapping's graph, or why it is not used."""
         try:
-            source, replacement = _traced(node.definition, types, attrs), _traced(method, types, attrs)
+            source, replacement = _traced(node.definition, types, attrs), _traced(method, types, _taken(method, attrs))
         except (InvalidParameterError, InvalidProgramError) as error:
             return str(error)
         if source is None or replacement is None:
@@ -62,6 +63,13 @@ class Mapper:
         except RefusedError as refusal:
             return "{}: expected {}, found {}".format(*refusal.args)
         return replacement
+
+
+def _taken(method: Callable[..., Any], attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An op may gain attributes after a mapping was written. Whether one matters is then for the probe to say."""
+    parameters = inspect.signature(method).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return {name: value for name, value in attrs.items() if takes_all or name in parameters}
 
 
 def _traced(function: Callable[..., Any], types: Mapping[str, Any], attrs: Mapping[str, Any]) -> Graph | None:

@@ -99,6 +99,7 @@ def _attention(bound: Bound, node: Node, graph: ScopeGraph) -> Bound:
     scale = attrs["scale"] if "scale" in attrs else 1 / math.sqrt(dims.bounds(width)[0])
     bound = bound.at(*outputs.values()).updated(query=query, key=key, value=value, bias=bias, mask=mask, scale=scale)
     bound = bound.updated(causal=causal, softcap=attrs["softcap"], zero_masked_rows=may_mask or bool(mask))
+    bound = bound.updated(keep_nan=True) if may_mask or mask else bound
     bound = bound.probed_with({given: "mask"} if given and may_mask else {}).probed_with(
         {lengths: abs} if lengths else {}
     )

@@ -154,3 +154,12 @@ def test_what_litert_lacks_is_refused_by_name(tmp_path, text, said):
     ran = cli(save_model(tmp_path, text), "-o", tmp_path / "out", "--emit", "tflite")
     assert ran.status == 3 and said in " ".join(ran.text.split())
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
+
+
+def test_an_attention_op_keeps_nan_in_the_rows_that_it_does_not_hide(tmp_path):
+    text = """g (float[1, 2, 3, 4] q, float[1, 2, 3, 4] k, float[1, 2, 3, 4] v, float[3, 3] b) => (float[1, 2, 3, 4] y) {
+        y = Attention(q, k, v, b)
+    }"""
+    feeds = {name: normal(1, 2, 3, 4, seed=seed) for seed, name in enumerate("qkv")} | {"b": normal(3, 3)}
+    feeds["q"][0, 0, :2], feeds["b"][0] = np.nan, -np.inf
+    assert "mapped to litert" in assert_matches(save_model(tmp_path, text, opset=24), feeds).details

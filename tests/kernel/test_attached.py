@@ -316,3 +316,22 @@ def test_a_named_composite_in_a_loop_from_many_threads(size):
         outputs = list(pool.map(lambda x: executor.run({"x": x, "by": 1.0})["y"], inputs))
     np.testing.assert_array_equal(outputs, inputs * 8)
     assert compiled.native_kernels == ["my.double"]
+
+
+def test_a_nan_stays_in_the_rows_that_the_mask_of_an_attention_op_does_not_hide(converted):
+    model, folder = converted
+    for n, options in [(3, {"kernels": False}), (70, {}), (3, {"pad": True}), (70, {"pad": True})]:
+        given = feeds(n)
+        given["q"][0, :2], given["bias"][0] = np.nan, -np.inf
+        y = Executor(Program.from_folder(folder).compile(**options)).run(given)["y"]
+        assert (y[:, 0] == 0).all() and np.isnan(y[0, 1]).all()
+        assert_right(model, given, {"y": y})
+
+
+def test_a_kernel_of_attention_need_not_know_keep_nan():
+    @k.register_kernel("attention")
+    def older(result, query, key, value, *, scale, zero_masked_rows):
+        result[0] = value[0]
+
+    one = k.memref(k.f32, [1])
+    assert older.build([one], [one] * 3, None, {"scale": 1.0, "zero_masked_rows": True, "keep_nan": True})

@@ -80,8 +80,8 @@ def test_half_floats_are_rounded_once(half):
 
 
 @pytest.mark.parametrize("mask_value", [-np.inf, LOWEST])
-@pytest.mark.parametrize("zero_masked_rows", [False, True])
-def test_masked_rows_and_numbers_that_are_not_finite(mask_value, zero_masked_rows):
+@pytest.mark.parametrize(("zero_masked_rows", "keep_nan"), [(False, False), (True, False), (True, True)])
+def test_masked_rows_and_numbers_that_are_not_finite(mask_value, zero_masked_rows, keep_nan):
     given = operands(queries=150, bias=(2, 1, 150, 150), mask=(2, 1, 1, 150))
     given["mask"][0, 0, 0, :70] = False
     given["mask"][1] = True
@@ -89,6 +89,8 @@ def test_masked_rows_and_numbers_that_are_not_finite(mask_value, zero_masked_row
     given["bias"][1, 0, 90, 2], given["bias"][1, 0, 91, 80], given["bias"][1, 0, 5, 140] = np.inf, np.nan, np.nan
     given["value"][1, 1, 149, 2] = np.inf
     attributes = {"scale": 0.4, "causal": True, "mask_value": mask_value, "zero_masked_rows": zero_masked_rows}
+    given["query"][1, 2, 3] = np.nan
+    attributes["keep_nan"] = keep_nan
     found, wanted = computed(given, **attributes), by_the_formula(given, **attributes)
     assert np.isnan(wanted[1, 1, 4:149, 2]).all()
     assert np.isfinite(wanted).mean() > 0.5
@@ -105,14 +107,16 @@ def test_what_is_masked_does_not_leak_and_large_values_do_not_overflow():
     np.testing.assert_allclose(computed(given, **attributes), wanted, 4e-6)
 
 
-def by_the_formula(given, scale, causal, mask_value, zero_masked_rows):
+def by_the_formula(given, scale, causal, mask_value, zero_masked_rows, keep_nan):
     """In plain IEEE arithmetic, since ONNX leaves open what Softmax makes of infinities."""
     with np.errstate(all="ignore"):
         scores = given["query"] @ given["key"].mT * np.float32(scale) + given["bias"]
-        scores = np.where(given["mask"] & np.tri(*scores.shape[2:], dtype=bool), scores, np.float32(mask_value))
+        seen = given["mask"] & np.tri(*scores.shape[2:], dtype=bool)
+        scores = np.where(seen, scores, np.float32(mask_value))
+        is_hidden = (np.where(seen, given["bias"], mask_value) == -np.inf).all(3, keepdims=True)
         weights = np.exp(scores - scores.max(3, keepdims=True))
         weights /= weights.sum(3, keepdims=True)
-        weights = np.where(np.isnan(weights) & zero_masked_rows, 0, weights)
+        weights = np.where((is_hidden if keep_nan else np.isnan(weights)) & zero_masked_rows, 0, weights)
         return (weights[..., None] * given["value"][:, :, None]).sum(3)
 
 

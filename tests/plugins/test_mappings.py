@@ -5,6 +5,7 @@ import re
 import pytest
 
 import converter
+from converter import fused
 from converter.errors import InvalidOptionError
 from converter.mapping import CompositeMapping, composite, register_mapping
 from tests.single_op import normal
@@ -67,3 +68,13 @@ def test_bad_usage_is_named(model, flags, said):
 def test_a_composite_needs_the_namespace_of_its_back_end(name):
     with pytest.raises(InvalidOptionError, match="namespace"):
         composite(name)
+
+
+def test_a_method_gets_only_the_attributes_that_it_names(model):
+    @register_mapping("exact")
+    class Exact(CompositeMapping):
+        def gelu(self, x):
+            return composite("acme.gelu")(lambda x: fused.gelu.function(x, approximate="none"))(x)
+
+    done = converter.convert(model, model.with_name("out"), plugins=Exact, mapping="exact", check=False)
+    assert done.details == {"mapped to exact": {"acme.gelu": 1}}

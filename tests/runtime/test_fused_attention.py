@@ -45,6 +45,7 @@ SEEN = np.arange(12) < np.array([7, 0]).reshape(2, 1, 1, 1)
     [
         ({}, {"causal": True}),
         ({"mask": SEEN}, {"zero_masked_rows": True}),
+        ({"mask": SEEN}, {"zero_masked_rows": True, "keep_nan": True}),
         ({"bias": np.where(SEEN, 0, np.finfo("f").min).astype("f")}, {}),
     ],
 )

@@ -90,7 +90,13 @@ class LiteRt(CompositeMapping):
         added = op.Expand(added, [*added.known_shape[:3], columns])
         settings = {"scale": np.float32(attrs["scale"]), "logit_cap": np.float32(attrs["softcap"]) or None}
         y = _swapped(sdpa(_swapped(query), _swapped(key), _swapped(value), added, **settings))
-        return op.Where(op.IsNaN(y), _without_weights(value, heads), y) if attrs["zero_masked_rows"] else y
+        if not attrs["zero_masked_rows"]:
+            return y
+        if attrs["keep_nan"]:
+            is_zeroed = op.ReduceMax(op.Where(op.Equal(added, -np.inf), zero, zero + 1), [-1]) < 1
+        else:
+            is_zeroed = op.IsNaN(y)
+        return op.Where(is_zeroed, _without_weights(value, heads), y)
 
 
 def _without_weights(value: Value, heads: Any) -> Value:

@@ -105,6 +105,8 @@ def _attention(query: Any, key: Any, value: Any, bias: Any = None, mask: Any = N
         return jnp.where(spoilt | (top == -math.inf), math.nan, y)
     # Where the values are finite, a NaN can only have come from the weights.
     is_finite = jnp.repeat(jnp.isfinite(value).all(2, keepdims=True), query.shape[1] // key.shape[1], 1)
+    if given.get("keep_nan"):
+        return jnp.where(top == -math.inf, jnp.where(is_finite, 0, math.nan), jnp.where(spoilt, math.nan, y))
     return jnp.where(is_finite & (spoilt | (top == -math.inf) | jnp.isnan(y)), 0, y)
 
 

@@ -89,6 +89,7 @@ def _attention(
     bias_after_mask: bool,
     merged: bool,
     guarded: bool,
+    keep_nan: bool | None = None,
 ) -> Value:
     heads, groups = query.known_shape[1], key.known_shape[1]
     scores = (broadcast(query.known_shape[0], key.known_shape[0]), heads, query.known_shape[2], key.known_shape[2])

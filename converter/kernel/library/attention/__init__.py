@@ -30,6 +30,7 @@ def attention(
     mask_value: float = -math.inf,
     zero_masked_rows: bool = False,
     bias_after_mask: bool = False,
+    keep_nan: bool = False,
 ) -> Any:
     if (past_key is None) != (past_value is None):
         return NotImplemented
@@ -50,7 +51,7 @@ def attention(
         own_bias, own_mask = (None if x is None else x[batch, head] for x in (bias, mask))
         scoring = Scoring(own_bias, own_mask, scale, causal, softcap, mask_value, bias_after_mask)
         own_parts = [(shared(key), shared(value)) for key, value in parts]
-        return Head(result[batch, head], query[batch, head], own_parts, keys, scoring, zero_masked_rows)
+        return Head(result[batch, head], query[batch, head], own_parts, keys, scoring, zero_masked_rows, keep_nan)
 
     if is_few:
         rows.attend(head_at, batches, heads, queries)

@@ -1,5 +1,6 @@
 """The operands of one head, and what happens to its products before the softmax."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -52,6 +53,15 @@ class Scoring:
             x = k.apply(if_earlier, x)
         return x + bias if bias is not None and self.bias_after_mask else x
 
+    def hides_row(self, query: Size, keys: Size) -> Number:
+        """Whether the bias and the mask alone give this query the score -inf for every key."""
+
+        def count_seen(key: Number, seen: Number) -> Number:
+            x = self.scores(k.tile((1, 1), 0.0), query, key, transposed=False, clip=False)
+            return seen + k.select(k.reduce("sum", x) == -math.inf, 0.0, k.constant(1, k.f32))
+
+        return k.for_(0, keys, count_seen, k.constant(0, k.f32)) == 0
+
     @property
     def hides_later_keys(self) -> bool:
         return self.causal and (self.bias is None or not self.bias_after_mask)
@@ -65,6 +75,16 @@ class Head(NamedTuple):
     keys: Size
     scoring: Scoring
     zero_masked_rows: bool
+    keep_nan: bool
+
+    def is_zeroed(self, query: Size, total: Number) -> Number:
+        """Whether all weights of this query are set to 0, given their sum before the division."""
+        # The sum is 0 or NaN exactly where the definition's weights are NaN, or there are none.
+        if not self.zero_masked_rows:
+            return k.cast(self.keys, k.index) == 0
+        if not self.keep_nan:
+            return ~(total > 0)
+        return k.if_(total > 0, lambda: k.constant(False, k.boolean), lambda: self.scoring.hides_row(query, self.keys))
 
     def placed_parts(self) -> Iterator[tuple[Size, Memref, Memref]]:
         """Each with the index of its first key."""

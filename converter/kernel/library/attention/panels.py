@@ -183,22 +183,16 @@ class _Task:
             k.store_tile(k.fma(k.load_tile(totals, row, 0, (rows, self.lanes)), decay, added), totals, row, 0)
 
     def _finish(self, panel: Size) -> None:
-        totals, sums, start, result = (
-            self.totals[panel],
-            self._row(self.sums, panel),
-            self._start(panel),
-            self.head.result,
-        )
-        # A sum over no keys is 0.
-        divisor = k.select(self.head.keys == 0, k.tile((1, self.lanes), 1.0), sums * self.shrinkage)
+        totals, start, result = self.totals[panel], self._start(panel), self.head.result
+        divisor = self._row(self.sums, panel) * self.shrinkage
         for row in k.loop(totals.shape[0]):
-            mean = self._row(totals, row) / divisor
-            # The sum is 0 or NaN exactly where the definition's weights are NaN.
-            mean = k.select(sums > 0, mean, self.unweighted[row]) if self.head.zero_masked_rows else mean
-            k.store_tile(mean, totals, row, 0)
+            k.store_tile(self._row(totals, row) / divisor, totals, row, 0)
 
         def write(lane: Number) -> None:
             source, target = totals[:, lane], result[start + lane]
+            with k.when(self.head.is_zeroed(start + lane, self.sums[panel, lane])):
+                for column in k.loop(source.shape[0]):
+                    source[column] = self.unweighted[column]
             for column in k.foreach(target.shape[0]):
                 target[column] = k.cast(source[column], result.element)
 

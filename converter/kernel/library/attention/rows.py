@@ -23,10 +23,9 @@ def attend(head_at: Callable[[Number, Number], Head], batches: Size, heads: int,
             state = k.for_(0, part[1].shape[0], step, state, step=_BLOCK)
         _, total, weighted = state
         mean = k.alloca(k.f32, [1, width]).named("mean")
-        # The sum is 0 or NaN exactly where the definition's weights are NaN, or there are none.
-        with k.when(has_mean := (total > 0) if head.zero_masked_rows else k.cast(head.keys, k.index) > 0):
+        with k.when(~(is_zeroed := head.is_zeroed(query, total))):
             k.store_tile(weighted / (total * shrinkage), mean, 0, 0)
-        with k.when(~has_mean):
+        with k.when(is_zeroed):
             head.add_unweighted(mean[0])
         k.store_tile(k.cast(k.load_tile(mean, 0, 0, (1, width)), head.result.element), head.result, query, 0)
 
