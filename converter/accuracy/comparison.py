@@ -36,6 +36,8 @@ class Limits:
     """Whether integers stand for real numbers, and so may be off by a little."""
     rounds_once: bool = False
     """Whether nothing was summed on the way, so that each element is as exact as its type, however small it is."""
+    slack: float | None = None
+    """If set, the same holds but for this absolute error."""
     ties: float | None = None
     """If set, only this share of the elements may differ by more than the floats on the way explain."""
     max_error: float | None = None
@@ -184,9 +186,9 @@ def _by_default(
 
     # XLA flushes subnormal numbers to zero.
     result.atol = max(tolerance * scale, float(np.finfo(np.float64 if dtype.itemsize == 8 else np.float32).tiny))
-    if limits.rounds_once:
+    if limits.rounds_once or limits.slack is not None:
         exact = tolerances.of_op(np.dtype(np.float32)) * scale + float(ml_dtypes.finfo(dtype).smallest_normal)
-        result.atol = min(result.atol, exact)
+        result.atol = min(result.atol, exact + (limits.slack or 0))
     result = _judged(result, error, magnitude)
     # A few outliers can make `atol` larger than most elements, so the errors must also be small taken together.
     overall = np.linalg.norm(error[ordinary]) / np.linalg.norm(magnitude[ordinary])

@@ -84,6 +84,28 @@ def test_a_quantisers_allowance_does_not_hide_a_scale_that_is_one_percent_off(tm
     assert (tally["false alarms"], tally["caught"], tally["pinned"]) == (0, 1, 1)
 
 
+SPELLED_NORM = """m = ReduceMean(x, last)  c = Sub(x, m)  s = Mul(c, c)  v = ReduceMean(s, last)  e = Add(v, epsilon)
+    r = Sqrt(e)  n = Div(c, r)  y = Add(n, shift)"""
+
+
+@pytest.mark.parametrize("body", ["y = Add(x, shift)", SPELLED_NORM])
+def test_half_precision_does_not_hide_a_bias_that_is_one_percent_off(tmp_path, body):
+    shift = np.random.default_rng(0).normal(0, 0.05, 64).astype(np.float16)
+    weights = {"shift": shift, "epsilon": np.float16(1e-3), "last": np.array([-1])}
+    path = save_model(tmp_path, f"g (float16[40, 64] x) => (y) {{ {body} }}", weights=weights)
+    tally = plant_faults.measure(path, 1, emit="onnx")
+    assert (tally["false alarms"], tally["caught"], tally["pinned"]) == (0, 1, 1)
+
+
+def test_a_half_precision_norm_may_round_between_its_ops_and_have_flat_rows(check):
+    rounded = SPELLED_NORM.replace("c = Sub(x, m)", "w = Cast<to=11>(m)  h = Cast<to=10>(w)  c = Sub(x, h)")
+    x = np.random.default_rng(0).normal(1, 1, (40, 48)).astype(np.float16)
+    x[0] = 2.7
+    weights = {"shift": np.zeros(48, np.float16), "epsilon": np.float16(1e-4), "last": np.array([-1])}
+    for body in (SPELLED_NORM, rounded):
+        assert check(f"g (float16[40, 48] x) => (y) {{ {body} }}", weights, inputs={"x": x}).verdict is Verdict.PASSED
+
+
 def test_round_scales_may_make_many_ties(check):
     text = "g (uint8[50, 4] x) => (y) { y = QLinearMatMul(x, a, zero, w, a, zero, b, zero) }"
     weights = {"a": np.float32(0.1), "b": np.float32(0.06), "zero": np.uint8(0), "w": np.eye(4, dtype=np.uint8) * 3}

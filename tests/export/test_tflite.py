@@ -157,7 +157,7 @@ def test_what_litert_lacks_is_refused_by_name(tmp_path, text, said):
 
 
 def test_an_attention_op_keeps_nan_in_the_rows_that_it_does_not_hide(tmp_path):
-    text = """g (float[1, 2, 3, 4] q, float[1, 2, 3, 4] k, float[1, 2, 3, 4] v, float[3, 3] b) => (float[1, 2, 3, 4] y) {
+    text = """g (float[1, 2, 3, 4] q, float[1, 2, 3, 4] k, float[1, 2, 3, 4] v, float[3, 3] b) => (y) {
         y = Attention(q, k, v, b)
     }"""
     feeds = {name: normal(1, 2, 3, 4, seed=seed) for seed, name in enumerate("qkv")} | {"b": normal(3, 3)}

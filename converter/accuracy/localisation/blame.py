@@ -12,10 +12,12 @@ from converter.accuracy.comparison import Limits, compare, is_within_noise, shak
 from converter.accuracy.error_maps import error_map
 from converter.accuracy.localisation.bench import Bench, Values
 from converter.accuracy.localisation.blocks import ComparedBlock, isolate
+from converter.accuracy.localisation.half import widened
 from converter.accuracy.results import Blame, ErrorMap, Fault, OutputResult, Verdict
 from converter.accuracy.sizes import bound_symbols
 from converter.accuracy.source import with_shaken_constants
 from converter.agreement import tolerances
+from converter.agreement.comparison import errors
 from converter.errors import ScopeFuseError
 from converter.fusion import Fusion
 from converter.fusion.probe.flattening import flattened
@@ -64,14 +66,14 @@ class Judge:
 
     def is_ill_conditioned(self, suspect: Suspect) -> bool:
         """Whether the source's own result moves as far when its inputs change in the last bit."""
-        if any(limits.rounding.jumps or limits.rounds_once for limits in suspect.limits):
+        if any(each.rounding.jumps or each.rounds_once or each.slack is not None for each in suspect.limits):
             return False
         shaken = self._bench.source.session(suspect.piece)(shake(suspect.inputs))
         return is_within_noise(suspect.error(suspect.got), suspect.error(list(shaken.values())))
 
     def allow_ties(self, suspect: Suspect) -> None:
         """Round scales put many values exactly between two levels, and one tie in a single row moves all results."""
-        if all(limits.ties is None for limits in suspect.limits):
+        if all(limits.ties is None for limits in suspect.limits) or suspect.is_met_by(suspect.got):
             return
         runs = []
         for seed in range(_SHAKES):
@@ -82,6 +84,26 @@ class Judge:
             if limits.ties is not None:
                 moved = max(share_of_ties(run[port], wanted, limits.rounding) for run in runs)
                 suspect.limits[port] = replace(limits, ties=limits.ties + 2 * moved)
+
+    def allow_half_rounding(self, suspect: Suspect) -> None:
+        """The source may round between its ops. The tight limits stay only if its unrounded result is missed too."""
+        if all(limits.slack is None for limits in suspect.limits) or suspect.is_met_by(suspect.got):
+            return
+        if not self._misses_unrounded_source(suspect):
+            suspect.limits = [replace(limits, slack=None) for limits in suspect.limits]
+
+    @np.errstate(over="ignore")
+    def _misses_unrounded_source(self, suspect: Suspect) -> bool:
+        inputs = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in suspect.inputs.items()}
+        try:
+            session = self._bench.source.session(widened(suspect.piece))
+            (exact,), (moved,) = session(inputs).values(), session(shake(inputs)).values()
+        except ScopeFuseError:
+            return False
+        # The norm of a flat row cancels even the digits of float32.
+        noise, (limits,) = tolerances.NOISE_MARGIN * errors(exact, moved).max(initial=0), suspect.limits
+        limits = replace(limits, slack=noise + (limits.slack or 0))
+        return compare("", suspect.got[0], exact.astype(np.float16), limits).verdict is Verdict.FAILED
 
     def fault(self, suspect: Suspect, *, ill_conditioned: bool = False) -> Fault:
         node, error = suspect.block.node, suspect.error(suspect.got)

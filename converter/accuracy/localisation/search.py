@@ -15,6 +15,7 @@ from converter.accuracy.localisation.bench import Bench, Values
 from converter.accuracy.localisation.blame import Judge, Suspect
 from converter.accuracy.localisation.blocks import ComparedBlock, blocks, isolate, stretches
 from converter.accuracy.localisation.files import differing_places
+from converter.accuracy.localisation.half import slack_of
 from converter.accuracy.localisation.pieces import remove_pieces, save_piece
 from converter.accuracy.options import PROGRESS, CheckOptions, Provenance
 from converter.accuracy.randomness import is_random, random_values
@@ -133,7 +134,8 @@ class _Search:
         rounding, copies, records = roundings(isolated), iter(isolated.outputs), []
         for block in chosen:
             once = all(node.is_sizes or node.op_type in _ROUND_ONCE for node in block.nodes)
-            limits = [replace(limits_for(value, rounding[next(copies)]), rounds_once=once) for value in block.outputs]
+            limits = [limits_for(value, rounding[next(copies)]) for value in block.outputs]
+            limits = [replace(each, rounds_once=once, slack=slack_of(block)) for each in limits]
             if not _is_opaque(block.node):
                 limits = [_with_few_ties(each) for each in limits]
             node, tolerance = block.node, max(each.rounding.tolerance for each in limits)
@@ -174,6 +176,7 @@ class _Search:
             operands = {value: values[value] for value in (*self._bench.model.graph.inputs, *record.block.inputs)}
             suspect = Suspect(record.block, record.limits, piece, inputs, operands, got, wanted)
             self._judge.allow_ties(suspect)
+            self._judge.allow_half_rounding(suspect)
             if (error := suspect.error(got)).verdict is Verdict.FAILED:
                 record.failed_samples.append(sample)
                 record.suspect = record.suspect or suspect
