@@ -18,6 +18,7 @@ from .layers import LAYERS
 from .mutations import MUTATIONS
 from .rounding import hides_an_overflow, roundings
 from .spelling import BLOCKS, Speller, batch_norm, masked_attention
+from .whole_ops import OPSET, WHOLE_OPS
 
 Feeds = dict[str, np.ndarray]
 
@@ -34,7 +35,10 @@ _INPUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class NearMiss:
-    """A block in some spelling, type and opset, after up to two changes. Every fourth seed gives a whole layer."""
+    """A block in some spelling, type and opset, after up to two changes.
+
+    Every fourth seed gives a whole layer, and every sixteenth one of ONNX's own ops for a block.
+    """
 
     def __init__(self, seed: int) -> None:
         self.speller = s = Speller(seed)
@@ -42,6 +46,8 @@ class NearMiss:
         self.opset, self.is_dynamic = s.random.choice([15, 17, 18, 21, 23]), s.random.random() < 0.3
         self.enable = ["transformer_layer", "packed_projections"] if seed % 4 == 3 else []
         blocks = LAYERS if self.enable else [*BLOCKS, masked_attention, masked_attention, batch_norm]
+        if seed % 16 == 5:
+            blocks, self.opset = WHOLE_OPS, OPSET
         self.result = s.random.choice(blocks)(s)
         for mutation in s.random.choices(MUTATIONS, k=s.random.choice([0, 1, 1, 2])):
             mutation(s)

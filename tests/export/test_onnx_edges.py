@@ -70,6 +70,7 @@ def edges(graph):
         (fused.attention, HEADS, PLAIN | {"zero_masked_rows": True}, "Attention"),
         (fused.attention, HEADS | {"bias": ROWS}, PLAIN, "Attention"),
         (fused.attention, HEADS | {"bias": ROWS}, PLAIN | {"zero_masked_rows": True}, "Attention"),
+        (fused.attention, HEADS | {"bias": ROWS}, PLAIN | {"zero_masked_rows": True, "keep_nan": True}, "Attention"),
         (fused.attention, HEADS | {"mask": ROWS}, PLAIN, "Attention"),
         (fused.attention, HEADS | {"mask": ROWS}, PLAIN | {"zero_masked_rows": True}, "Attention"),
         (fused.attention, HEADS | {"bias": ROWS, "mask": ROWS}, PLAIN | {"mask_value": -1e30}, "Attention"),
@@ -86,6 +87,14 @@ def test_a_written_form_computes_its_definition(tmp_path, definition, shapes, at
         (expected,), (found,) = defined([*feeds.values()]), written.run(None, feeds)
         size = np.max(np.abs(expected), where=np.isfinite(expected), initial=1)
         np.testing.assert_allclose(found, expected, rtol=0, atol=size * (2e-3 if dtype == np.float16 else 1e-4))
+
+
+@pytest.mark.parametrize("axes", [(2,), (1, 2)])
+def test_a_float64_log_softmax_passes_a_nan_on_to_its_row(tmp_path, axes):
+    graph = traced(fused.log_softmax, {"x": (2, 1, 3)}, {"axes": axes}, np.float64)
+    Writer("onnx", PassSet()).write(Model(graph, ["y"]), tmp_path)
+    y = run_onnx(tmp_path / "model.onnx", {"x": np.log([[[1, np.nan, 2]], [[1, 2, 5]]])})["y"]
+    np.testing.assert_allclose(np.exp(y), [[[np.nan] * 3], [[1 / 8, 2 / 8, 5 / 8]]], 1e-14)
 
 
 BARE_ATTENTION = partial(attention._attention, merged=False, guarded=True)

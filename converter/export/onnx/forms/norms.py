@@ -90,10 +90,18 @@ def _softmax(name: str, x: Value, *, axes: tuple[int, ...]) -> Value:
     return cast_like(getattr(op, name)(widened(x), axis=axes[0]), x)
 
 
+def _log_of_sum(x: Value, *, axes: tuple[int, ...]) -> Value:
+    """In float64, onnxruntime lacks the definition's Asinh, and its LogSoftmax gives numbers beside a NaN."""
+    shifted = x - op.ReduceMax(x, list(axes))
+    return shifted - op.Log(op.ReduceSum(op.Exp(shifted), list(axes)))
+
+
 def _softmax_forms(name: str, operands: Operands, attrs: Attributes, setting: Setting) -> Iterator[Form]:
     x, (axis, *others) = operands["x"], attrs["axes"]
     stride = dims.bounds(dims.product(x.known_shape[axis + 1 :]))[1]
-    if not others and (name != "Softmax" or stride < _SLOW_SOFTMAX_STRIDE):
+    if name == "LogSoftmax" and x.dtype == np.float64 and (others or name not in setting.was):
+        yield Form(None, _log_of_sum)
+    elif not others and (name != "Softmax" or stride < _SLOW_SOFTMAX_STRIDE):
         yield Form(name if x.dtype in (np.float32, np.float64) else None, partial(_softmax, name))
 
 
