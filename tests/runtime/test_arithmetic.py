@@ -85,3 +85,12 @@ def test_subnormal_exponentials_come_back_through_a_logarithm_or_a_division(dtyp
 def test_scores_that_are_shifted_by_a_maximum(tmp_path, body, x, wanted):
     session = converter.InferenceSession(save_model(tmp_path, f"g (float[2, 3] x) => (float[2, 3] y) {{ {body} }}"))
     np.testing.assert_allclose(session.run(None, {"x": np.array([x, x], np.float32)})[0], [wanted] * 2, 1e-5)
+
+
+@pytest.mark.parametrize(("rows", "largest", "wanted"), [("2", 1, [1, 3, 2]), ("n", 1, [1, 3, 2]), ("2", 0, [4, 0, 2])])
+def test_subnormal_weights_keep_their_order_and_exceed_zero(tmp_path, rows, largest, wanted):
+    body = f"p = Softmax(x)  best, places = TopK<largest={largest}>(p, k)  is_left = Greater(p, zero)"
+    weights = {"k": np.array([3]), "zero": np.float32(0)}
+    path = save_model(tmp_path, f"g (float[{rows}, 5] x) => (places, is_left) {{ {body} }}", weights=weights)
+    places, is_left = converter.InferenceSession(path).run(None, {"x": np.float32([[-99, 0, -95, -90, -200]] * 2)})
+    assert places.tolist() == [wanted] * 2 and is_left.tolist() == [[True] * 4 + [False]] * 2

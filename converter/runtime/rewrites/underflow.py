@@ -1,4 +1,4 @@
-"""Keeps the subnormal numbers that an exponential gives, for the logarithms and divisions that make them large again.
+"""Keeps the subnormal numbers that an exponential gives, for the logarithms, divisions and rankings that show them.
 
 A CPU under XLA takes them for 0, so the logarithm of a softmax would be -inf from a gap of 87 on, not from 104.
 Such a chain is computed once more, lifted by a power of two, and that is read where the values are tiny.
@@ -16,7 +16,9 @@ from converter.runtime.rewrites.grouping import is_softmax_sum
 _LIFT = 2.0**64
 _MOVES = "reshape transpose broadcast_in_dim slice select negate abs maximum minimum".split()
 _PRODUCTS = ("multiply", "divide", "dot_general")
-_MAGNIFIED_OPERANDS = {"log": [0], "sqrt": [0], "rsqrt": [0], "power": [0], "divide": [1], "multiply": [0, 1]}
+_RANKINGS = ("top_k", "sort")
+_MAGNIFIED_OPERANDS = {kind: [0] for kind in ("log", "sqrt", "rsqrt", "power", "compare", *_RANKINGS)}
+_MAGNIFIED_OPERANDS |= {"divide": [1], "multiply": [0, 1]}
 """An exponential may be huge as well, so its inverse may be tiny, and its product with a tiny one ordinary."""
 
 
@@ -39,7 +41,10 @@ def keep_subnormals(module: ir.Module) -> None:
                 lifted[value] = _lifted_result(operation, lifted)
     for operation in reversed(magnifiers):
         with ir.InsertionPoint(operation), operation.location:
-            operation.result.replace_all_uses_with(_magnified(operation, lifted))
+            if _kind(operation) in _RANKINGS:
+                operation.results[1].replace_all_uses_with(_places(operation, lifted))
+            else:
+                operation.result.replace_all_uses_with(_magnified(operation, lifted))
 
 
 def _find(module: ir.Module) -> tuple[dict[ir.Value, ir.Operation], list[ir.Operation]]:
@@ -49,13 +54,22 @@ def _find(module: ir.Module) -> tuple[dict[ir.Value, ir.Operation], list[ir.Oper
     magnifiers = []
     for operation in mlir.nested_operations(module.operation):
         kind, are_tiny = _kind(operation), [value in tiny for value in operation.operands]
-        if kind in _MAGNIFIED_OPERANDS and all(are_tiny[port] for port in _MAGNIFIED_OPERANDS[kind]):
+        ports = _MAGNIFIED_OPERANDS.get(kind)
+        if ports and all(are_tiny[port] for port in ports) and _may_magnify(operation):
             magnifiers.append(operation)
         if _carries(operation, [value in chains for value in operation.operands]):
             chains[operation.result] = operation
             # A matrix product is lifted only for a dividend, or a norm after it would repeat a whole attention.
             tiny.update(operation.results if kind != "dot_general" and _carries(operation, are_tiny) else ())
     return chains, magnifiers
+
+
+def _may_magnify(operation: ir.Operation) -> bool:
+    """A comparison does so only with 0, and a ranking only through the places that it gives."""
+    if _kind(operation) == "compare":
+        spread = mlir.producer(operation.operands[1], "stablehlo.broadcast_in_dim")
+        return mlir.splat(spread.operands[0] if spread else operation.operands[1]) == 0
+    return _kind(operation) not in _RANKINGS or len(operation.results) > 1
 
 
 def _kind(operation: ir.Operation) -> str:
@@ -105,6 +119,8 @@ def _as_if_subnormal(x: ir.Value) -> ir.Value:
 
 def _magnified(operation: ir.Operation, lifted: _Lifted) -> ir.Value:
     operands, kind = list(operation.operands), _kind(operation)
+    if kind == "compare":
+        return _applied(operation, lifted[operands[0]], operands[1])
     result, limits = _applied(operation, *operands), np.finfo(mlir.dtype_of(operation.result.type))
     for port in _MAGNIFIED_OPERANDS[kind]:
         x = lifted[operands[port]]
@@ -121,6 +137,14 @@ def _magnified(operation: ir.Operation, lifted: _Lifted) -> ir.Value:
         # From here on, terms that were taken for 0 are below the last bit.
         result = stablehlo.select(_is_below(x, float(limits.smallest_normal) * _LIFT / float(limits.eps)), kept, result)
     return result
+
+
+def _places(ranking: ir.Operation, lifted: _Lifted) -> ir.Value:
+    """Where the ranked numbers are 0, their order is that of the lifted ones. Elsewhere those may have overflowed."""
+    plain, again = ranking.clone().operation, ranking.clone().operation
+    again.operands[0] = lifted[ranking.operands[0]]
+    ranked, places, *_ = plain.results
+    return stablehlo.select(mlir.compare(ranked, "EQ", mlir.filled(ranked, 0)), again.results[1], places)
 
 
 def _applied(operation: ir.Operation, *operands: ir.Value) -> ir.Value:
