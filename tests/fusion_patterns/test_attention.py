@@ -155,6 +155,7 @@ def test_a_mask_whose_batch_has_another_name(tmp_path):
         "p = Softmax<axis=1>(s);",
         "a = Add(s, bias); z = Tanh(a); p = Softmax(z);",
         "z = Min(s, far); p = Softmax(z);",
+        "rows = Constant<value_ints=[2]>(); top = ReduceMax(s, rows); z = Sub(s, top); p = Softmax(z);",
         "z = Mul(s, bias); p = Softmax(z);",
         "w = Softmax(s); p = Mul(w, bias);",
         "w = Softmax(s); p = Where(keep, w, zero);",

@@ -17,7 +17,7 @@ from converter.graph import Value, constant, op
 from converter.match.contraction.products import Step
 from converter.match.drafting import cast, expanded, plus, reshaped, times, transposed
 from converter.match.numbers import number_factor, uniform
-from converter.match.walks import RESHAPES, made_by
+from converter.match.walks import RESHAPES, made_by, upstream
 from converter.scope import BindingFeature, Bound, Declined, ScopeGraph, sources
 
 _ABSORBING = -1e30
@@ -26,6 +26,9 @@ _ABSORBING = -1e30
 _ROUNDING_AWAY = 1e4
 """From here on, a bias that a mask cancels has rounded the scores by more than a probe would allow."""
 
+_MAKING_A_SHIFT = RESHAPES | set(
+    "ReduceMax ReduceMin ReduceMean ReduceSum Add Sub Mul Div Neg Max Min Clip Where Cast Expand Transpose".split()
+)
 _LARGEST_READ_MASK = 1 << 20
 _MOST_STEPS_BACK = 16
 _BOUND = "scale softcap bias mask mask_value bias_after_mask causal zero_masked_rows".split()
@@ -41,7 +44,10 @@ class ScoreSteps(BindingFeature):
         tests_nan = any(made_by(step.node.operands[0], ("IsNaN",), graph) for step in bound["weight_steps"])
         scores = _Scores(bound["query"].dtype, bound["scale"], tests_nan=tests_nan)
         for step in bound["score_steps"]:
+            known = len(scores.addends)
             scores = replace(scores, dtype=step.source.dtype).after(step, graph)
+            for addend, _ in scores.addends[known:]:
+                _require_independent(addend, step, bound["score_steps"], graph)
         is_regrouped = len(scores.addends) + (scores.mask is not None) > 1
         if is_regrouped and max(_highest(*each, graph) for each in scores.addends) >= _ROUNDING_AWAY:
             raise Declined("biases and masks that can be regrouped", "a huge positive bias, which another may cancel")
@@ -55,6 +61,16 @@ class ScoreSteps(BindingFeature):
         bound = bound.updated(query=query, key=key).probed_with(scores.probe_with)
         for reading in filter(None, (scores.as_causal(query.known_shape[2], key.known_shape[2]), scores)):
             yield bound.updated(**{name: getattr(reading, name) for name in _BOUND})
+
+
+def _require_independent(addend: Value, step: Step, steps: list[Step], graph: ScopeGraph) -> None:
+    """Scores that the op computes anew round otherwise, so they would not cancel a bias made of the old ones.
+
+    A shift of whole rows is harmless, since the softmax takes it out again.
+    """
+    origins = set(upstream(addend, _MAKING_A_SHIFT, graph, _MOST_STEPS_BACK))
+    if any(each.source in origins for each in steps) and step.arrange(addend).known_shape[3] != 1:
+        raise Declined("a bias that does not come from the scores", "one that does")
 
 
 def _with_factors(query: Value, key: Value, factors: tuple[Value, ...]) -> tuple[Value, Value]:

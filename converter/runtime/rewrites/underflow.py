@@ -15,6 +15,7 @@ from converter.runtime.rewrites.grouping import is_softmax_sum
 
 _LIFT = 2.0**64
 _MOVES = "reshape transpose broadcast_in_dim slice select negate abs maximum minimum".split()
+_LINEAR_NEAR_ZERO = ("tanh", "log_plus_one")
 _PRODUCTS = ("multiply", "divide", "dot_general")
 _RANKINGS = ("top_k", "sort")
 _MAGNIFIED_OPERANDS = {kind: [0] for kind in ("log", "sqrt", "rsqrt", "power", "compare", *_RANKINGS)}
@@ -92,7 +93,7 @@ def _carries(operation: ir.Operation, given: list[bool]) -> bool:
             return all(given)
         case "power":
             return given[0]
-    return any(given) and kind in (*_MOVES, *_PRODUCTS) and _is_wide_float(operation.result)
+    return any(given) and kind in (*_MOVES, *_PRODUCTS, *_LINEAR_NEAR_ZERO) and _is_wide_float(operation.result)
 
 
 def _lifted_result(operation: ir.Operation, lifted: _Lifted) -> ir.Value:
@@ -102,6 +103,9 @@ def _lifted_result(operation: ir.Operation, lifted: _Lifted) -> ir.Value:
         return _as_if_subnormal(stablehlo.multiply(root, root))
     if kind in ("cosh", "sinh"):
         return _times(_applied(operation, *operands), _LIFT)
+    if kind in _LINEAR_NEAR_ZERO:
+        x = lifted[operands[0]]
+        return stablehlo.select(_is_below(x, 1), x, _times(_applied(operation, *operands), _LIFT))
     if kind in _PRODUCTS:
         port = int(kind != "divide" and operands[0] not in lifted)
         operands[port] = lifted[operands[port]]
