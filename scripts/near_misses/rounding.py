@@ -12,8 +12,11 @@ from onnx.reference.op_run import OpRun
 
 _DRAWS = 100
 _DOMAIN = "rounding"
+_BEFORE_HALF = "before a cast to float16"
 _APPROXIMATED = ("Erf", "Tanh", "Sigmoid", "Exp", "Log")
 """No runtime rounds these to the nearest number, so either neighbour is as likely."""
+_NEAR_A_TIE = 5e-5
+"""Half the tolerance of a wide type. What is this near to a tie may go either way in a cast to float16."""
 
 
 class Erf(OpRun):
@@ -37,6 +40,8 @@ def roundings(source: onnx.ModelProto, exact: onnx.ModelProto, feeds: dict[str, 
         def _run(self, x: Any, *, after: str) -> tuple[Any]:
             if x.dtype != np.float64:
                 return (x,)
+            if after == _BEFORE_HALF:
+                return (x * (1 + _NEAR_A_TIE * dice.uniform(-1, 1, x.shape)),)
             near = x.astype(dtype)
             far = np.nextafter(near, np.where(x > near, np.inf, -np.inf).astype(dtype))
             chance = (x != near) / 2 if after in _APPROXIMATED else (x - near) / (far - near)
@@ -72,6 +77,12 @@ def _rounding_each_op(model: onnx.ModelProto) -> onnx.ModelProto:
     result.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
     del result.graph.node[:]
     for node in model.graph.node:
+        if node.op_type == "Cast" and node.attribute[0].i == onnx.TensorProto.FLOAT16:
+            moved = f"moved_{node.output[0]}"
+            result.graph.node.append(
+                helper.make_node("Rounded", node.input, [moved], domain=_DOMAIN, after=_BEFORE_HALF)
+            )
+            node = helper.make_node("Cast", [moved], node.output, to=onnx.TensorProto.FLOAT16)
         result.graph.node.append(node)
         result.graph.node[-1].output[0] = unrounded = f"unrounded_{node.output[0]}"
         rounded = helper.make_node("Rounded", [unrounded], node.output[:1], domain=_DOMAIN, after=node.op_type)

@@ -4,7 +4,9 @@ from functools import partial
 import numpy as np
 import pytest
 
+from converter import convert
 from tests.fusion_patterns.patterns_support import fused_and_checked, ints, normal
+from tests.support import save_model
 
 KEEP = normal(2, 1, 5, 7) > 0
 KEEP[0, 0, 1], KEEP[1, 0, 2] = False, True
@@ -273,3 +275,9 @@ def test_biases_that_round_the_scores_away_and_cancel_stay(fuse, steps, fuses):
     body = f"{PRODUCT} m = Where(keep, zero, lowest); {steps} {WEIGHTED}"
     feeds = QKV | {name: MASKS[name] for name in ("keep", "bias")}
     assert fuse(body, feeds, huge=1e9).composites == ["attention" if fuses else "softmax"]
+
+
+def test_the_standard_op_on_values_of_a_symbolic_width(tmp_path):
+    text = """g (float[2, 5, 24] q, float[2, 7, 12] k, float[2, 7, width] v) => (y) {
+        y = Attention<q_num_heads=4, kv_num_heads=2>(q, k, v) }"""
+    assert convert(save_model(tmp_path, text, opset=23), tmp_path / "out", inputs=FLAT).check.verdict == "passed"

@@ -237,6 +237,7 @@ class Importer:
 
         if (expand := CONTRIB.get((domain, node.op_type))) is None:
             return None
+        require_switches(attrs)
         builder = active_builder.get()
         with builder.at(self.scopes.call_scope(node, builder.scope), builder.source):
             results = expand(*inputs, outputs=outputs, **attrs)

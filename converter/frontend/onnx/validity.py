@@ -21,8 +21,8 @@ _VALUE_FIELDS = {
     "strings": AttributeProto.STRINGS,
 }
 _SWITCH_NAMES = """align_corners allowzero antialias ceil_mode center_point_box count_include_pad exclude_outside
-    exclusive fmod inverse is_causal keepdims largest layout new_axis noop_with_empty_axes onesided periodic reverse
-    select_last_index storage_order training_mode"""
+    do_rotary exclusive fmod interleaved inverse is_causal keepdims largest layout new_axis noop_with_empty_axes
+    onesided periodic reverse rotary_interleaved select_last_index sorted storage_order training_mode unidirectional"""
 _SWITCHES = frozenset(_SWITCH_NAMES.split())
 
 
@@ -31,6 +31,9 @@ def require_switches(attrs: Mapping[str, Any]) -> None:
     for name in _SWITCHES & attrs.keys():
         if attrs[name] not in (0, 1):
             raise InvalidProgramError(f"attribute {name!r} must be 0 or 1, not {attrs[name]!r}")
+    # Some take a negative cap for none.
+    if isinstance(cap := attrs.get("softcap"), float) and cap < 0:
+        raise InvalidProgramError(f"attribute 'softcap' must be positive, or 0 for none, not {cap}")
 
 
 def require_sound_attributes(attributes: Sequence[AttributeProto]) -> None:

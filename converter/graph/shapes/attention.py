@@ -1,6 +1,6 @@
-"""The shapes of ONNX's Attention. Its own inference leaves the caches open where a length is symbolic."""
+"""The shapes of ONNX's Attention. Its own inference takes a symbolic width for 0, and leaves the caches open."""
 
-from converter.dims import Shape
+from converter.dims import Shape, is_static
 from converter.graph.ir import Value
 from converter.graph.shapes.rules import shape_rule
 
@@ -17,11 +17,12 @@ def attention(
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
 ) -> list[Shape | None] | None:
-    if outputs == 1 or past is None or past.rank != 4:
+    is_open = value.rank == 3 and not is_static(value.known_shape[2:])
+    if not (past.rank == 4 and (outputs > 1 or is_open) if past else is_open):
         return None
     shapes = [_by_head(x, heads) for x, heads in ((query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads))]
     (batch, heads, queries, _), (_, groups, new, width), (*_, value_width) = shapes
-    keys = past.known_shape[2] + new
+    keys = past.known_shape[2] + new if past else new
     result = (batch, heads, queries, value_width) if query.rank == 4 else (batch, queries, heads * value_width)
     caches = [(batch, groups, keys, each) for each in (width, value_width)]
     found: list[Shape | None] = [result, *caches, (batch, heads, queries, keys)]
