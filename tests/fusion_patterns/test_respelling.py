@@ -54,3 +54,13 @@ def test_rounding_does_not_excuse_an_element_that_is_ten_tolerances_off(seed):
     found, largest = expected.copy(), np.nanargmax(np.abs(expected))
     found.flat[largest] *= 1.2 if expected.dtype == np.float16 else 1.001
     assert compare(case, feeds, expected, found).verdict == "wrong"
+
+
+def test_ties_do_not_excuse_a_dropped_cast_to_half_precision():
+    case = NearMiss(0)
+    case.speller, case.dtype = (s := Speller(0)), np.float32
+    s.is_half = False
+    x = s.input(6, 6)
+    case.result = s.op("CastLike", s.op("Cast<to=10>", x), x)
+    feeds = s.feeds
+    assert compare(case, feeds, feeds[x].astype(np.float16).astype(np.float32), feeds[x]).verdict == "wrong"
