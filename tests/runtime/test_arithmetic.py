@@ -43,7 +43,7 @@ def test_a_float_is_divided_by_a_row_whose_inverse_is_subnormal():
 
 @pytest.mark.parametrize("arch", ["xla-cpu", "iree-cpu"])
 def test_powers_of_any_base(arch):
-    numbers = np.array([0, 1, -1, -2, 3, 0.5, -0.5, 20, -21, np.inf, -np.inf, np.nan], np.float32)
+    numbers = np.array([0, -0.0, 1, -1, -2, 3, 0.5, -0.5, 20, -21, np.inf, -np.inf, np.nan], np.float32)
     x, y = np.meshgrid(numbers, numbers)
     assert_as_numpy(["x ** y", "x ** 2", "x ** 1.5"], {"x": x, "y": y}, {}, 1e-5, arch=arch)
 

@@ -32,9 +32,15 @@ def _power(x: ir.Value, y: ir.Value) -> ir.Value:
     is_one = stablehlo.or_(mlir.compare(y, "EQ", zero), mlir.compare(size, "EQ", one))
     power = stablehlo.select(is_one, one, stablehlo.power(size, y))
     is_whole, is_even = (mlir.compare(stablehlo.floor(each), "EQ", each) for each in (y, halved))
-    of_fraction = stablehlo.select(mlir.compare(x, "EQ", lowest), power, nan)
+    is_end = stablehlo.or_(mlir.compare(x, "EQ", lowest), mlir.compare(x, "EQ", zero))
+    of_fraction = stablehlo.select(is_end, power, nan)
     of_negative = stablehlo.select(is_whole, stablehlo.select(is_even, power, stablehlo.negate(power)), of_fraction)
-    return stablehlo.select(mlir.compare(x, "LT", zero), of_negative, power)
+    return stablehlo.select(_is_negative(x), of_negative, power)
+
+
+def _is_negative(x: ir.Value) -> ir.Value:
+    """Also for -0."""
+    return mlir.compare(stablehlo.add(x, stablehlo.divide(_filled_like(x, 1), x)), "LT", _filled_like(x, 0))
 
 
 def _atan2(y: ir.Value, x: ir.Value) -> ir.Value:
@@ -46,11 +52,8 @@ def _atan2(y: ir.Value, x: ir.Value) -> ir.Value:
         stablehlo.select(are_equal, stablehlo.sign(rise), rise), stablehlo.select(are_equal, one, run)
     )
 
-    def is_negative(number: ir.Value) -> ir.Value:
-        return mlir.compare(stablehlo.add(number, stablehlo.divide(one, number)), "LT", zero)
-
-    angle = stablehlo.select(is_negative(x), stablehlo.subtract(_filled_like(x, math.pi), angle), angle)
-    return stablehlo.select(is_negative(y), stablehlo.negate(angle), angle)
+    angle = stablehlo.select(_is_negative(x), stablehlo.subtract(_filled_like(x, math.pi), angle), angle)
+    return stablehlo.select(_is_negative(y), stablehlo.negate(angle), angle)
 
 
 def _periodic(function: Callable[[ir.Value], ir.Value], x: ir.Value) -> ir.Value:
