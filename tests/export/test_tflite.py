@@ -40,7 +40,8 @@ def assert_matches(path, feeds, **options):
 @pytest.mark.parametrize(
     ("op_type", "inputs", "how"),
     [
-        *(case(name, EDGES) for name in ("Exp", "Log", "Sqrt", "Sin", "Cos", "Relu", "Erf", "Softplus")),
+        *(case(name, EDGES) for name in ("Exp", "Log", "Sqrt", "Sin", "Cos", "Relu", "Erf", "Softplus", "Sigmoid")),
+        *(case("Pow", EDGES, Fixed(np.float32(exponent))) for exponent in (3, 4, 13)),
         *(case(name, EDGES[:, None], EDGES) for name in ("Add", "Mul", "Div", "Max", "Min")),
         *(case(name, LARGE[:, None], LARGE) for name in ("Div", "Mod", "Mul", "Less")),
         case("Add", levels(9), levels(9, seed=1)),

@@ -16,6 +16,8 @@ _MOST_FOLDED_BYTES = 1 << 20
 _HUGE = 2.0**64
 """XNNPACK, which runs LiteRT's float ops on a CPU, gets the root and the logarithm of the largest floats wrong."""
 _AXES_BEYOND_XNNPACK = 7
+_SATURATED = 128.0
+"""A power of two, beyond which the logistic function is 0 or 1 in float32."""
 
 
 def elementwise(
@@ -180,8 +182,13 @@ def divide(x: Any, y: Any) -> Tensor:
 
 
 def power(x: Tensor, y: Tensor) -> Tensor:
-    if y.number in (2, 3):
-        return multiply(multiply(x, x), x) if y.number == 3 else multiply(x, x)
+    # For a whole exponent, the kernel gives the largest float in place of an infinity.
+    if (number := y.number) is not None and 2 <= number < _HUGE and number % 1 == 0:
+        result = x
+        for bit in f"{int(number):b}"[1:]:
+            square = multiply(result, result)
+            result = multiply(square, x) if bit == "1" else square
+        return result
     if x.dtype != FLOAT32:
         raise UnsupportedOpError("LiteRT lacks it for integers")
     return elementwise("POW", np.power, x, y)
@@ -190,6 +197,12 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 def exp(x: Tensor) -> Tensor:
     """The kernel gives 0 for NaN."""
     return select(is_nan(x), x, elementwise("EXP", np.exp, x))
+
+
+def logistic(x: Tensor) -> Tensor:
+    """The kernel gives NaN from 1e27 on. Unlike MINIMUM, this clamp keeps a NaN, and it stays within XNNPACK."""
+    within = elementwise("RELU_N1_TO_1", None, multiply(x, 1 / _SATURATED))
+    return elementwise("LOGISTIC", None, multiply(within, _SATURATED))
 
 
 def log(x: Tensor) -> Tensor:
@@ -270,7 +283,7 @@ ROUNDED: dict[str, Callable[..., Tensor]] = {
     "cosine": cos,
     "tan": lambda x: divide(sin(x), cos(x)),
     "tanh": tanh,
-    "logistic": partial(elementwise, "LOGISTIC", None),
+    "logistic": logistic,
     "atan2": lambda y, x: elementwise(
         "ATAN2", np.arctan2, *(broadcast(a, np.broadcast_shapes(y.shape, x.shape)) for a in (y, x))
     ),
