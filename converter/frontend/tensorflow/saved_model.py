@@ -61,7 +61,9 @@ def _restored(source: Source, body: Body, outer: Mapping[str, str]) -> Iterator[
             variable, value = node.input(0).node, body.origin(node.input(1))
             if (restore := body[value.node]).op == "RestoreV2" and (is_main or variable in outer):
                 if restore.name not in keys:
-                    keys[restore.name] = list(body[restore.input(1).node].attr("value").string_val)
+                    keys[restore.name] = list(getattr(body[restore.input(1).node].attr("value"), "string_val", ()))
+                if not 0 <= value.slot < len(keys[restore.name]):
+                    raise InvalidProgramError(f"RestoreV2 {restore.name!r} names no tensor for its output {value.slot}")
                 yield variable if is_main else outer[variable], keys[restore.name][value.slot]
         elif is_main and node.op.endswith("PartitionedCall") and "restore" in node.attr("f"):
             function = source.function(node.attr("f"))

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from converter import errors
 from converter.frontend.options import ImportOptions
-from converter.frontend.tensorflow import reference
+from converter.frontend.tensorflow import protos, reference
 from converter.frontend.tensorflow.formats import format_of
 from converter.frontend.tensorflow.importer import load
 from converter.graph.data import FileData
@@ -156,6 +156,17 @@ def test_a_saved_model_of_tensorflow_1(tmp_path, use_resource):
         session.run(v1.global_variables_initializer())
         v1.saved_model.simple_save(session, str(tmp_path / "m"), {"x0": x}, {"y": y})
     assert_same(run(load(tmp_path / "m", ImportOptions()), [X]), [X @ WEIGHTS])
+
+
+def test_a_saved_model_that_restores_more_than_it_names_is_refused(tmp_path):
+    test_a_saved_model_of_tensorflow_1(tmp_path, use_resource=True)
+    saved_model = protos.SavedModel.FromString((file := tmp_path / "m/saved_model.pb").read_bytes())
+    for node in saved_model.meta_graphs[0].graph_def.node:
+        if node.name.endswith("RestoreV2/tensor_names"):
+            node.attr["value"].tensor.ClearField("string_val")
+    file.write_bytes(saved_model.SerializeToString())
+    with pytest.raises(errors.InvalidProgramError, match="names no tensor for its output 0"):
+        load(tmp_path / "m", ImportOptions())
 
 
 def test_a_model_that_changes_its_variables_is_refused(saved):
