@@ -45,7 +45,7 @@ def _is_negative(x: ir.Value) -> ir.Value:
 
 def _atan2(y: ir.Value, x: ir.Value) -> ir.Value:
     """IREE takes the arc tangent of a quotient, which is NaN for two zeros or two infinities, and has no sign at 0."""
-    zero, one = _filled_like(x, 0), _filled_like(x, 1)
+    one = _filled_like(x, 1)
     rise, run = stablehlo.abs(y), stablehlo.abs(x)
     are_equal = mlir.compare(rise, "EQ", run)
     angle = stablehlo.atan2(
