@@ -194,3 +194,10 @@ def test_a_batch_with_a_long_past_outgrows_its_cache(decoders):
     for length in (4, 7):
         caches = step(decoders, random.integers(0, 50, (3, length)), caches)
     assert caches[0].shape == (3, 2, 261, 64)
+
+
+def test_axes_that_are_all_named_after_a_past_get_no_spare_slots(tmp_path):
+    names = ", ".join(f"past_dynamic_axes_{axis}" for axis in range(6))
+    session = converter.InferenceSession(save_model(tmp_path, f"g (float[{names}] past) => (y) {{ y = Neg(past) }}"))
+    past = np.arange(3**6, dtype=np.float32).reshape([3] * 6)
+    np.testing.assert_array_equal(session.run(None, {"past": past})[0], -past)

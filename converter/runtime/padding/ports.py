@@ -56,7 +56,9 @@ def _axis(info: TensorInfo | None, operand: int, axis: int) -> Axis:
     name = (info and info.dims[axis]) or ""
     # Exporters call such an axis "past_sequence_length + sequence_length" or "total_sequence_length".
     is_total = "+" in name or "total" in name
-    if "past" in name and not is_total:
+    # Some name every open axis after its input. The batch and the heads must not get a cache's spare slots.
+    pasts = [at for at, each in enumerate(info.dims if info else ()) if at and "past" in (each or "")]
+    if pasts == [axis] and not is_total:
         # A cache that the model updates in some other way than by joining.
         return Axis(None, is_past=True)
     return Axis(name or (operand, axis), info.bounds[axis][1] if info else None, is_total=is_total, is_batch=not axis)
