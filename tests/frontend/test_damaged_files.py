@@ -56,6 +56,7 @@ def test_a_missing_file_gets_the_nearest_name(tmp_path):
         ("y = Unique<sorted=2>(x)", "'sorted' must be 0 or 1"),
         ("y = com.microsoft.RotaryEmbedding<interleaved=2>(x, x, x, x)", "'interleaved' must be 0 or 1"),
         ("y = Attention<softcap=-1.0>(x, x, x)", "'softcap' must be positive"),
+        ("y = ai.onnx.ml.CategoryMapper<cats_int64s=1.0, other=1>(x)", "'cats_int64s' has the wrong type"),
         ("y = LRN<size=3>(x)", "an axis of channels"),
         ("y = RNN<hidden_size=3>(x, x, x)", "sizes 2 and 3 must be equal"),
         ("y = MaxPool<kernel_shape=[0]>(x)", "must be positive"),

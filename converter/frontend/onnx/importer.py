@@ -127,8 +127,9 @@ class Importer:
             return self.call(function, inputs, outputs, called)
 
         schema = None if domain else schema_of(op_type, "", frame.opset) or schema_of(op_type)
-        for name, attribute in protos.items() if schema else ():
-            if schema and schema.attribute_types.get(name, attribute.type) != attribute.type:
+        typed = schema_of(op_type, domain) if domain else schema
+        for name, attribute in protos.items():
+            if typed and typed.attribute_types.get(name, attribute.type) != attribute.type:
                 raise InvalidProgramError(f"attribute {name!r} has the wrong type")
         attrs = {name: self._attribute(attribute, frame, scope) for name, attribute in protos.items()}
         builder.scope = scope
