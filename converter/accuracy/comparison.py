@@ -187,8 +187,8 @@ def _by_default(
     # XLA flushes subnormal numbers to zero.
     result.atol = max(tolerance * scale, float(np.finfo(np.float64 if dtype.itemsize == 8 else np.float32).tiny))
     if limits.rounds_once or limits.slack is not None:
-        exact = tolerances.of_op(np.dtype(np.float32)) * scale + float(ml_dtypes.finfo(dtype).smallest_normal)
-        result.atol = min(result.atol, exact + (limits.slack or 0))
+        slack = tolerances.of_op(np.dtype(np.float32)) * scale if limits.slack is None else limits.slack
+        result.atol = min(result.atol, slack + float(ml_dtypes.finfo(dtype).smallest_normal))
     result = _judged(result, error, magnitude)
     # A few outliers can make `atol` larger than most elements, so the errors must also be small taken together.
     overall = np.linalg.norm(error[ordinary]) / np.linalg.norm(magnitude[ordinary])

@@ -88,11 +88,14 @@ SPELLED_NORM = """m = ReduceMean(x, last)  c = Sub(x, m)  s = Mul(c, c)  v = Red
     r = Sqrt(e)  n = Div(c, r)  y = Add(n, shift)"""
 
 
-@pytest.mark.parametrize("body", ["y = Add(x, shift)", SPELLED_NORM])
-def test_half_precision_does_not_hide_a_bias_that_is_one_percent_off(tmp_path, body):
-    shift = np.random.default_rng(0).normal(0, 0.05, 64).astype(np.float16)
+@pytest.mark.parametrize(
+    ("body", "name", "size"),
+    [("y = Add(x, shift)", "float16", 0.05), (SPELLED_NORM, "float16", 0.05), ("y = Add(x, shift)", "float", 5e-4)],
+)
+def test_large_results_do_not_hide_a_bias_that_is_one_percent_off(tmp_path, body, name, size):
+    shift = np.random.default_rng(0).normal(0, size, 64).astype(np.float32 if name == "float" else name)
     weights = {"shift": shift, "epsilon": np.float16(1e-3), "last": np.array([-1])}
-    path = save_model(tmp_path, f"g (float16[40, 64] x) => (y) {{ {body} }}", weights=weights)
+    path = save_model(tmp_path, f"g ({name}[40, 64] x) => (y) {{ {body} }}", weights=weights)
     tally = plant_faults.measure(path, 1, emit="onnx")
     assert (tally["false alarms"], tally["caught"], tally["pinned"]) == (0, 1, 1)
 

@@ -12,7 +12,7 @@ from converter.accuracy.comparison import Limits, compare, is_within_noise, shak
 from converter.accuracy.error_maps import error_map
 from converter.accuracy.localisation.bench import Bench, Values
 from converter.accuracy.localisation.blocks import ComparedBlock, isolate
-from converter.accuracy.localisation.half import widened
+from converter.accuracy.localisation.single_rounding import widened
 from converter.accuracy.results import Blame, ErrorMap, Fault, OutputResult, Verdict
 from converter.accuracy.sizes import bound_symbols
 from converter.accuracy.source import with_shaken_constants
@@ -85,7 +85,7 @@ class Judge:
                 moved = max(share_of_ties(run[port], wanted, limits.rounding) for run in runs)
                 suspect.limits[port] = replace(limits, ties=limits.ties + 2 * moved)
 
-    def allow_half_rounding(self, suspect: Suspect) -> None:
+    def allow_inner_rounding(self, suspect: Suspect) -> None:
         """The source may round between its ops. The tight limits stay only if its unrounded result is missed too."""
         if all(limits.slack is None for limits in suspect.limits) or suspect.is_met_by(suspect.got):
             return
@@ -103,7 +103,7 @@ class Judge:
         # The norm of a flat row cancels even the digits of float32.
         noise, (limits,) = tolerances.NOISE_MARGIN * errors(exact, moved).max(initial=0), suspect.limits
         limits = replace(limits, slack=noise + (limits.slack or 0))
-        return compare("", suspect.got[0], exact.astype(np.float16), limits).verdict is Verdict.FAILED
+        return compare("", suspect.got[0], exact.astype(suspect.wanted[0].dtype), limits).verdict is Verdict.FAILED
 
     def fault(self, suspect: Suspect, *, ill_conditioned: bool = False) -> Fault:
         node, error = suspect.block.node, suspect.error(suspect.got)

@@ -15,8 +15,8 @@ from converter.accuracy.localisation.bench import Bench, Values
 from converter.accuracy.localisation.blame import Judge, Suspect
 from converter.accuracy.localisation.blocks import ComparedBlock, blocks, isolate, stretches
 from converter.accuracy.localisation.files import differing_places
-from converter.accuracy.localisation.half import slack_of
 from converter.accuracy.localisation.pieces import remove_pieces, save_piece
+from converter.accuracy.localisation.single_rounding import slack_of
 from converter.accuracy.options import PROGRESS, CheckOptions, Provenance
 from converter.accuracy.randomness import is_random, random_values
 from converter.accuracy.references import lacks_tensorflow
@@ -176,7 +176,7 @@ class _Search:
             operands = {value: values[value] for value in (*self._bench.model.graph.inputs, *record.block.inputs)}
             suspect = Suspect(record.block, record.limits, piece, inputs, operands, got, wanted)
             self._judge.allow_ties(suspect)
-            self._judge.allow_half_rounding(suspect)
+            self._judge.allow_inner_rounding(suspect)
             if (error := suspect.error(got)).verdict is Verdict.FAILED:
                 record.failed_samples.append(sample)
                 record.suspect = record.suspect or suspect

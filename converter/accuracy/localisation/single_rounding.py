@@ -1,6 +1,6 @@
-"""Tighter limits for the half-precision blocks that compute in float32 and round once.
+"""Tighter limits for the blocks that add a constant and round only once: a sum, and a float16 norm.
 
-Their tolerance is a share of the largest result, which is more than 1% of most biases. But each of their results is as
+Their tolerance is a share of the largest result, which is more than 1% of a small bias. But each of their results is as
 exact as its own type, so the small ones show such a fault.
 """
 
@@ -9,7 +9,6 @@ from onnx import ModelProto, TensorProto, helper
 
 from converter.accuracy.localisation.blocks import ComparedBlock
 from converter.accuracy.rounding import MOVING_OPS
-from converter.agreement import tolerances
 
 _SUMS = ("Add", "Sub")
 _NORMS = ("layer_norm", "rms_norm", "group_norm")
@@ -18,19 +17,20 @@ _NORMS = ("layer_norm", "rms_norm", "group_norm")
 def slack_of(block: ComparedBlock) -> float | None:
     """The last bit of the constant that such a block adds, which may have been folded. None for all other blocks."""
     computing = [node for node in block.nodes if not node.is_sizes and node.op_type not in MOVING_OPS]
-    if len(computing) != 1 or any(value.dtype != np.float16 for value in block.outputs):
+    dtype = block.outputs[0].dtype
+    if len(computing) != 1 or len(block.outputs) != 1 or dtype is None or dtype not in (np.float16, np.float32):
         return None
     (node,) = computing
     if node.op_type in _SUMS and not node.is_fused:
         addends = node.operands
-    elif node.op_type in _NORMS and node.definition is not None:
+    elif node.op_type in _NORMS and node.definition is not None and dtype == np.float16:
         addends = [value for name, value in zip(node.attrs["operands"], node.operands, strict=True) if name == "bias"]
     else:
         return None
     constants = [np.abs(value.data.array()) for value in addends if value.data is not None]
     # A mask's fill would excuse everything.
     largest = max((float(x.max(initial=0, where=x < 5e3)) for x in constants), default=0.0)
-    return largest * tolerances.of_op(np.dtype(np.float16))
+    return largest * float(np.finfo(dtype).eps)
 
 
 def widened(piece: ModelProto) -> ModelProto:
