@@ -21,6 +21,7 @@ from converter.graph.schemas import is_float
 _ORDINARY_RANGE = (-5e3, 1e30)
 _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
 _MOST_STRAYS = 8
+_LARGEST = np.finfo(np.float64).max
 _BY_SEVERITY = (Verdict.PASSED, Verdict.NOT_CHECKED, Verdict.FAILED)
 
 
@@ -119,7 +120,7 @@ def is_within_noise(error: OutputResult, noise: OutputResult) -> bool:
 def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, limits: Limits) -> OutputResult:
     if got.dtype.kind == "c":
         got, wanted = (np.stack([side.real, side.imag], axis=-1) for side in (got, wanted))
-    result.nan_count, result.inf_count = int(np.isnan(got).sum()), int(np.isinf(got).sum())
+    result.nan_count, result.inf_count = int(np.count_nonzero(np.isnan(got))), int(np.count_nonzero(np.isinf(got)))
     error, finite = errors(wanted, got), np.isfinite(got) & np.isfinite(wanted)
     if count := np.count_nonzero(error[~finite]):
         return _failed(result, f"NaN or infinity differs from the reference in {count} of {got.size} elements")
@@ -128,20 +129,24 @@ def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, 
     if limits.top_k and is_float(got.dtype):
         result.top_k_agreement = _top_k_agreement(got.astype(np.float64), wanted.astype(np.float64), limits.top_k)
 
-    ours, theirs = (np.where(finite, side.astype(np.float64), 0) for side in (got, wanted))
-    error, magnitude = np.nan_to_num(error), np.abs(theirs)
+    ours, theirs = got.astype(np.float64), wanted.astype(np.float64)
+    if not finite.all():
+        ours[~finite] = theirs[~finite] = 0
+    # Two finite float64 numbers may be an infinity apart.
+    error, magnitude = np.minimum(error, _LARGEST, out=error), np.abs(theirs)
     ordinary = (theirs > _ORDINARY_RANGE[0]) & (theirs < _ORDINARY_RANGE[1])
-    scale = float(magnitude.max(initial=0, where=ordinary))
+    scale = float(_among(magnitude, ordinary).max(initial=0))
     result.max_abs_error = float(error.max())
-    result.max_rel_error = float(np.nan_to_num(error / np.where(ordinary, scale or 1, magnitude)).max())
+    # Fills are judged each by its own size.
+    fills = (error[~ordinary] / magnitude[~ordinary]).max(initial=0)
+    result.max_rel_error = float(min(max(_among(error, ordinary).max(initial=0) / (scale or 1), fills), _LARGEST))
     result.cosine = _cosine(ours.ravel(), theirs.ravel())
     result.is_close = _is_close(error, magnitude, ordinary)
 
     is_real = is_float(got.dtype) or limits.quantised
     if limits.max_error is not None:
         together = np.linalg.norm(error[ordinary]) / np.linalg.norm(magnitude[ordinary]) if scale else error.max()
-        # Fills are left out of the norm, which they would swamp, and are judged each by its own size.
-        fills = (error / magnitude).max(initial=0, where=~ordinary)
+        # Fills are left out of the norm, which they would swamp.
         share = max(together, fills) if is_real else np.count_nonzero(error) / error.size
         result.max_rel_error, result.rtol = float(share), limits.max_error
         advice = "Give --inputs like the real ones, --keep-float32 or a larger --max-error."
@@ -156,6 +161,11 @@ def _compare_numbers(result: OutputResult, got: np.ndarray, wanted: np.ndarray, 
         reason = f"{share:.0%} of the elements differ, which is more than ties would move"
         return _failed(result, reason) if share > limits.ties + 1 / got.size else result
     return _judged(result, error, magnitude)
+
+
+def _among(numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Nearly always all are chosen, and a copy would take longer than what is done with it."""
+    return numbers if chosen.all() else numbers[chosen]
 
 
 def _is_close(error: np.ndarray, magnitude: np.ndarray, ordinary: np.ndarray) -> bool:
@@ -175,7 +185,7 @@ def _by_default(
     limits: Limits,
 ) -> OutputResult:
     """The rules that hold unless the user gives a tolerance."""
-    tolerance, scale = limits.rounding.tolerance, float(magnitude.max(initial=0, where=ordinary))
+    tolerance, scale = limits.rounding.tolerance, float(_among(magnitude, ordinary).max(initial=0))
     if not is_float(dtype) and not limits.quantised:
         return _judged(result, error, magnitude, int(tolerances.share_of_flips(tolerance) * error.size))
     if not is_float(dtype):
@@ -191,7 +201,7 @@ def _by_default(
         result.atol = min(result.atol, slack + float(ml_dtypes.finfo(dtype).smallest_normal))
     result = _judged(result, error, magnitude)
     # A few outliers can make `atol` larger than most elements, so the errors must also be small taken together.
-    overall = np.linalg.norm(error[ordinary]) / np.linalg.norm(magnitude[ordinary])
+    overall = np.linalg.norm(_among(error, ordinary)) / np.linalg.norm(_among(magnitude, ordinary))
     if not result.reason and scale > (result.atol or 0) and overall > max(tolerance, tolerances.LEAST_OVERALL):
         result = _failed(result, f"the errors together are {overall:.0%} of the output's norm")
     if result.reason and limits.rounding.saturates and error.max() <= tolerances.SATURATED:
@@ -208,7 +218,8 @@ def _judged(result: OutputResult, error: np.ndarray, magnitude: np.ndarray, flip
 
 
 def _cosine(ours: np.ndarray, theirs: np.ndarray) -> float:
-    one, other = (side / (np.abs(side).max(initial=0) or 1) for side in (ours, theirs))
+    """Scales both in place, so that no square overflows."""
+    one, other = (np.divide(side, max(side.max(), -side.min()) or 1, out=side) for side in (ours, theirs))
     norms = np.linalg.norm(one) * np.linalg.norm(other)
     return float(np.clip(one @ other / norms, -1, 1)) if norms else float(np.array_equal(one, other))
 

@@ -288,8 +288,16 @@ def _outputs(stretch: Sequence[ComparedBlock]) -> list[Value]:
 
 
 def _error(record: _Record, got: Sequence[Any], values: Values) -> OutputResult:
-    pairs = zip(got, record.block.outputs, record.limits, strict=True)
-    return worst([compare("", tensor, values[value], limits) for tensor, value, limits in pairs])
+    wanted = [values[value] for value in record.block.outputs]
+    if all(map(_are_equal, got, wanted)):
+        # Many blocks only move data, and comparing takes longer than running them.
+        return OutputResult("", "", max_rel_error=0.0)
+    return worst([compare("", *each) for each in zip(got, wanted, record.limits, strict=True)])
+
+
+def _are_equal(got: Any, wanted: Any) -> bool:
+    is_alike = isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray) and got.dtype == wanted.dtype
+    return is_alike and got.size > 0 and np.array_equal(got, wanted)
 
 
 def _larger(one: float | None, other: float | None) -> float | None:
