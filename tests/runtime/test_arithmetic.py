@@ -31,6 +31,20 @@ def test_arithmetic_is_not_regrouped(dtype, big, top):
     assert_as_numpy(map(str.strip, formulas.split(";")), arrays, {"big": big, "top": top}, 2e-3)
 
 
+@pytest.mark.parametrize(("dtype", "big"), [(np.float16, 512.0), (np.float32, 2.0**70)])
+def test_a_number_is_not_moved_to_the_factor_of_a_row(dtype, big):
+    arrays = {"x": np.array([[0, 1 / big, -2 / big]] * 2, dtype), "rows": np.array([[big], [2]], dtype)}
+    formulas = ["x * big * rows", "rows * (x * big)", "x / small * rows"]
+    assert_as_numpy(formulas, arrays, {"big": big, "small": 1 / big}, 2e-3)
+
+
+def test_a_product_with_false_keeps_nan(tmp_path):
+    body = "g (float[4] x, bool[4] keep) => (float[4] y) { k = Cast<to=1>(keep)  y = Mul(x, k) }"
+    session = converter.InferenceSession(save_model(tmp_path, body))
+    (y,) = session.run(None, {"x": np.float32([np.nan, np.inf, 2, 3]), "keep": np.array([False, False, False, True])})
+    np.testing.assert_array_equal(y, [np.nan, np.nan, 0, 3])
+
+
 def test_a_half_is_divided_by_a_number_whose_inverse_overflows():
     arrays = {"x": np.array([[0, 1e-3, -0.5]] * 2, np.float16), "rows": np.array([[1e-5], [2]], np.float16)}
     assert_as_numpy(["x / small", "x / rows"], arrays, {"small": 1e-5}, 1e-3)

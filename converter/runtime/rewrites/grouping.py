@@ -16,6 +16,7 @@ _SUMS = ("stablehlo.add", "stablehlo.subtract")
 _PRODUCTS = ("stablehlo.multiply", "stablehlo.divide")
 _GROWTHS = ("stablehlo.exponential", "stablehlo.power")
 _FUNCTIONS = ("stablehlo.log", "stablehlo.power", "stablehlo.sqrt", "stablehlo.rsqrt")
+_SPREADS = ("stablehlo.broadcast_in_dim",)
 _MOVES = ("stablehlo.reshape", "stablehlo.transpose")
 
 
@@ -37,9 +38,12 @@ def keep_grouping(module: ir.Module) -> None:
             inner, family = list(map(_maker, operands)), _SUMS if name in _SUMS else _PRODUCTS
             both_scaled = all(applies_number(each, _PRODUCTS) for each in inner)
             for position, maker in enumerate(inner):
-                is_chain = applies_number(operation, family) and applies_number(maker, family)
+                # A number is merged with the next one, or moves to a factor that is spread and so cheaper to scale.
+                draws_number = family == _PRODUCTS and _maker(operands[1 - position], _SPREADS) is not None
+                is_chain = (draws_number or applies_number(operation, family)) and applies_number(maker, family)
                 is_fraction = name == "stablehlo.divide" and maker is not None and maker.name == name
-                if operands[position] not in uniform and (both_scaled or is_chain or is_fraction):
+                is_switch = family == _PRODUCTS and _is_truth_value(operands[position])
+                if operands[position] not in uniform and (both_scaled or is_chain or is_fraction or is_switch):
                     _hide(operation, position)
             if family == _PRODUCTS and _maker(operands[1], _GROWTHS):
                 _hide(operation, 1)
@@ -48,6 +52,12 @@ def keep_grouping(module: ir.Module) -> None:
                     _keep_division(operation, is_uniform=operands[1] in uniform)
                 elif name == "stablehlo.subtract" and _maker(operands[0], _PRODUCTS) and _maximum(operands[1]):
                     _round_before_shift(operation)
+
+
+def _is_truth_value(factor: ir.Value) -> bool:
+    """A product with one would become a choice, which gives 0 for NaN times false."""
+    cast = _maker(factor, ("stablehlo.convert",))
+    return cast is not None and mlir.dtype_of(cast.operands[0].type).kind == "b"
 
 
 def _hide(operation: ir.Operation, position: int) -> None:
