@@ -268,6 +268,10 @@ def test_an_added_mask_hides_no_nan_that_the_model_tests_for(fuse):
         ("n = Neg(m); a = Add(s, n); z = Add(a, m);", False),
         ("f = Cast<to=1>(keep); n = Mul(f, huge); a = Add(s, n); z = Sub(a, n);", False),
         ("a = Where(keep, s, never); z = Sub(a, m);", False),
+        ("n = Abs(m); a = Add(s, n); z = Add(a, m);", False),
+        ("n = Sub(bias, m); a = Add(s, n); z = Add(a, m);", False),
+        ("n = Mul(bias, m); a = Add(s, n); z = Sub(a, n);", False),
+        ("n = Add(bias, m); a = Add(s, n); z = Add(a, m);", True),
         ("n = Neg(m); a = Add(s, bias); z = Sub(a, n);", True),
     ],
 )

@@ -29,8 +29,10 @@ _ROUNDING_AWAY = 1e4
 _MAKING_A_SHIFT = RESHAPES | set(
     "ReduceMax ReduceMin ReduceMean ReduceSum Add Sub Mul Div Neg Max Min Clip Where Cast Expand Transpose".split()
 )
+_PASSING_ON_THE_FIRST = RESHAPES | set("Slice Expand Transpose Tile Cast Min Clip Relu Floor Ceil Round".split())
 _LARGEST_READ_MASK = 1 << 20
 _MOST_STEPS_BACK = 16
+_MOST_VALUES_READ = 64
 _BOUND = "scale softcap bias mask mask_value bias_after_mask causal zero_masked_rows".split()
 
 
@@ -238,20 +240,26 @@ def _kept(condition: Value, polarity: bool, graph: ScopeGraph) -> Value:
 def _highest(x: Value, factor: float, graph: ScopeGraph) -> float:
     """The largest element of `x * factor` that constants show."""
     pending, highest = [(x, factor)], 0.0
-    for _ in range(_MOST_STEPS_BACK):
+    for _ in range(_MOST_VALUES_READ):
         if not pending:
             break
-        x, factor = pending.pop()
+        x, factor = pending.pop(0)
         if x.data is not None and x.data.size <= _LARGEST_READ_MASK:
             highest = max(highest, float((x.data.array().astype(np.float64) * factor).max(initial=0)))
         elif node := made_by(x, ("Where",), graph):
             pending += [(choice, factor) for choice in node.operands[1:]]
-        elif node := made_by(x, RESHAPES | {"Slice", "Expand", "Transpose"}, graph):
-            pending.append((node.operands[0], factor))
         elif (node := made_by(x, ("Mul", "Div", "Neg", "Sub"), graph)) and (scaled := number_factor(node)):
             pending.append((scaled[0], factor * scaled[1]))
         elif (node := made_by(x, ("Cast",), graph)) and node.operands[0].dtype == bool:
             highest = max(highest, factor)
+        elif node := made_by(x, _PASSING_ON_THE_FIRST, graph):
+            pending.append((node.operands[0], factor))
+        elif node := made_by(x, ("Add", "Sum", "Max", "Concat"), graph):
+            pending += [(operand, factor) for operand in node.operands]
+        elif node := made_by(x, ("Sub",), graph):
+            pending += zip(node.operands, (factor, -factor), strict=True)
+        elif node := made_by(x, ("Abs", "Mul"), graph):
+            pending += [(operand, sign * factor) for operand in node.operands for sign in (1, -1)]
     return highest
 
 
