@@ -65,7 +65,11 @@ def mixture(summed: Callable[[Expert, Value, Value, Value, tuple[int, int]], Val
 
     def expert(index: Value, tokens: Value, weights: Value) -> Value:
         gate_weight, gate_bias, up_weight, up_bias, down_weight, down_bias = (s and op.Gather(s, index) for s in stacks)
-        tokens = tokens * weights if given["weighs_inputs"] else tokens
+        if given["weighs_inputs"]:
+            tokens = tokens * weights
+        elif tokens.dtype == np.float16:
+            # Among scores that round to 0, the source may choose another expert. This one must not overflow to NaN.
+            tokens = tokens * op.Sign(op.Abs(weights))
         up = dense(tokens, up_weight, up_bias)
         if gate_weight:
             gate = dense(tokens, gate_weight, gate_bias)

@@ -11,6 +11,7 @@ import converter
 from converter import frontend
 from converter.errors import InvalidOptionError
 from converter.fusion import fuse
+from converter.runtime import Executor, Program
 from converter.scope import load_passes
 from scripts.near_misses.layers import LAYERS
 from scripts.near_misses.spelling import Speller
@@ -235,6 +236,25 @@ def test_experts_run_on_few_tokens_and_on_many(tmp_path, options, written):
     conversion = converter.convert(path, tmp_path / "out", enable="layers", inputs=inputs, **options)
     assert (conversion.fusion_counts["moe"], conversion.check.verdict.name) == (1, "PASSED")
     assert not written or written in [node.op_type for node in onnx.load(tmp_path / "out/model.onnx").graph.node]
+
+
+def test_a_half_precision_expert_whose_weight_rounds_to_zero_does_not_overflow(tmp_path):
+    """Three scores are 0 in float16, so the source chooses expert 1 beside expert 0. Unrounded, expert 3 is second."""
+    weights = {name: WEIGHTS[name].astype(np.float16) for name in WEIGHTS if re.fullmatch(r"(up|down)\d", name)}
+    weights |= {"router": np.tile(np.float16([0.1, -0.1, -0.1, 0]), (8, 1)), "up3": np.full((8, 6), 500, np.float16)}
+    body = "l = MatMul(x, router); p = Softmax(l); best, i = TopK(p, two); "
+    for e in range(4):
+        weights[f"n{e}"] = ints(e)
+        body += f"q{e} = Equal(i, n{e}); c{e} = Cast<to=10>(q{e}); m{e} = Mul(c{e}, best); "
+        body += f"w{e} = ReduceSum(m{e}, one); "
+        body += f"a{e} = MatMul(x, up{e}); h{e} = Relu(a{e}); r{e} = MatMul(h{e}, down{e}); v{e} = Mul(r{e}, w{e}); "
+    x = np.full((1, 8), 40, np.float16)
+    options = {"outputs": "float16 y", "two": ints(2), "one": ints(1), **weights}
+    path = write_graph(tmp_path, f"{body} y = Sum(v0, v1, v2, v3)", {"x": x}, **options)
+    conversion = converter.convert(path, tmp_path / "out", enable="moe", check=False)
+    assert conversion.fusion_counts["moe"] == 1
+    found = Executor(Program.from_folder(conversion.output).compile()).run({"x": x})["y"]
+    np.testing.assert_allclose(found, np.maximum(x @ weights["up0"], 0) @ weights["down0"], rtol=1e-2)
 
 
 def test_sizes_that_grow_more_tangled_with_each_layer(tmp_path):
