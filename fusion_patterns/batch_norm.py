@@ -125,6 +125,10 @@ def _require_range(layer: Node, steps: list[Node]) -> None:
         vectors = (np.asarray(value.constant, np.float64).ravel() for value in step.operands if value.is_constant)
         for is_gain, vector in _elementary(step, *vectors):
             gain, shift = (gain * vector, shift * vector) if is_gain else (gain, shift + vector)
+    # MatMul rounds before its bias is added, and a bias of a whole last step may be what brings a sum back into range.
+    if layer.op_type == "MatMul" and np.abs(shift).max() >= (step_at_top := float(limits.max * limits.eps) / 2):
+        expected = f"a folded bias below {step_at_top:.3g}, which keeps the product within the range of {limits.dtype}"
+        raise Declined(expected, f"one that reaches {np.abs(shift).max():g}")
     sizes = {"gain": np.abs(gain).max(), "bias": np.abs(shift).max()}
     # Reading every weight would double the time. In single precision, only an absurd gain can make one overflow.
     if limits.max < 1e30 or not 1e-12 < sizes["gain"] < 1e12:

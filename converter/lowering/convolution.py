@@ -1,17 +1,22 @@
 """Convolutions of any rank."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
-from converter.graph import Value, op
+from converter.fused.operands import in_float32
+from converter.graph import Node, Value, op
 from converter.lowering import primitives
 from converter.lowering.expansion import along, expands, static_elements
 from converter.lowering.taps import flat_taps
 from converter.windows import Window, pads_of, sliding
+
+_LAST_FLOAT16_STEP = 32
+"""The gap between its two largest numbers."""
 
 
 def checked_windows(
@@ -27,10 +32,24 @@ def with_bias(y: Value, bias: Value | None) -> Value:
     return y if bias is None else y + along(bias, 1, y)
 
 
+def _biased(
+    convolve: Callable[[Value, Value], Value], x: Value, weights: Value, bias: Value | None, node: Node
+) -> Value:
+    """A float16 sum may overflow before a large bias brings it back. Only then is it worth computing in float32."""
+
+    def layer(x: Value, weights: Value, bias: Value | None) -> Value:
+        return with_bias(convolve(x, weights), bias)
+
+    if x.dtype != np.float16 or (stored := node.input(2)) is None:
+        return layer(x, weights, bias)
+    is_small = stored.data is not None and np.abs(stored.data.array()).max(initial=0) < _LAST_FLOAT16_STEP
+    return layer(x, weights, bias) if is_small else in_float32(layer, x, weights, bias)[0]
+
+
 @expands("Conv")
-def conv(x: Value, weights: Value, bias: Value | None = None, *, group: int, **attrs: Any) -> Value:
+def conv(x: Value, weights: Value, bias: Value | None = None, *, node: Node, group: int, **attrs: Any) -> Value:
     windows = checked_windows(x, weights, group=group, **attrs)
-    return with_bias(primitives.convolution(x, weights, windows, group), bias)
+    return _biased(partial(primitives.convolution, windows=windows, groups=group), x, weights, bias, node)
 
 
 @expands("ConvTranspose")
@@ -39,6 +58,7 @@ def conv_transpose(
     weights: Value,
     bias: Value | None = None,
     *,
+    node: Node,
     group: int = 1,
     auto_pad: str = "NOTSET",
     kernel_shape: Sequence[int] = (),
@@ -66,7 +86,8 @@ def conv_transpose(
     grouped = op.Reshape(weights, [group, channels // group, features, *taps], allowzero=1)
     swapped = op.Transpose(grouped, perm=(0, 2, 1, *range(3, 3 + rank)))
     filters = op.Reshape(swapped, [group * features, channels // group, *taps], allowzero=1)
-    return with_bias(primitives.convolution(x, filters, spread, group, spread_by=[w.stride for w in windows]), bias)
+    convolve = partial(primitives.convolution, windows=spread, groups=group, spread_by=[w.stride for w in windows])
+    return _biased(convolve, x, filters, bias, node)
 
 
 @expands("Col2Im")

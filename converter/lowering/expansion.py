@@ -26,13 +26,13 @@ class _NotConstantError(UnsupportedOpError):
 
 
 def expands(*op_types: str) -> Callable[[Function], Function]:
-    """The function takes the operands as Values of known rank, the attributes, and on request the node's `results`.
+    """The function takes the operands as Values of known rank, the attributes, and on request `results` and `node`.
 
     Weights arrive as inputs, not as constants, so that they are stored as the model has them.
     """
 
     def register(function: Function) -> Function:
-        wants_results = "results" in inspect.signature(function).parameters
+        wanted = inspect.signature(function).parameters.keys() & {"results", "node"}
 
         @lowers(*op_types)
         def lower(*operands: Value, node: Node, emitter: Emitter, **attrs: Any) -> list[Op]:
@@ -50,7 +50,7 @@ def expands(*op_types: str) -> Callable[[Function], Function]:
                 return argument
 
             with builder:
-                keywords = attrs | {"results": node.outputs} if wants_results else attrs
+                keywords = attrs | {name: node if name == "node" else node.outputs for name in wanted}
                 stand_ins = list(map(stand_in, operands))
                 try:
                     results = function(*stand_ins, **keywords)

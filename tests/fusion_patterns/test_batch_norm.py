@@ -72,8 +72,12 @@ def test_a_division_by_zero_is_not_folded(fuse):
 
 @pytest.mark.parametrize(
     ("weight", "steps", "x"),
-    [(300, "t = Mul(a, big); y = Add(t, one)", 1e-3), (1, "d = Sub(a, big); t = Mul(d, big); y = Add(t, one)", 300.25)],
-    ids=["weight", "bias"],
+    [
+        (300, "t = Mul(a, big); y = Add(t, one)", 1e-3),
+        (1, "d = Sub(a, big); t = Mul(d, big); y = Add(t, one)", 300.25),
+        (1, "d = Sub(a, one); t = Mul(d, big); y = Add(t, one)", 219),
+    ],
+    ids=["weight", "bias", "product before its bias"],
 )
 def test_what_would_not_fit_half_precision_is_not_folded(tmp_path, weight, steps, x):
     constants = {"w": np.eye(2, dtype=np.float16) * weight, "big": np.float16([300, 300]), "one": np.float16([1, 1])}

@@ -1,8 +1,9 @@
 """Convolutions and pools, in the forms that ONNX's node tests leave out."""
 
 import numpy as np
+import pytest
 
-from tests.single_op import Fixed, case, levels, matches_onnxruntime, normal
+from tests.single_op import Fixed, case, levels, matches_onnxruntime, normal, run_op
 
 IMAGE = normal(2, 4, 9, 11)
 SIZES = (2, 9, 11)
@@ -41,3 +42,12 @@ test_matches_onnxruntime = matches_onnxruntime(
         offset_group=2,
     ),
 )
+
+
+@pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("given", [Fixed, np.asarray])
+def test_a_bias_brings_a_half_precision_sum_back_into_range(op_type, given):
+    x, weights = np.full((1, 1, 2), 256, np.float16), np.full((1, 20, 1), 260, np.float16)
+    weights = weights.transpose(1, 0, 2) if op_type == "Conv" else weights
+    (y,) = run_op(op_type, [x, weights, given(np.full(20, -2560, np.float16))])
+    np.testing.assert_array_equal(y, np.full((1, 20, 2), 64000))
