@@ -109,3 +109,10 @@ def test_subnormal_weights_keep_their_order_and_exceed_zero(tmp_path, rows, larg
     path = save_model(tmp_path, f"g (float[{rows}, 5] x) => (places, is_left) {{ {body} }}", weights=weights)
     places, is_left = converter.InferenceSession(path).run(None, {"x": np.float32([[-99, 0, -95, -90, -200]] * 2)})
     assert places.tolist() == [wanted] * 2 and is_left.tolist() == [[True] * 4 + [False]] * 2
+
+
+def test_a_zero_from_half_precision_is_divided_by_a_subnormal_exponential(tmp_path):
+    text = "g (float16[3] h, float[3] x) => (float[3] y) { w = Cast<to=1>(h)  e = Exp(x)  y = Div(w, e) }"
+    session = converter.InferenceSession(save_model(tmp_path, text))
+    (y,) = session.run(None, {"h": np.float16([0, 0, 2]), "x": np.float32([-95, -200, 0])})
+    np.testing.assert_array_equal(y, [0, np.nan, 2])

@@ -130,7 +130,7 @@ def _magnified(operation: ir.Operation, lifted: _Lifted) -> ir.Value:
         x = lifted[operands[port]]
         if kind == "divide":
             kept = _applied(operation, lifted[operands[0]], x)
-            if operands[0] not in lifted:
+            if operands[0] not in lifted and not _was_half(operands[0]):
                 # A dividend of 0 may have been subnormal as well, and NaN is better than a wrong 0.
                 kept = stablehlo.select(mlir.compare(operands[0], "EQ", mlir.filled(x, 0)), result, kept)
         elif kind == "multiply":
@@ -141,6 +141,12 @@ def _magnified(operation: ir.Operation, lifted: _Lifted) -> ir.Value:
         # From here on, terms that were taken for 0 are below the last bit.
         result = stablehlo.select(_is_below(x, float(limits.smallest_normal) * _LIFT / float(limits.eps)), kept, result)
     return result
+
+
+def _was_half(x: ir.Value) -> bool:
+    """No float16 is subnormal in a wider type."""
+    cast = mlir.producer(x, "stablehlo.convert")
+    return cast is not None and isinstance(cast.operands[0].type.element_type, ir.F16Type)
 
 
 def _places(ranking: ir.Operation, lifted: _Lifted) -> ir.Value:
