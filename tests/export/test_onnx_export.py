@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import converter
+from converter.errors import ScopeFuseError
 from tests.fusion_patterns.patterns_support import assert_same, ints, normal, write_graph
 from tests.support import EXAMPLE, run_onnx, save_model
 
@@ -83,6 +84,15 @@ def test_equal_composites_share_a_function_and_variants_are_overloads(tmp_path):
     model = onnx.load(exported(write_graph(tmp_path, body, X, big=2.0, **WEIGHTS), tmp_path / "out"))
     assert [node.overload for node in model.graph.node] == ["0", "0", "1"]
     assert [function.name for function in model.functions] == ["l2_norm", "l2_norm"]
+
+
+def test_a_fused_op_with_more_inputs_than_its_function_is_refused(tmp_path):
+    body = "n = ReduceL2(x, axes); m = Max(n, eps); y = Div(x, m)"
+    model = onnx.load(path := exported(write_graph(tmp_path, body, X, **WEIGHTS), tmp_path / "out"))
+    model.graph.node[0].input.append("x")
+    onnx.save(model, path)
+    with pytest.raises(ScopeFuseError, match="more inputs or outputs than its function"):
+        converter.convert(path, tmp_path / "again")
 
 
 def test_names_scopes_dimensions_and_metadata_are_kept(tmp_path):

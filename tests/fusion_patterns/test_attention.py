@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from converter import convert
+from converter.errors import ScopeFuseError
 from tests.fusion_patterns.patterns_support import fused_and_checked, ints, normal
 from tests.support import save_model
 
@@ -285,3 +286,10 @@ def test_the_standard_op_on_values_of_a_symbolic_width(tmp_path):
     text = """g (float[2, 5, 24] q, float[2, 7, 12] k, float[2, 7, width] v) => (y) {
         y = Attention<q_num_heads=4, kv_num_heads=2>(q, k, v) }"""
     assert convert(save_model(tmp_path, text, opset=23), tmp_path / "out", inputs=FLAT).check.verdict == "passed"
+
+
+def test_the_standard_op_needs_a_value_for_each_key(tmp_path):
+    text = """g (float[2, 5, 24] q, float[2, 7, 12] k, float[2, 8, 12] v) => (y) {
+        y = Attention<q_num_heads=4, kv_num_heads=2>(q, k, v) }"""
+    with pytest.raises(ScopeFuseError, match="sizes 7 and 8 must be equal"):
+        convert(save_model(tmp_path, text, opset=23), tmp_path / "out")

@@ -18,6 +18,7 @@ test_matches_onnxruntime = matches_onnxruntime(
     case("TopK", normal(4, 9).round(), np.array([5]), largest=0, outputs=2, symbolic=[9]),
     case("NonZero", REPEATS, symbolic=[7]),
     case("NonZero", np.zeros((2, 3), bool)),
+    case("NonZero", np.array(3, np.float32)),
     case("NonZero", np.zeros((2, 0), np.float32), symbolic=[0]),
     case("Compress", normal(5, 4), np.array([True, False, True]), axis=-2, symbolic=[5, 3]),
     case("Unique", REPEATS, axis=0, outputs=4, symbolic=[7]),

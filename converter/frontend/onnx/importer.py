@@ -88,8 +88,7 @@ class Importer:
 
     def call(self, function: FunctionProto, inputs: Sequence[Value | None], outputs: int, frame: Frame) -> list[Value]:
         """Inlines a function. `frame` gives the call's scope and attributes."""
-        if len(inputs) > len(function.input) or outputs > len(function.output):
-            raise InvalidProgramError("it has more inputs or outputs than its function")
+        _require_arity(function, inputs, outputs)
         inner = Frame(
             dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False)),
             standard_opset(function.opset_import, frame.opset),
@@ -151,6 +150,7 @@ class Importer:
         self, function: FunctionProto, inputs: list[Value | None], outputs: int, attrs: dict[str, Any], frame: Frame
     ) -> list[Value]:
         """A fused op that ScopeFuse exported stays whole. Its body is the file's: the name alone is not trusted."""
+        _require_arity(function, inputs, outputs)
         with GraphBuilder() as inner:
             arguments = [
                 v and inner.input(name, v.dtype, v.shape) for name, v in zip(function.input, inputs, strict=False)
@@ -197,7 +197,9 @@ class Importer:
         # A name that the subgraph defines hides the outer one.
         made = {name for node in graph.node for name in node.output}
         visible = frame.values if not any(name in frame.values for name in made) else _without(frame.values, made)
-        inner = replace(frame, values=ChainMap(own, visible), declared=declared_types(graph))
+        # Nested maps would pass each look-up down one call at a time.
+        outer = visible.maps if isinstance(visible, ChainMap) else [visible]
+        inner = replace(frame, values=ChainMap(own, *outer), declared=declared_types(graph))
         return self.run(graph.node, [info.name for info in graph.output], inner)
 
     def _control_flow(
@@ -270,6 +272,11 @@ class Importer:
                 inference.declare(value, frame.declared[name], self.named_sizes)
                 builder.know(value)
         return results
+
+
+def _require_arity(function: FunctionProto, inputs: Sequence[Value | None], outputs: int) -> None:
+    if len(inputs) > len(function.input) or outputs > len(function.output):
+        raise InvalidProgramError("it has more inputs or outputs than its function")
 
 
 def _iteration(body: partial[list[Value]], *arguments: Value) -> list[Value]:

@@ -2,7 +2,7 @@
 
 from converter.dims import Shape, is_static
 from converter.graph.ir import Value
-from converter.graph.shapes.rules import shape_rule
+from converter.graph.shapes.rules import same_size, shape_rule
 
 
 @shape_rule("Attention")
@@ -17,6 +17,9 @@ def attention(
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
 ) -> list[Shape | None] | None:
+    if key.rank == value.rank and key.rank in (3, 4):
+        for axis in range(key.rank - 1):
+            same_size(key.known_shape[axis], value.known_shape[axis])
     is_open = value.rank == 3 and not is_static(value.known_shape[2:])
     if not (past.rank == 4 and (outputs > 1 or is_open) if past else is_open):
         return None

@@ -20,6 +20,12 @@ def shape(x: Value, *, start: int, end: int | None = None) -> Shape:
     return (len(x.known_shape[start:end]),)
 
 
+@shape_rule("NonZero")
+def non_zero(x: Value) -> Shape | None:
+    """ONNX gives a scalar no row of indices, but onnxruntime gives it one, as numpy did."""
+    return None if x.rank else (1, fresh_size())
+
+
 @shape_rule("Size")
 def size(x: Value) -> Shape:
     return ()
