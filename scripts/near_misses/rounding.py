@@ -42,6 +42,9 @@ def roundings(source: onnx.ModelProto, exact: onnx.ModelProto, feeds: dict[str, 
                 return (x,)
             if after == _BEFORE_HALF:
                 return (x * (1 + _NEAR_A_TIE * dice.uniform(-1, 1, x.shape)),)
+            if dtype == np.float64 and after == "Exp":
+                # No wider type shows the neighbours. They matter for a subnormal result, which has few bits.
+                return (np.maximum(np.nextafter(x, x + dice.integers(-1, 2, x.shape)), 0),)
             near = x.astype(dtype)
             far = np.nextafter(near, np.where(x > near, np.inf, -np.inf).astype(dtype))
             chance = (x != near) / 2 if after in _APPROXIMATED else (x - near) / (far - near)
