@@ -116,3 +116,16 @@ def test_a_zero_from_half_precision_is_divided_by_a_subnormal_exponential(tmp_pa
     session = converter.InferenceSession(save_model(tmp_path, text))
     (y,) = session.run(None, {"h": np.float16([0, 0, 2]), "x": np.float32([-95, -200, 0])})
     np.testing.assert_array_equal(y, [0, np.nan, 2])
+
+
+def test_a_nan_survives_the_extremes_of_large_tensors():
+    x = np.random.default_rng(0).standard_normal((512, 128), np.float32)
+    x[::3, 5] = np.nan
+    with Builder() as builder:
+        given = builder.input("x", Type.tensor(x.shape, x.dtype))
+        builder.output("greatest", hlir.reduce_max(given, [1]))
+        builder.output("least", hlir.reduce_min(given, [1]))
+        builder.output("above", hlir.reduce_sum(hlir.maximum(given, 0), [1]))
+        builder.output("below", hlir.reduce_sum(hlir.minimum(0, given), [1]))
+    wanted = [x.max(1), x.min(1), np.maximum(x, 0).sum(1), np.minimum(x, 0).sum(1)]
+    np.testing.assert_allclose(list(Executor(Program(builder).compile()).run({"x": x}).values()), wanted, 1e-5)

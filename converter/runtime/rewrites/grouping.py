@@ -95,19 +95,19 @@ def _has_ordinary_inverse(divisor: ir.Value) -> bool:
     if isinstance(divisor.type.element_type, ir.F16Type):
         return False
     total = _maker(divisor, ("stablehlo.reduce",))
-    return bool((total and is_softmax_sum(total)) or _maker(divisor, ("stablehlo.sqrt",)))
+    return bool((total and softmax_peak(total)) or _maker(divisor, ("stablehlo.sqrt",)))
 
 
-def is_softmax_sum(total: ir.Operation) -> bool:
-    """Whether a reduction adds up exponentials that are shifted by their maximum, so that one of them is 1."""
+def softmax_peak(total: ir.Operation) -> ir.Operation | None:
+    """If a reduction adds up exponentials that are shifted by their maximum, so that one of them is 1: that maximum."""
     terms = _unmasked(total.operands[0])
     power = _maker(terms, ("stablehlo.exponential",))
     shift = power and _maker(power.operands[0], ("stablehlo.subtract",))
     peak = shift and _maximum(shift.operands[1])
     if not peak:
-        return False
+        return None
     is_rearranged = peak.operands[0].type.shape != terms.type.shape
-    return is_rearranged or peak.attributes["dimensions"] == total.attributes["dimensions"]
+    return peak if is_rearranged or peak.attributes["dimensions"] == total.attributes["dimensions"] else None
 
 
 def _maximum(value: ir.Value) -> ir.Operation | None:

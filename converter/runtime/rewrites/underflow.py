@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
-from converter.runtime.rewrites.grouping import is_softmax_sum
+from converter.runtime.rewrites.grouping import softmax_peak
 
 _LIFT = 2.0**64
 _MOVES = "reshape transpose broadcast_in_dim slice select negate abs maximum minimum".split()
@@ -88,7 +88,7 @@ def _carries(operation: ir.Operation, given: list[bool]) -> bool:
             return _is_wide_float(operation.result)
         case "reduce" if given == [True, False]:
             is_sum = [_kind(inner.operation) for inner in mlir.body(operation).operations] == ["add", "return"]
-            return is_sum and not is_softmax_sum(operation)
+            return is_sum and not softmax_peak(operation)
         case "add" | "subtract":
             return all(given)
         case "power":

@@ -13,6 +13,7 @@ from converter.runtime.native.packing import pack_weights
 from converter.runtime.native.substitution import Substitution
 from converter.runtime.rewrites.channels_last import put_channels_last
 from converter.runtime.rewrites.convolutions import filter_order
+from converter.runtime.rewrites.extremes import keep_nans
 from converter.runtime.rewrites.sliding import trim_windows, unroll_depthwise, unroll_extremes
 from converter.runtime.rewrites.underflow import keep_subnormals
 from converter.runtime.target import Executable, register_target
@@ -64,6 +65,7 @@ class XlaCpu(XlaTarget):
             trim_windows(module)
             unroll_extremes(module)
         keep_subnormals(module)
+        keep_nans(module)
         return self._compile(module, device, _compiler_flags(module))
 
 
