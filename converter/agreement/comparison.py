@@ -15,6 +15,7 @@ _LEAST_MASK_VALUE = 1e3
 _LEAST_PART = 8
 _MOST_THIN_PARTS = 128
 _MOST_RETREATS = 6
+_MOST_SHAKES = 4
 _KERNEL_RECIPES = (*RECIPES, Recipe("inputs around 12", 12), Recipe("fully masked inputs", masks_all=True), *NOT_FINITE)
 """In float32, an exponential overflows on inputs around 30, which excuses them. It does not around 12."""
 
@@ -98,12 +99,29 @@ def disagreement(run: Implementation, reference: Implementation, operands: Seque
                 rounding = tolerances.of_kernel(found.dtype) * np.minimum(scales(expected, recipe), largest + 1e-30)
                 excess = excess - rounding - float(ml_dtypes.finfo(found.dtype).smallest_subnormal)
             if holds_floats(found) and np.any(excess > 0):
-                # The tolerance of a narrow type already covers its last bit, except where inputs are extreme.
-                random = np.random.default_rng(0)
-                nearby = [shaken(x, random) if x.itemsize > 2 or recipe.may_overflow else x for x in inputs]
-                noise = errors(expected, reference(nearby)[port])
-                excess = excess - tolerances.NOISE_MARGIN * np.max(noise, initial=0, where=np.isfinite(noise))
+                excess = excess - _allowance(reference, inputs, recipe, port, expected, needed=excess.max())
             if np.any(excess > 0):
                 at = tuple(map(int, np.argwhere(excess > 0)[0]))
                 return f"on {recipe.name} it gives {float(found[at]):.7g} for {float(expected[at]):.7g} at {list(at)}"
     return None
+
+
+def _allowance(
+    reference: Implementation,
+    inputs: Sequence[np.ndarray],
+    recipe: Recipe,
+    port: int,
+    expected: np.ndarray,
+    *,
+    needed: float,
+) -> float:
+    """For rounding. Where near ties decide it, one measurement can be a tenth of the next, so more are averaged."""
+    random, measured = np.random.default_rng(0), []
+    for _ in range(_MOST_SHAKES):
+        # The tolerance of a narrow type already covers its last bit, except where inputs are extreme.
+        nearby = [shaken(x, random) if x.itemsize > 2 or recipe.may_overflow else x for x in inputs]
+        noise = errors(expected, reference(nearby)[port])
+        measured.append(tolerances.NOISE_MARGIN * np.max(noise, initial=0, where=np.isfinite(noise)))
+        if measured[0] >= needed:
+            break
+    return float(np.mean(measured))
