@@ -1,13 +1,16 @@
 """Runs a small graph on onnxruntime, with optimisation off."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
 
 from converter.dims import Dim
 from converter.errors import InternalError
+from converter.graph import byte_products
 from converter.graph.ir import Graph
 from converter.graph.to_onnx import Serialiser
 
@@ -20,7 +23,25 @@ class EvaluationError(InternalError):
 
 
 def open_session(model: bytes | Path, *, threads: int = 0, data_folder: Path | None = None) -> "InferenceSession":
-    """A quiet session that rewrites nothing: onnxruntime's own fusions change the results of some models."""
+    """A quiet session without onnxruntime's own fusions or saturating sums, which change the results of some models."""
+    data = model if isinstance(model, bytes) else model.read_bytes()
+    if byte_products.may_multiply_bytes(data) and _saturates():
+        data_folder = data_folder if isinstance(model, bytes) else model.parent
+        parsed = onnx.load_model_from_string(data)
+        byte_products.make_unsigned(parsed.graph)
+        model = parsed.SerializeToString()
+    return _plain_session(model, threads, data_folder)
+
+
+@cache
+def _saturates() -> bool:
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 13]>
+        g (uint8[8, 16] a, int8[16, 16] b) => (int32[8, 16] y) { y = MatMulInteger(a, b) }""")
+    feeds = {"a": np.full((8, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
+    return bool(np.any(_plain_session(model.SerializeToString(), 1, None).run(None, feeds)[0] != 16 * 255 * 127))
+
+
+def _plain_session(model: bytes | Path, threads: int, data_folder: Path | None) -> "InferenceSession":
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
