@@ -25,7 +25,7 @@ def keep_nans(module: ir.Module) -> None:
         if operation.name not in _EXTREMES or not isinstance(operation.result.type.element_type, ir.FloatType):
             continue
         with ir.InsertionPoint(operation), operation.location:
-            if (parent := operation.parent).name in _REDUCTIONS:
+            if (parent := operation.parent) is not None and parent.name in _REDUCTIONS:
                 if parent not in peaks:
                     _hide_results(mlir.terminator(mlir.body(parent)))
             else:
