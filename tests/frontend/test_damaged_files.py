@@ -240,3 +240,10 @@ def test_a_map_of_nothing(tmp_path):
 def test_a_transposed_convolution_of_an_empty_axis(tmp_path):
     text = "g (float[1, 1, 0] x, float[1, 1, 3] w) => (y) { y = ConvTranspose<strides=[2]>(x, w) }"
     assert "an empty axis" in refusal(save_model(tmp_path, text), status=3)
+
+
+def test_a_constant_whose_attribute_belies_its_name(tmp_path):
+    model = onnx.load(path := save_model(tmp_path, f"{HEAD} {{ k = Constant<value_float=1.5>()  y = Add(x, k) }}"))
+    model.graph.node[0].attribute[0].name = "value_int"
+    onnx.save(model, path)
+    assert "'value_int' cannot be of type FLOAT" in refusal(path)

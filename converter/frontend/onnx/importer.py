@@ -169,6 +169,8 @@ class Importer:
         dtype = {"value_float": np.float32, "value_int": np.int64, "value_string": object}.get(name.removesuffix("s"))
         if dtype is None or not attribute.type:
             raise InvalidProgramError(f"attribute {name!r} holds no value")
+        if (kind := AttributeProto.AttributeType.Name(attribute.type)) != name.removeprefix("value_").upper():
+            raise InvalidProgramError(f"attribute {name!r} cannot be of type {kind}")
         return Value.of(np.array(attribute_value(attribute), dtype))
 
     def _tensor(self, attribute: AttributeProto) -> Data | None:
