@@ -1,5 +1,6 @@
 """Compilers must compute what the module says, also near the ends of a type's range."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -129,3 +130,11 @@ def test_a_nan_survives_the_extremes_of_large_tensors():
         builder.output("below", hlir.reduce_sum(hlir.minimum(0, given), [1]))
     wanted = [x.max(1), x.min(1), np.maximum(x, 0).sum(1), np.minimum(x, 0).sum(1)]
     np.testing.assert_allclose(list(Executor(Program(builder).compile()).run({"x": x}).values()), wanted, 1e-5)
+
+
+def test_a_rounding_to_bfloat16_reaches_a_large_sum():
+    x = np.full((512, 128), 1 + 2**-10, np.float32)
+    with Builder() as builder:
+        given = builder.input("x", Type.tensor(x.shape, x.dtype))
+        builder.output("y", hlir.reduce_sum(given.astype(ml_dtypes.bfloat16).astype(np.float32), [1]))
+    np.testing.assert_array_equal(Executor(Program(builder).compile()).run({"x": x})["y"], 128)

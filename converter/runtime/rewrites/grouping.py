@@ -34,6 +34,8 @@ def keep_grouping(module: ir.Module) -> None:
             uniform.update(operation.results)
         elif name in _FUNCTIONS and _maker(operands[0], (*_GROWTHS, *_FUNCTIONS, *_PRODUCTS)):
             _hide(operation, 0)
+        elif name == "stablehlo.convert" and _is_rounded_to_bfloat16(operands[0]):
+            _hide(operation, 0)
         elif name in (*_SUMS, *_PRODUCTS) and isinstance(operation.result.type.element_type, ir.FloatType):
             inner, family = list(map(_maker, operands)), _SUMS if name in _SUMS else _PRODUCTS
             both_scaled = all(applies_number(each, _PRODUCTS) for each in inner)
@@ -52,6 +54,11 @@ def keep_grouping(module: ir.Module) -> None:
                     _keep_division(operation, is_uniform=operands[1] in uniform)
                 elif name == "stablehlo.subtract" and _maker(operands[0], _PRODUCTS) and _maximum(operands[1]):
                     _round_before_shift(operation)
+
+
+def _is_rounded_to_bfloat16(value: ir.Value) -> bool:
+    """Before a large reduction, the cast back would cancel that rounding."""
+    return isinstance(value.type.element_type, ir.BF16Type) and _maker(value, ("stablehlo.convert",)) is not None
 
 
 def _is_truth_value(factor: ir.Value) -> bool:
