@@ -168,6 +168,8 @@ class GraphBuilder:
         if isinstance(given, np.ndarray | np.generic) and given.dtype != object:
             return Value.of(given)
         array = np.array(given)
+        if dtype is not None and np.dtype(dtype) == object and array.dtype.kind in "biuf" and array.size:
+            raise InvalidProgramError("it cannot compute with strings")
         if array.dtype == object:
             whole = self.sizes(array)
             return whole if dtype is None else self.emit("Cast", [whole], {"to": onnx_type(dtype)})[0]

@@ -247,3 +247,9 @@ def test_a_constant_whose_attribute_belies_its_name(tmp_path):
     model.graph.node[0].attribute[0].name = "value_int"
     onnx.save(model, path)
     assert "'value_int' cannot be of type FLOAT" in refusal(path)
+
+
+def test_a_contrib_op_that_would_compute_with_strings(tmp_path):
+    header = '<ir_version: 8, opset_import: ["": 18, "com.microsoft": 1]>'
+    path = save_model(tmp_path, f"{header} g (string[2] x) => (float[] y) {{ y = com.microsoft.QuickGelu(x) }}")
+    assert "cannot compute with strings" in refusal(path)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class OpImporter:
             if name in parameters and parameters[name].kind is inspect.Parameter.KEYWORD_ONLY:
                 if value is None and "dtype" in str(parameters[name].annotation):
                     raise UnsupportedDataTypeError("strings, complex numbers and quantised types are not supported")
+                if not _fits(value, parameters[name].annotation):
+                    raise InvalidProgramError(f"its attribute {name!r} is of the wrong kind")
                 named[name] = value
             elif name not in HINTS and not _is_type(value):
                 raise UnsupportedOpError(f"its attribute {name!r} is not supported")
@@ -59,6 +61,13 @@ def imports(*op_types: str, outputs: str = "") -> Callable[[Function], Function]
         return function
 
     return register
+
+
+def _fits(attribute: object, annotation: Any) -> bool:
+    """Only plain annotations are held to, and lists of them."""
+    if get_origin(annotation) is Sequence:
+        return isinstance(attribute, tuple) and all(_fits(item, *get_args(annotation)) for item in attribute)
+    return annotation not in (bool, int, float, str, np.dtype) or isinstance(attribute, annotation)
 
 
 def _is_type(attribute: object) -> bool:

@@ -346,7 +346,7 @@ def _dilated(x):
     ("network", "attribute", "damage", "cause"),
     [
         (_dilated, "strides", {"f": 1.0}, "do not fit the op"),
-        (tf.reduce_sum, "keep_dims", {"f": np.inf}, "do not fit the op"),
+        (tf.reduce_sum, "keep_dims", {"f": 1e30}, "'keep_dims' is of the wrong kind"),
         (tf.quantization.fake_quant_with_min_max_args, "num_bits", {"i": 2**40}, "between 2 and 16"),
         (
             lambda x: tf.image.extract_patches(x, [1, 2, 2, 1], [1] * 4, [1] * 4, "SAME"),
