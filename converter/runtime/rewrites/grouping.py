@@ -32,9 +32,7 @@ def keep_grouping(module: ir.Module) -> None:
         name, operands = operation.name, list(operation.operands)
         if uniform.issuperset(operands) or (name == "stablehlo.broadcast_in_dim" and mlir.count(operands[0]) == 1):
             uniform.update(operation.results)
-        elif name in _FUNCTIONS and _maker(operands[0], (*_GROWTHS, *_FUNCTIONS, *_PRODUCTS)):
-            _hide(operation, 0)
-        elif name == "stablehlo.convert" and _is_rounded_to_bfloat16(operands[0]):
+        elif _undoes_its_operand(operation):
             _hide(operation, 0)
         elif name in (*_SUMS, *_PRODUCTS) and isinstance(operation.result.type.element_type, ir.FloatType):
             inner, family = list(map(_maker, operands)), _SUMS if name in _SUMS else _PRODUCTS
@@ -56,9 +54,12 @@ def keep_grouping(module: ir.Module) -> None:
                     _round_before_shift(operation)
 
 
-def _is_rounded_to_bfloat16(value: ir.Value) -> bool:
-    """Before a large reduction, the cast back would cancel that rounding."""
-    return isinstance(value.type.element_type, ir.BF16Type) and _maker(value, ("stablehlo.convert",)) is not None
+def _undoes_its_operand(operation: ir.Operation) -> bool:
+    """As a logarithm does a power. Before a large reduction, a cast would also cancel a rounding to bfloat16."""
+    x = operation.operands[0]
+    if operation.name == "stablehlo.convert":
+        return isinstance(x.type.element_type, ir.BF16Type) and _maker(x, ("stablehlo.convert",)) is not None
+    return operation.name in _FUNCTIONS and _maker(x, (*_GROWTHS, *_FUNCTIONS, *_PRODUCTS)) is not None
 
 
 def _is_truth_value(factor: ir.Value) -> bool:
