@@ -253,3 +253,18 @@ def test_a_contrib_op_that_would_compute_with_strings(tmp_path):
     header = '<ir_version: 8, opset_import: ["": 18, "com.microsoft": 1]>'
     path = save_model(tmp_path, f"{header} g (string[2] x) => (float[] y) {{ y = com.microsoft.QuickGelu(x) }}")
     assert "cannot compute with strings" in refusal(path)
+
+
+@pytest.mark.parametrize("scores", [3, 2**34])
+def test_a_mixture_with_scores_for_other_experts_than_it_has(tmp_path, scores):
+    text = f"""<ir_version: 8, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float[2, 8] x, float[2, {scores}] s) => (float[] y) {{ y = com.microsoft.MoE(x, s, w, "", w) }}"""
+    path = save_model(tmp_path, text, weights={"w": np.ones((4, 8, 8), np.float32)})
+    assert f"scores for {scores} experts, and weights for 4" in refusal(path)
+
+
+def test_a_rotation_of_more_frequencies_than_memory_holds(tmp_path):
+    text = f"""<ir_version: 8, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float[1, 2, 8] x, int64[3, 1, 2] p, float[4, {2**34}] t) => (float[] y) {{
+            y = com.microsoft.MRotaryEmbedding<mrope_section = [{2**34}, 0, 0]>(x, p, t, t) }}"""
+    assert "past the limit" in refusal(save_model(tmp_path, text))

@@ -11,7 +11,7 @@ from converter import dims
 from converter.dims import Size
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.onnx.contrib.quantized import dequantized_product
-from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, numbered, ranked_shape, refuse_if
 from converter.fused.operands import plus
 from converter.graph import Value, constant, op
 
@@ -233,7 +233,7 @@ def multimodal_rotary_embedding(
     half = rotary_embedding_dim // 2 or width_of(cos)
     if len(mrope_section) != 3 or min(mrope_section) < 0 or sum(mrope_section) != half:
         raise InvalidProgramError(f"its mrope_section {list(mrope_section)} does not divide {half} frequencies")
-    column = np.arange(half)
+    column = numbered(half)
     followed = np.repeat([0, 1, 2], mrope_section)
     if mrope_layout:
         followed = np.where(column // 3 < np.array(mrope_section)[column % 3], column % 3, 0)

@@ -10,7 +10,7 @@ from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.onnx.contrib.attention import width_of
 from converter.frontend.onnx.contrib.quantized import leading, unpacked
-from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, numbered, ranked_shape, refuse_if
 from converter.fused.operands import plus
 from converter.graph import Value, control_flow, op
 
@@ -48,7 +48,7 @@ def mixture(
         # Older files declare the last two axes the other way round, and hold the same bytes.
         return _applied(x, op.Reshape(op.Gather(weights, expert), [-1, width_of(x)]), bias, expert)
 
-    shares = op.Where(_chosen(logits, k), op.Softmax(logits, axis=1), 0)
+    shares = op.Where(_chosen(logits, k, first), op.Softmax(logits, axis=1), 0)
     shares = shares / op.ReduceSum(shares, [1]) if normalize_routing_weights else shares
     return _mixed(x, shares, partial(layer, first, first_bias), partial(layer, second, second_bias), **attrs)
 
@@ -102,7 +102,7 @@ def quantized_mixture(
 
         return apply
 
-    chosen = _chosen(logits, k)
+    chosen = _chosen(logits, k, first)
     if router_weights is None:
         shares = op.Softmax(op.Where(chosen, logits, -np.inf), axis=1)
     else:
@@ -120,12 +120,14 @@ def _applied(x: Value, weights: Value, bias: Value | None, expert: Value) -> Val
     return plus(x @ op.Transpose(weights, perm=(1, 0)), bias and op.Gather(bias, expert))
 
 
-def _chosen(logits: Value, k: int) -> Value:
+def _chosen(logits: Value, k: int, weights: Value) -> Value:
     """bool[tokens, experts]. Of equal experts the later is taken, as in onnxruntime."""
     ranked_shape(logits, 2)
     if k > (count := width_of(logits)):
         raise InvalidProgramError(f"it cannot choose {k} of {count} experts")
-    backwards = np.arange(count)[::-1]
+    if (held := ranked_shape(weights, 3)[0]) != count and isinstance(held, int):
+        raise InvalidProgramError(f"it has scores for {count} experts, and weights for {held}")
+    backwards = numbered(count)[::-1]
     _, places = op.TopK(op.Gather(logits, backwards, axis=1), [k], axis=1, outputs=2)
     return op.ReduceSum(op.Cast(op.Equal(op.Unsqueeze(places, [2]), backwards), to=np.int32), [1], keepdims=0) > 0
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NewType, TypeVar, get_args, get_origin
 
+import numpy as np
 from onnx import AttributeProto
 
 from converter.dims import Shape
@@ -100,6 +101,13 @@ def _is_of(given: Any, kind: Any) -> bool:
     if get_origin(kind) is Sequence:
         return isinstance(given, tuple) and all(isinstance(item, get_args(kind)) for item in given)
     return isinstance(given, int) and 0 < given <= _LARGEST_COUNT if kind is Count else isinstance(given, kind)
+
+
+def numbered(count: int) -> np.ndarray:
+    """0, 1, 2 and so on, for a count that a file merely declares."""
+    if count > _LARGEST_COUNT:
+        raise InvalidProgramError(f"a count of {count:,} is past the limit of {_LARGEST_COUNT:,}")
+    return np.arange(count)
 
 
 def refuse_if(**forms: Any) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from converter import dims
 from converter.errors import InvalidProgramError
 from converter.frontend.onnx.contrib.attention import width_of
-from converter.frontend.onnx.contrib.registry import Count, contrib_op, ranked_shape, refuse_if
+from converter.frontend.onnx.contrib.registry import Count, contrib_op, numbered, ranked_shape, refuse_if
 from converter.fused.operands import cast_like, widened
 from converter.graph import Value, constant, control_flow, op
 
@@ -52,7 +52,7 @@ def _shared_by(x: Value, heads: int) -> Value:
     own = x.known_shape[2]
     if not isinstance(own, int) or not own or heads % own:
         raise InvalidProgramError(f"{heads} heads cannot share {own}")
-    return x if own == heads else op.Gather(x, np.arange(heads) // (heads // own), axis=2)
+    return x if own == heads else op.Gather(x, numbered(heads) // (heads // own), axis=2)
 
 
 @contrib_op("LinearAttention", widen=True, whole=True)
