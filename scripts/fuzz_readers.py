@@ -32,9 +32,10 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 with atheris.instrument_imports(include=["converter"]):
     from converter import convert, frontend
     from converter.errors import ScopeFuseError
-    from converter.frontend import wire
+    from converter.frontend import limits, wire
     from converter.frontend.onnx import contrib
     from converter.frontend.tensorflow import importer, protos, registry, tracer  # noqa: F401  (to be instrumented)
+    from converter.graph import budget
     from converter.lowering.registry import built_in
 
     built_in()
@@ -157,6 +158,8 @@ def main() -> None:
         (corpus / f"{zlib.crc32(case):08x}").write_bytes(case)
     # Small inputs then reach the code that leaves tensors in their file.
     wire.SMALLEST_LEFT_IN_FILE = 48
+    # And they reach the limits on what calls and loops expand to, well before they would be taken for a hang.
+    limits.MOST_NODES, budget.MOST_RETRACED = 10_000, 1024
     faulthandler.enable()
     # A hang then raises KeyboardInterrupt, and a hoard MemoryError.
     signal.signal(signal.SIGPROF, signal.default_int_handler)
