@@ -268,3 +268,9 @@ def test_a_rotation_of_more_frequencies_than_memory_holds(tmp_path):
         g (float[1, 2, 8] x, int64[3, 1, 2] p, float[4, {2**34}] t) => (float[] y) {{
             y = com.microsoft.MRotaryEmbedding<mrope_section = [{2**34}, 0, 0]>(x, p, t, t) }}"""
     assert "past the limit" in refusal(save_model(tmp_path, text))
+
+
+def test_a_contrib_op_whose_inputs_end_before_an_optional_one(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 18, "com.microsoft": 1]>
+        g (int32[2, 5] x) => (float[] y) { y = com.microsoft.QEmbedLayerNormalization(x) }"""
+    assert "must have 18 inputs" in refusal(save_model(tmp_path, text))

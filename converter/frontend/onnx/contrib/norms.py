@@ -85,7 +85,7 @@ def embed(
 def quantized_embed(ids: Value, segment_ids: Value | None, *rest: Value | None, epsilon: float = 1e-12) -> list[Value]:
     """`rest` is five tables (words, positions, segments, gamma, beta), the mask, their scales and their zero points."""
     if len(rest) != 16:
-        raise InvalidProgramError(f"it has {len(rest) + 2} inputs, not 18")
+        raise InvalidProgramError("it must have 18 inputs")
 
     def real(port: int, rows: Value | None = None) -> Value:
         return op.DequantizeLinear(rest[port] if rows is None else op.Gather(rest[port], rows), *rest[port + 6 :: 5])

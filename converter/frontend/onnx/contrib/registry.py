@@ -75,7 +75,8 @@ def contrib_op(
             for name, attribute in attributes.items():
                 if attribute.default is attribute.empty and name not in attrs:
                     raise InvalidProgramError(f"attribute {name!r} is missing")
-            given = inputs if variadic else inputs[: len(operands)]
+            absent = [None for operand in operands[len(inputs) :] if operand.default is operand.empty]
+            given = [*(inputs if variadic else inputs[: len(operands)]), *absent]
             with blaming_the_node():
                 results = (partial(in_float32, function) if widen else function)(*given, **attrs)
             return [*([results] if isinstance(results, Value) else results), *[None] * outputs][:outputs]
