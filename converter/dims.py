@@ -240,6 +240,18 @@ def _substituted(size: Size, values: frozenset[tuple[str, Size]]) -> Size:
     return reduce(operator.add, (product(map(replaced, monomial)) * n for monomial, n in _terms(size).items()))
 
 
+def composed(size: Size, known: Mapping[Dim, Size]) -> Size:
+    """The size with the largest parts replaced that are `known`. Raises KeyError if a symbol is left."""
+    if not isinstance(size, Dim):
+        return size
+    if size in known or isinstance(size.atom, Symbol):
+        return known[size]
+    if isinstance(call := size.atom, Call):
+        return _FUNCTIONS[call.function](composed(call.left, known), composed(call.right, known))
+    terms = (product(composed(from_atom(atom), known) for atom in each) * n for each, n in size.terms.items())
+    return reduce(operator.add, terms)
+
+
 @_remembered
 def labelled(size: Size) -> Size:
     """The size as it is where all dimensions that the model calls by one name are equal."""

@@ -151,6 +151,9 @@ class GraphBuilder:
         elif isinstance(call := size.atom, dims.Call):
             self._find_carriers(call.left, read)
             self._find_carriers(call.right, read)
+        elif size.atom is None:
+            for atom in (atom for monomial in size.terms for atom in monomial):
+                self._find_carriers(dims.from_atom(atom), read)
         else:
             raise InternalError(f"no value in reach has the dimension {size}")
 

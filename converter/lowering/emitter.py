@@ -103,7 +103,11 @@ class Emitter:
         for carrier, (axis, size) in zip(node.operands, node.attrs["sources"], strict=True):
             if self.size(size) is None:
                 self._sizes[size] = self.op(carrier).shape[axis]
-        return hlir.from_sizes(np.frompyfunc(self.size, 1, 1)(np.asarray(node.output.sizes)), node.output.dtype)
+
+        def own(size: Size) -> Size:
+            return dims.composed(size, self._sizes) if (found := self.size(size)) is None else found
+
+        return hlir.from_sizes(np.frompyfunc(own, 1, 1)(np.asarray(node.output.sizes)), node.output.dtype)
 
     def _composite(self, node: Node, body: Graph) -> list[Op]:
         # The matched nodes of a grouped op may read weights, which must then be passed in.
