@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from converter.runtime import mlir
-from converter.runtime.rewrites.grouping import softmax_peak
+from converter.runtime.rewrites.grouping import hide_operand, softmax_peak
 
 _EXTREMES = ("stablehlo.maximum", "stablehlo.minimum")
 _REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window")
@@ -33,10 +33,8 @@ def keep_nans(module: ir.Module) -> None:
 
 
 def _hide_results(terminator: ir.Operation) -> None:
-    for position, result in enumerate(terminator.operands):
-        if isinstance(result.type.element_type, ir.FloatType):
-            with ir.InsertionPoint(terminator):
-                terminator.operands[position] = stablehlo.reduce_precision(result, 11, 52)
+    for position in range(len(terminator.operands)):
+        hide_operand(terminator, position)
 
 
 def _clamp(extreme: ir.Operation) -> None:

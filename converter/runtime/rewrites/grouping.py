@@ -33,7 +33,7 @@ def keep_grouping(module: ir.Module) -> None:
         if uniform.issuperset(operands) or (name == "stablehlo.broadcast_in_dim" and mlir.count(operands[0]) == 1):
             uniform.update(operation.results)
         elif _undoes_its_operand(operation):
-            _hide(operation, 0)
+            hide_operand(operation, 0)
         elif name in (*_SUMS, *_PRODUCTS) and isinstance(operation.result.type.element_type, ir.FloatType):
             inner, family = list(map(_maker, operands)), _SUMS if name in _SUMS else _PRODUCTS
             both_scaled = all(applies_number(each, _PRODUCTS) for each in inner)
@@ -44,9 +44,9 @@ def keep_grouping(module: ir.Module) -> None:
                 is_fraction = name == "stablehlo.divide" and maker is not None and maker.name == name
                 is_switch = family == _PRODUCTS and _is_truth_value(operands[position])
                 if operands[position] not in uniform and (both_scaled or is_chain or is_fraction or is_switch):
-                    _hide(operation, position)
+                    hide_operand(operation, position)
             if family == _PRODUCTS and _maker(operands[1], _GROWTHS):
-                _hide(operation, 1)
+                hide_operand(operation, 1)
             with ir.InsertionPoint(operation), operation.location:
                 if name == "stablehlo.divide":
                     _keep_division(operation, is_uniform=operands[1] in uniform)
@@ -68,7 +68,7 @@ def _is_truth_value(factor: ir.Value) -> bool:
     return cast is not None and mlir.dtype_of(cast.operands[0].type).kind == "b"
 
 
-def _hide(operation: ir.Operation, position: int) -> None:
+def hide_operand(operation: ir.Operation, position: int) -> None:
     """More bits than any type has: that changes no number, and XLA still fuses it with its neighbours."""
     if isinstance((operand := operation.operands[position]).type.element_type, ir.FloatType):
         with ir.InsertionPoint(operation), operation.location:
