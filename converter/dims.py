@@ -226,29 +226,23 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     """The size with symbols replaced by name. Symbols that `values` lacks stay."""
     if not isinstance(size, Dim):
         return size
-    given = {symbol.name: values[symbol.name] for symbol in symbols(size) if symbol.name in values}
-    return _substituted(size, frozenset((name, n if isinstance(n, Dim) else int(n)) for name, n in given.items()))
-
-
-@_remembered
-def _substituted(size: Size, values: frozenset[tuple[str, Size]]) -> Size:
-    def replaced(atom: Atom) -> Size:
-        if isinstance(atom, Symbol):
-            return dict(values).get(atom.name, from_atom(atom))
-        return _FUNCTIONS[atom.function](_substituted(atom.left, values), _substituted(atom.right, values))
-
-    return reduce(operator.add, (product(map(replaced, monomial)) * n for monomial, n in _terms(size).items()))
+    return composed(size, {from_atom(symbol): values[symbol.name] for symbol in symbols(size) if symbol.name in values})
 
 
 def composed(size: Size, known: Mapping[Dim, Size]) -> Size:
-    """The size with the largest parts replaced that are `known`. Raises KeyError if a symbol is left."""
+    """The size with the largest parts replaced that are `known`."""
+    return _composed(size, frozenset((part, n if isinstance(n, Dim) else int(n)) for part, n in known.items()))
+
+
+@_remembered
+def _composed(size: Size, known: frozenset[tuple[Dim, Size]]) -> Size:
     if not isinstance(size, Dim):
         return size
-    if size in known or isinstance(size.atom, Symbol):
-        return known[size]
+    if size in (replacements := dict(known)) or isinstance(size.atom, Symbol):
+        return replacements.get(size, size)
     if isinstance(call := size.atom, Call):
-        return _FUNCTIONS[call.function](composed(call.left, known), composed(call.right, known))
-    terms = (product(composed(from_atom(atom), known) for atom in each) * n for each, n in size.terms.items())
+        return _FUNCTIONS[call.function](_composed(call.left, known), _composed(call.right, known))
+    terms = (product(_composed(from_atom(atom), known) for atom in each) * n for each, n in size.terms.items())
     return reduce(operator.add, terms)
 
 

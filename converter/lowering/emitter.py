@@ -103,9 +103,10 @@ class Emitter:
         for carrier, (axis, size) in zip(node.operands, node.attrs["sources"], strict=True):
             if self.size(size) is None:
                 self._sizes[size] = self.op(carrier).shape[axis]
+        carried = {size: self._sizes[size] for _, size in node.attrs["sources"]}
 
         def own(size: Size) -> Size:
-            return dims.composed(size, self._sizes) if (found := self.size(size)) is None else found
+            return dims.composed(size, carried) if (found := self.size(size)) is None else found
 
         return hlir.from_sizes(np.frompyfunc(own, 1, 1)(np.asarray(node.output.sizes)), node.output.dtype)
 
