@@ -365,7 +365,7 @@ FIXED_SHAPE = {
             tf.linalg.set_diag(x, -packed, **k),
         ],
         CUBE,
-        k=[1, (-1, 2)],
+        k=[1, (-1, 2), (-2, -1)],
         align=["RIGHT_LEFT", "LEFT_RIGHT"],
     ),
     "channels first": (

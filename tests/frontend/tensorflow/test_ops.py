@@ -5,6 +5,8 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
+from converter.errors import InvalidProgramError
+from converter.frontend import load
 from converter.frontend.tensorflow import ops  # noqa: F401
 from converter.frontend.tensorflow.registry import HINTS, IMPORTERS
 from converter.frontend.tensorflow.source import SourceNode
@@ -88,3 +90,28 @@ def test_the_mean_of_a_float16_segment_does_not_overflow(tmp_path):
     x = np.float16([60000, 50000, 40000])
     write_graph(tmp_path / "m.pb", lambda x: tf.math.segment_mean(x, [0, 0, 0]), [x])
     assert run(imported(tmp_path / "m.pb"), [x])[0] == np.float16(50000)
+
+
+def test_the_band_of_a_large_matrix_needs_no_table_of_its_places(tmp_path):
+    """One for 2**20 rows and columns would take 8 TB."""
+    band = tf.function(lambda x: tf.linalg.diag_part(x, k=(-1, 1)))
+    function = band.get_concrete_function(tf.TensorSpec([2**20, 2**20]))
+    (tmp_path / "m.pb").write_bytes(function.graph.as_graph_def().SerializeToString())
+    assert load(tmp_path / "m.pb").graph.outputs[0].shape == (3, 2**20)
+
+
+def test_diagonals_outside_the_matrix_are_refused(tmp_path):
+    band = tf.function(lambda x: tf.linalg.diag_part(x, k=(-1, 1), name="band"))
+    graph = band.get_concrete_function(tf.TensorSpec([3, 4])).graph.as_graph_def()
+    k = next(node for node in graph.node if node.name == "band/k")
+    k.attr["value"].tensor.CopyFrom(tf.make_tensor_proto([-1, 2**31 - 1]))
+    (tmp_path / "m.pb").write_bytes(graph.SerializeToString())
+    with pytest.raises(InvalidProgramError, match="3 by 4 has no diagonals -1 to 2147483647"):
+        load(tmp_path / "m.pb")
+
+
+@pytest.mark.parametrize("width", [1, 3, 4, 6, 12])
+def test_resizing_by_area_spreads_a_nan_only_where_tensorflow_does(tmp_path, width):
+    x = np.float32([1, 2, np.inf, 4, 5, np.nan]).reshape(1, 1, 6, 1)
+    wanted = write_graph(tmp_path / "m.pb", lambda x: tf.raw_ops.ResizeArea(images=x, size=[1, width]), [x])
+    np.testing.assert_allclose(run(imported(tmp_path / "m.pb"), [x]), wanted, rtol=1e-6)

@@ -1,11 +1,13 @@
 """Matrix products, diagonals and bands."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from converter import dims
 from converter.errors import InvalidProgramError
 from converter.frontend.tensorflow.moves import iota, move_axis, reshape, unsqueeze
-from converter.frontend.tensorflow.operands import cast, choose, like, rank_of, static
+from converter.frontend.tensorflow.operands import cast, choose, like, rank_of, scalar, static
 from converter.frontend.tensorflow.registry import imports
 from converter.graph import Value, op
 
@@ -82,38 +84,62 @@ def matrix_set_diag(x: Value, diagonal: Value) -> Value:
     return op.Where(op.Equal(_offsets(rows, columns), 0), unsqueeze(by_row, -1), x)
 
 
-def _band(k: Value) -> tuple[int, int]:
+def _diagonals(k: Value) -> tuple[int, int]:
     offsets = static(k.elements, "diagonals")
     if not offsets or offsets[0] > offsets[-1]:
         raise InvalidProgramError(f"{offsets} is no range of diagonals")
     return offsets[0], offsets[-1]
 
 
-def _packed_places(rows: int, columns: int, low: int, high: int, align: str) -> np.ndarray:
-    """The flat place in the matrix of each element of the packed diagonals, highest first; -1 for padding."""
-    longest = min(rows + min(high, 0), columns - max(low, 0))
-    places = np.full((high - low + 1, longest), -1)
-    above, below = align.split("_")
-    for line, offset in zip(places, range(high, low - 1, -1), strict=True):
-        diagonal = np.arange(rows * columns).reshape(rows, columns).diagonal(offset)
-        start = 0 if (above if offset >= 0 else below) == "LEFT" else longest - len(diagonal)
-        line[start : start + len(diagonal)] = diagonal
-    return places[0] if low == high else places
+@dataclass
+class _Band:
+    """The diagonals `low` to `high` of a matrix. Packed, each is a line, highest first, and padded to the longest."""
+
+    rows: int
+    columns: int
+    low: int
+    high: int
+    align: str
+
+    def __post_init__(self) -> None:
+        if any(offset and not -self.rows < offset < self.columns for offset in (self.low, self.high)):
+            raise InvalidProgramError(f"{self.rows} by {self.columns} has no diagonals {self.low} to {self.high}")
+        if self.align not in ("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT"):
+            raise InvalidProgramError(f"{self.align!r} is no alignment")
+        self._count = self.high - self.low + 1
+        self._longest = min(self.rows + min(self.high, 0), self.columns - max(self.low, 0))
+
+    def packed(self, x: Value, fill: Value) -> Value:
+        offsets = self.high - unsqueeze(iota(self._count), 1) if self._count > 1 else scalar(self.high)
+        along = iota(self._longest) - self._padding_before(offsets)
+        places = (along - op.Min(offsets, 0)) * self.columns + along + op.Max(offsets, 0)
+        flat = reshape(x, [*x.known_shape[:-2], self.rows * self.columns])
+        return _taken(flat, places, (along >= 0) & (along < self._length(offsets)), fill)
+
+    def unpacked(self, diagonals: Value, elsewhere: Value) -> Value:
+        offsets = _offsets(self.rows, self.columns)
+        along = iota(self.columns) - op.Max(offsets, 0)
+        places = (self.high - offsets) * self._longest + self._padding_before(offsets) + along
+        flat = reshape(diagonals, [*diagonals.known_shape[: -min(self._count, 2)], self._count * self._longest])
+        return _taken(flat, places, (offsets >= self.low) & (offsets <= self.high), elsewhere)
+
+    def _length(self, offsets: Value) -> Value:
+        return op.Min(self.rows + op.Min(offsets, 0), self.columns - op.Max(offsets, 0))
+
+    def _padding_before(self, offsets: Value) -> Value:
+        above, below = (scalar(int(side == "RIGHT")) for side in self.align.split("_"))
+        return op.Where(offsets >= 0, above, below) * (self._longest - self._length(offsets))
 
 
-def _unpacked(diagonals: Value, rows: int, columns: int, k: Value, align: str, elsewhere: Value) -> Value:
-    places = _packed_places(rows, columns, *_band(k), align)
-    sources = np.full((rows, columns), -1)
-    sources.flat[places[places >= 0]] = np.flatnonzero(places >= 0)
-    flat = reshape(diagonals, [*diagonals.known_shape[: -places.ndim], places.size])
-    return op.Where(sources >= 0, op.Gather(flat, sources.clip(0), axis=-1), elsewhere)
+def _taken(flat: Value, places: Value, is_inside: Value, elsewhere: Value) -> Value:
+    return choose(is_inside, op.Gather(flat, op.Where(is_inside, places, 0), axis=-1), elsewhere)
 
 
 @imports("MatrixDiagV3")
 def band_matrix(
     diagonals: Value, k: Value, num_rows: Value, num_cols: Value, fill: Value, *, align: str = "RIGHT_LEFT"
 ) -> Value:
-    low, high = _band(k)
+    low, high = _diagonals(k)
     if (low, high, num_rows.scalar, num_cols.scalar, fill.scalar) == (0, 0, -1, -1, 0):
         return matrix_diag(diagonals)
     (rows,), (columns,) = static(num_rows.elements, "size"), static(num_cols.elements, "size")
@@ -121,25 +147,23 @@ def band_matrix(
     least_rows, least_columns = longest - min(high, 0), longest + max(low, 0)
     if rows == columns == -1:
         rows = columns = max(least_rows, least_columns)
-    return _unpacked(diagonals, max(rows, least_rows), max(columns, least_columns), k, align, fill)
+    return _Band(max(rows, least_rows), max(columns, least_columns), low, high, align).unpacked(diagonals, fill)
 
 
 @imports("MatrixDiagPartV3")
 def band_of(x: Value, k: Value, fill: Value, *, align: str = "RIGHT_LEFT") -> Value:
-    if _band(k) == (0, 0):
+    if _diagonals(k) == (0, 0):
         return matrix_diag_part(x)
     rows, columns = static(x.known_shape[-2:], "size")
-    places = _packed_places(rows, columns, *_band(k), align)
-    flat = reshape(x, [*x.known_shape[:-2], rows * columns])
-    return op.Where(places >= 0, op.Gather(flat, places.clip(0), axis=-1), fill)
+    return _Band(rows, columns, *_diagonals(k), align).packed(x, fill)
 
 
 @imports("MatrixSetDiagV3")
 def set_band(x: Value, diagonals: Value, k: Value, *, align: str = "RIGHT_LEFT") -> Value:
-    if _band(k) == (0, 0):
+    if _diagonals(k) == (0, 0):
         return matrix_set_diag(x, diagonals)
     rows, columns = static(x.known_shape[-2:], "size")
-    return _unpacked(diagonals, rows, columns, k, align, x)
+    return _Band(rows, columns, *_diagonals(k), align).unpacked(diagonals, x)
 
 
 imports("MatrixDiagV2")(lambda x, k, rows, columns, fill: band_matrix(x, k, rows, columns, fill, align="LEFT_LEFT"))

@@ -54,6 +54,8 @@ def quantise_and_dequantise(
 ) -> Value:
     """An `axis` of -1 means one range for the whole tensor. V3 has the number of bits as an input."""
     (num_bits,) = static(bits.elements, "number of bits") if bits else [num_bits]
+    if not 1 <= num_bits <= 62 - signed_input:
+        raise InvalidProgramError(f"num_bits must be between 1 and {62 - signed_input}, not {num_bits}")
     others = [other for other in range(rank_of(x)) if other != axis]
     if not range_given:
         low, high = (op.ReduceMin(x, others), op.ReduceMax(x, others)) if others else (x, x)

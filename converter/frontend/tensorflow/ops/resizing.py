@@ -7,11 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from converter.frontend.limits import require_implied_size
 from converter.frontend.tensorflow.moves import iota, move_axis, reshape, unsqueeze
 from converter.frontend.tensorflow.operands import Entry, cast, entries, like, scalar, static, vector
 from converter.frontend.tensorflow.registry import imports
 from converter.frontend.tensorflow.spatial import channels_first, restore_format
-from converter.graph import Value, constant, op
+from converter.graph import Value, op
 
 _CUBIC_TABLE_SIZE = 1024
 _Filter: TypeAlias = tuple[float, Callable[[np.ndarray], np.ndarray]]
@@ -33,7 +34,7 @@ def _pixels(x: Value, places: Value, axis: int) -> Value:
 
 
 def _along(weights: Value, axis: int) -> Value:
-    return unsqueeze(weights, *range(1, 4 - axis))
+    return unsqueeze(weights, *range(axis - 3, 0))
 
 
 def _resize(x: Value, wanted: Sequence[Entry], **attrs: str) -> Value:
@@ -87,13 +88,13 @@ def area(x: Value, size: Value, *, align_corners: bool = False) -> Value:
         (1, 2), static(x.known_shape[1:3], "size"), static(size.elements, "size"), strict=True
     ):
         scale = (have - 1) / (wanted - 1) if align_corners and wanted > 1 else have / wanted
-        starts = np.arange(wanted) * scale
-        terms = []
-        for offset in range(int(scale) + 2):
-            tap = np.floor(starts) + offset
-            overlap = (np.minimum(tap + 1, starts + scale) - np.maximum(tap, starts)).clip(0)
-            terms.append(_pixels(x, constant(tap), axis) * _along(constant(overlap / scale, np.float32), axis))
-        x = reduce(operator.add, terms)
+        # As TensorFlow does in float32: rounding decides whether a neighbour is read, and so spreads its NaN.
+        scale = np.float32(scale)
+        starts, ends = (unsqueeze(_floats(iota(wanted) + side), 1) * scale for side in (0, 1))
+        taps = op.Floor(starts) + _floats(iota(int(scale) + 3))
+        overlaps = _along(op.Min(taps + 1, ends) - op.Max(taps, starts), axis)
+        terms = op.Where(overlaps > 0, _pixels(x, taps, axis) * (overlaps / scale), like(x, 0))
+        x = op.ReduceSum(terms, [axis + 1], keepdims=0)
     return x
 
 
@@ -159,6 +160,7 @@ def scale_and_translate(
     x, (radius, weigh) = cast(x, np.float32), _FILTERS[kernel_type.lower()]
     given = static(x.known_shape[1:3], "size"), *(static(v.elements, "size") for v in (size, scales, shifts))
     for axis, (have, wanted, scale, shift) in enumerate(zip(*given, strict=True), start=1):
+        require_implied_size(max(have, 1) * wanted * 4)
         step = 1 / np.float32(scale)
         centres = (np.arange(wanted, dtype=np.float32) + 0.5) * step - step * np.float32(shift)
         distances = np.abs(np.arange(have, dtype=np.float32)[:, None] + 0.5 - centres)
