@@ -13,6 +13,8 @@ from converter.graph import FusedOp, Value, op
 
 _SLOW_SOFTMAX_STRIDE = 1024
 """onnxruntime transposes around a Softmax on an inner axis. From this stride on, the definition is 4 times faster."""
+_MOST_FILLED = 1 << 24
+"""Elements of the ones that stand in for a missing scale. Beyond that, the definition does without them."""
 
 
 def _trailing_norm(
@@ -153,5 +155,5 @@ def _transposed_back(x: Value, order: Sequence[int]) -> Value:
 
 
 def _filled(number: float, shape: Shape, like: Value) -> Value:
-    require(dims.is_static(shape))
+    require(dims.is_static(shape) and dims.at_most(dims.product(shape), _MOST_FILLED))
     return Value.of(np.full([size for size in shape if isinstance(size, int)], number, like.dtype))
