@@ -96,6 +96,7 @@ def test_slices_of_symbolic_axes_have_the_length_that_onnxruntime_finds():
         lambda x: op.Range(op.Gather(op.Shape(x), 2), 1, -2),
         lambda x: op.Einsum(x, x, equation="...ij,...ik"),
         lambda x: op.Tile(op.Pad(x, [0, 0, 1, 0, 0, -2]), op.Shape(x)),
+        lambda x: op.Attention(*[op.Transpose(op.Unsqueeze(x, [0]), perm=[0, 1, 3, 2])] * 3, outputs=4)[3],
     ],
 )
 def test_symbolic_shapes_are_those_that_running_gives(function):

@@ -1,4 +1,4 @@
-"""The shapes of ONNX's Attention. Its own inference takes a symbolic width for 0, and leaves the caches open."""
+"""The shapes of ONNX's Attention. Its own inference takes symbolic sizes of the value for 0, and leaves caches open."""
 
 from converter.dims import Shape, is_static
 from converter.graph.ir import Value
@@ -20,7 +20,7 @@ def attention(
     if key.rank == value.rank and key.rank in (3, 4):
         for axis in range(key.rank - 1):
             same_size(key.known_shape[axis], value.known_shape[axis])
-    is_open = value.rank == 3 and not is_static(value.known_shape[2:])
+    is_open = outputs > 3 or (value.rank == 3 and not is_static(value.known_shape[2:]))
     if not (past.rank == 4 and (outputs > 1 or is_open) if past else is_open):
         return None
     shapes = [_by_head(x, heads) for x, heads in ((query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads))]
