@@ -154,7 +154,9 @@ def location_of(node: Node) -> str:
 
 def _mismatch(value: Value, op: Op) -> InternalError | InvalidProgramError:
     # Lowerings broadcast a scale or a bias both ways, where ONNX lets it broadcast only to the main operand.
-    sizes = zip(reversed(value.shape or ()), reversed(op.shape), strict=False)
-    if value.dtype == op.dtype and (value.rank or 0) <= op.rank and all(size in (1, own) for size, own in sizes):
+    pairs = zip(reversed(value.shape or ()), reversed(op.shape), strict=False)
+    sizes = [(size, own) for size, own in pairs if size == 1 or dims.is_static([size, own])]
+    is_wider = (value.rank or 0) < op.rank or any(size == 1 != own for size, own in sizes)
+    if value.dtype == op.dtype and is_wider and all(size in (1, own) for size, own in sizes):
         return InvalidProgramError(f"its operands broadcast to {op.type}, but its result must be {value.type_text}")
     return InternalError(f"{value.name!r} should be {value.type_text}, but was lowered to {op.type}")

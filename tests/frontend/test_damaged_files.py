@@ -196,6 +196,10 @@ def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
         ("float[1, 1, 3] x", "y = Conv(x, x, x)", "bias must have one axis"),
         ("float[1, 1, 3] x, float[3] b", "y = Conv(x, x, b)", "must be equal"),
         ("float[2, 1] x, float[3] g", "y = LayerNormalization(x, g)", "its operands broadcast to"),
+        ("float[n, 1, t] x, float[3] g", "y = InstanceNormalization(x, g, g)", "its operands broadcast to"),
+        ("int8[2, n] x, float[1, 2] s", "y = DequantizeLinear<axis=0>(x, s)", "its operands broadcast to"),
+        ("float[t, 3, 2] x, float[1, 1, 2] w", "y = RNN(x, w, w)", "sizes 1 and 2 must be equal"),
+        ("float[1, 1, 2] x, int64[1, 2] n", "y = MaxUnpool<kernel_shape=[2]>(x, n)", "sizes 1 and 2 must be equal"),
         ("float[2] x, int64[1000] n", "y = Slice(x, n, n, n)", "1000 axes is past the limit"),
         (
             "float[2] x, float[3] z",
@@ -211,6 +215,22 @@ def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
 )
 def test_operands_that_do_not_fit_their_op(tmp_path, signature, body, cause):
     assert cause in refusal(save_model(tmp_path, f"g ({signature}) => (float[] y) {{ {body} }}"))
+
+
+def test_a_deformable_convolution_with_offsets_for_other_places(tmp_path):
+    text = "g (float[1, 1, 3, 3] x, float[1, 1, 2, 2] w, float[1, 8, 3, 3] o) => (y) { y = DeformConv(x, w, o) }"
+    assert "sizes 2 and 3 must be equal" in refusal(save_model(tmp_path, text, 22))
+
+
+@pytest.mark.parametrize(
+    ("signature", "body"),
+    [
+        ("float[n, 4, 0, 6] x, float[4] g", "y = GroupNormalization<num_groups=2>(x, g, g)"),
+        ("float[n, h, t, w] x, float[2, 3, 6, 8] k, float[2, 3, 6, 0] v", "y, , , scores = Attention(x, k, v)"),
+    ],
+)
+def test_an_empty_result_that_onnxs_definition_misses(tmp_path, signature, body):
+    assert "cannot give the empty" in refusal(save_model(tmp_path, f"g ({signature}) => (y) {{ {body} }}", 23), 3)
 
 
 def test_an_attribute_whose_strings_are_not_text(tmp_path):

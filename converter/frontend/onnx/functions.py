@@ -72,6 +72,10 @@ def _expansion(parent: GraphBuilder, node: Node, opset: int) -> list[Node]:
         # A definition's squares and sums can overflow float16 where its result does not.
         is_half = all(value.dtype == np.float16 for value in node.outputs)
         results = in_float32(define, *node.inputs) if is_half else define(*node.inputs)
+        for new, old in zip(results, node.outputs, strict=True):
+            if any(size == 0 != own for size, own in zip(old.shape or (), new.shape or (), strict=False)):
+                # The definitions use Reshape, for which a size of 0 stands for another.
+                raise UnsupportedOpError(f"ONNX's definition of it cannot give the empty {old.type_text}")
     for inner in builder.nodes:
         inner.name, inner.source = f"{node.name}/{inner.name.rpartition('/')[2]}", node.source
     ties = zip(results, node.outputs, strict=True)

@@ -1,5 +1,7 @@
 """Shapes of elementwise ops, reductions and products."""
 
+from functools import partial
+
 from converter import dims
 from converter.dims import Shape, Size
 from converter.graph.einsum import einsum_labels
@@ -67,11 +69,15 @@ def across_channels(x: Value, *, size: int) -> Shape:
     return x.known_shape
 
 
-@shape_rule("RNN GRU LSTM")
-def recurrent(x: Value, w: Value, r: Value, *others: Value | None, hidden_size: int | None = None) -> None:
+def recurrent(gates: int, x: Value, w: Value, r: Value, *others: Value | None, hidden_size: int | None = None) -> None:
     """ONNX infers the shapes from `hidden_size`, and does not compare it with the weights."""
-    if hidden_size is not None:
-        same_size(r.known_shape[-1], hidden_size)
+    hidden = same_size(r.known_shape[-1], r.known_shape[-1] if hidden_size is None else hidden_size)
+    for weights in (w, r):
+        same_size(weights.known_shape[1], gates * hidden)
+
+
+for _op_type, _gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
+    shape_rule(_op_type)(partial(recurrent, _gates))
 
 
 @shape_rule("TopK")

@@ -46,6 +46,18 @@ def conv(x: Value, w: Value, bias: Value | None = None, **attrs: Any) -> Shape:
     return x.known_shape[0], w.known_shape[0], *_positions(x, w.known_shape[2:], attrs)
 
 
+@shape_rule("DeformConv")
+def deform_conv(
+    x: Value, w: Value, offsets: Value, *rest: Value | None, kernel_shape: Ints = (), **attrs: Any
+) -> Shape:
+    taps = tuple(map(same_size, w.known_shape[2:], kernel_shape)) or w.known_shape[2:]
+    _require_bias(w.known_shape[0], *rest[:1])
+    if not x.rank == w.rank == offsets.rank:
+        raise ValueError("its input, its weights and its offsets differ in rank")
+    positions = _positions(x, taps, attrs | {"auto_pad": "NOTSET"})
+    return x.known_shape[0], w.known_shape[0], *map(same_size, positions, offsets.known_shape[2:])
+
+
 @shape_rule("ConvInteger")
 def integer_conv(x: Value, w: Value, *zero_points: Value | None, **attrs: Any) -> Shape:
     return conv(x, w, **attrs)
@@ -75,6 +87,13 @@ def conv_transpose(
 @shape_rule("MaxPool AveragePool LpPool")
 def pool(x: Value, *, kernel_shape: Ints, **attrs: Any) -> Shape:
     return *x.known_shape[:2], *_positions(x, kernel_shape, attrs)
+
+
+@shape_rule("MaxUnpool")
+def unpool(x: Value, indices: Value, *shape: Value | None) -> None:
+    """ONNX takes the channels from the indices, and does not compare the two."""
+    for pair in zip(x.known_shape, indices.known_shape, strict=True):
+        same_size(*pair)
 
 
 def _scaled(size: Size, scale: float) -> Size:
