@@ -2,7 +2,7 @@
 
 python -m scripts.near_misses [--count 50000] [--first 0] [--layers] [--show]
 
-Every eleventh is written as HLIR and run on XLA, the others as ONNX and run on onnxruntime.
+Every ninth is written as HLIR and run on XLA, the others as ONNX and run on onnxruntime.
 """
 
 import argparse

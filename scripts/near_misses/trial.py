@@ -85,7 +85,8 @@ class NearMiss:
 
 
 def format_for(seed: int) -> str:
-    return "onnx" if seed % 11 else "hlir"
+    """An odd period, so that layers and whole ops get their share of HLIR too."""
+    return "onnx" if seed % 9 else "hlir"
 
 
 class Outcome(NamedTuple):
