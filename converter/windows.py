@@ -9,6 +9,9 @@ from converter import dims
 from converter.dims import Size
 from converter.errors import InvalidProgramError
 
+_LARGEST = 2**31 - 1
+"""A product of two such numbers still fits int64."""
+
 
 class Window(NamedTuple):
     """`taps` elements, `dilation` apart, on an axis of `size` elements that is padded by `low` and `high`."""
@@ -62,6 +65,8 @@ def sliding(
         raise InvalidProgramError(f"auto_pad cannot be {auto_pad!r}")
     if any(dims.bounds(size)[1] < 1 for size in (*taps, *strides, *dilations)):
         raise InvalidProgramError("its window, strides and dilations must be positive")
+    if any(isinstance(size, int) and abs(size) > _LARGEST for size in (*taps, *strides, *dilations, *pads)):
+        raise InvalidProgramError(f"its window, strides, dilations or pads are past the limit of {_LARGEST:,}")
     if len(taps) != rank or {len(strides), len(dilations), len(pads) / 2} - {0, rank}:
         raise InvalidProgramError(f"its window, strides, dilations and pads must fit {rank} spatial dimensions")
     pads = pads if pads and is_explicit else (0,) * 2 * rank

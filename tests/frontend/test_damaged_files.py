@@ -200,6 +200,7 @@ def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
         ("int8[2, n] x, float[1, 2] s", "y = DequantizeLinear<axis=0>(x, s)", "its operands broadcast to"),
         ("float[t, 3, 2] x, float[1, 1, 2] w", "y = RNN(x, w, w)", "sizes 1 and 2 must be equal"),
         ("float[1, 1, 2] x, int64[1, 2] n", "y = MaxUnpool<kernel_shape=[2]>(x, n)", "sizes 1 and 2 must be equal"),
+        ("float[1, 1, n] x", "y = MaxPool<kernel_shape=[3], dilations=[9223372036854775807]>(x)", "past the limit"),
         ("float[2] x, int64[1000] n", "y = Slice(x, n, n, n)", "1000 axes is past the limit"),
         (
             "float[2] x, float[3] z",
@@ -215,6 +216,11 @@ def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
 )
 def test_operands_that_do_not_fit_their_op(tmp_path, signature, body, cause):
     assert cause in refusal(save_model(tmp_path, f"g ({signature}) => (float[] y) {{ {body} }}"))
+
+
+def test_attention_to_the_keys_of_another_batch(tmp_path):
+    text = "g (float[2, 4, 8] q, float[1, 6, 8] k) => (y) { y = Attention<q_num_heads=1, kv_num_heads=1>(q, k, k) }"
+    assert "sizes 2 and 1 must be equal" in refusal(save_model(tmp_path, text, 23))
 
 
 def test_a_deformable_convolution_with_offsets_for_other_places(tmp_path):

@@ -20,6 +20,9 @@ def attention(
     if key.rank == value.rank and key.rank in (3, 4):
         for axis in range(key.rank - 1):
             same_size(key.known_shape[axis], value.known_shape[axis])
+    if query.rank == 3:
+        # ONNX's definition would deal the keys out over the query's batch.
+        same_size(query.known_shape[0], key.known_shape[0])
     is_open = outputs > 3 or (value.rank == 3 and not is_static(value.known_shape[2:]))
     if not (past.rank == 4 and (outputs > 1 or is_open) if past else is_open):
         return None

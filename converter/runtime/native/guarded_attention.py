@@ -80,12 +80,13 @@ def _by_rows(query: Any, key: Any, value: Any, bias: Any, mask: Any, given: dict
     lift = _LIFT if query.dtype == jnp.float16 else 1
 
     def attend(rows: Any) -> Any:
-        own = [x if x is None or x.shape[2] == 1 else x[:, :, rows] for x in (bias, mask)]
+        own_bias, own_mask = (x if x is None or x.shape[2] == 1 else x[:, :, rows] for x in (bias, mask))
+        masked = partial(_masked, rows=rows, bias=own_bias, mask=own_mask, given=given)
         grouped = query[:, rows].reshape(batch, -1, groups, heads // groups, width)
         scores = product("btgrw,bsgw->bgrts", grouped, key).reshape(batch, heads, -1, keys) * given["scale"]
-        weights = jax.nn.softmax(_masked(scores, rows, *own, given))
+        weights = jax.nn.softmax(masked(scores))
         if given["zero_masked_rows"]:
-            is_empty = (_masked(jnp.zeros_like(scores[:1, :1]), rows, *own, given) == -math.inf).all(-1, keepdims=True)
+            is_empty = (masked(jnp.zeros_like(scores[:1, :1])) == -math.inf).all(-1, keepdims=True)
             weights = jnp.where(is_empty if given.get("keep_nan") else jnp.isnan(weights), 0, weights)
         weights = (weights * lift).astype(query.dtype).reshape(batch, groups, heads // groups, -1, keys)
         return (product("bgrts,bsgw->btgrw", weights, value) / lift).astype(query.dtype)
