@@ -115,3 +115,18 @@ def test_resizing_by_area_spreads_a_nan_only_where_tensorflow_does(tmp_path, wid
     x = np.float32([1, 2, np.inf, 4, 5, np.nan]).reshape(1, 1, 6, 1)
     wanted = write_graph(tmp_path / "m.pb", lambda x: tf.raw_ops.ResizeArea(images=x, size=[1, width]), [x])
     np.testing.assert_allclose(run(imported(tmp_path / "m.pb"), [x]), wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "op_type", "attribute"),
+    [
+        (tf.nn.lrn, "LRN", "depth_radius"),
+        (lambda x: tf.quantization.quantize_and_dequantize_v2(x, -1, 1), "QuantizeAndDequantizeV4", "num_bits"),
+    ],
+)
+def test_an_attribute_beyond_tensorflows_range_is_refused(tmp_path, function, op_type, attribute):
+    graph = tf.function(lambda x: function(x)).get_concrete_function(tf.TensorSpec([1, 2, 2, 3])).graph.as_graph_def()
+    next(node for node in graph.node if node.op == op_type).attr[attribute].i = 2**63 - 1
+    (tmp_path / "m.pb").write_bytes(graph.SerializeToString())
+    with pytest.raises(InvalidProgramError, match=f"{attribute} .* 9223372036854775807"):
+        load(tmp_path / "m.pb")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from converter import dims
-from converter.errors import UnsupportedOpError
+from converter.errors import InvalidProgramError, UnsupportedOpError
 from converter.frontend.tensorflow.moves import full, iota, pad, reshape, unsqueeze
 from converter.frontend.tensorflow.operands import INT64, cast, dtype_of, like, static, vector
 from converter.frontend.tensorflow.registry import imports
@@ -86,6 +86,8 @@ def max_pool_with_argmax(
 def local_response_norm(
     x: Value, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Value:
+    if not 0 <= depth_radius < 2**31:
+        raise InvalidProgramError(f"depth_radius cannot be {depth_radius}")
     size = 2 * depth_radius + 1
     return restore_format(op.LRN(channels_first(x), size=size, bias=bias, alpha=alpha * size, beta=beta))
 
