@@ -16,6 +16,8 @@ _BEYOND = 2**31 - 1
 def slice_(x: Op, starts: Op, ends: Op, axes: Ints | None = None, steps: Op | None = None) -> Op:
     require_static_length(starts, "starts")
     count = int(starts.type.size)  # type: ignore[arg-type]
+    if count > x.rank:
+        raise InvalidProgramError(f"it has {count:,} starts for {x.type}")
     bounds = [op.reshape([count]) for op in (starts, ends, hlir.constant([1] * count) if steps is None else steps)]
     known = [op.elements for op in bounds]
     for index, axis in enumerate(axes or range(count)):
