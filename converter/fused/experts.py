@@ -67,9 +67,6 @@ def mixture(summed: Callable[[Expert, Value, Value, Value, tuple[int, int]], Val
         gate_weight, gate_bias, up_weight, up_bias, down_weight, down_bias = (s and op.Gather(s, index) for s in stacks)
         if given["weighs_inputs"]:
             tokens = tokens * weights
-        elif tokens.dtype == np.float16:
-            # Among scores that round to 0, the source may choose another expert. This one must not overflow to NaN.
-            tokens = tokens * op.Sign(op.Abs(weights))
         up = dense(tokens, up_weight, up_bias)
         if gate_weight:
             gate = dense(tokens, gate_weight, gate_bias)
@@ -78,7 +75,12 @@ def mixture(summed: Callable[[Expert, Value, Value, Value, tuple[int, int]], Val
         else:
             hidden = activated(up, given["activation"], given["alpha"])
         result = dense(hidden, down_weight, down_bias)
-        return widened(result if given["weighs_inputs"] else result * weights)
+        if given["weighs_inputs"]:
+            return widened(result)
+        if tokens.dtype == np.float16:
+            # Among scores that round to 0, the source may choose another expert. This one's overflow must not show.
+            return op.Where(op.Equal(widened(weights), 0), 0, widened(result * weights))
+        return widened(result * weights)
 
     *lead, width = x.known_shape
     count, _, columns = given["down_weight"].known_shape

@@ -238,10 +238,11 @@ def test_experts_run_on_few_tokens_and_on_many(tmp_path, options, written):
     assert not written or written in [node.op_type for node in onnx.load(tmp_path / "out/model.onnx").graph.node]
 
 
-def test_a_half_precision_expert_whose_weight_rounds_to_zero_does_not_overflow(tmp_path):
+@pytest.mark.parametrize("large", [500, np.inf])
+def test_a_half_precision_expert_whose_weight_rounds_to_zero_does_not_overflow(tmp_path, large):
     """Three scores are 0 in float16, so the source chooses expert 1 beside expert 0. Unrounded, expert 3 is second."""
     weights = {name: WEIGHTS[name].astype(np.float16) for name in WEIGHTS if re.fullmatch(r"(up|down)\d", name)}
-    weights |= {"router": np.tile(np.float16([0.1, -0.1, -0.1, 0]), (8, 1)), "up3": np.full((8, 6), 500, np.float16)}
+    weights |= {"router": np.tile(np.float16([0.1, -0.1, -0.1, 0]), (8, 1)), "up3": np.full((8, 6), large, np.float16)}
     body = "l = MatMul(x, router); p = Softmax(l); best, i = TopK(p, two); "
     for e in range(4):
         weights[f"n{e}"] = ints(e)
