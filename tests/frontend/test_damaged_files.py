@@ -224,6 +224,12 @@ def test_attention_to_the_keys_of_another_batch(tmp_path):
     assert "sizes 2 and 1 must be equal" in refusal(save_model(tmp_path, text, 23))
 
 
+def test_attention_with_more_past_values_than_past_keys(tmp_path):
+    signature = "float[n, 1, 4, 8] x, float[2, 1, 3, 8] pk, float[2, 1, 5, 8] pv"
+    text = f"g ({signature}) => (y, k, v) {{ y, k, v = Attention(x, x, x, , pk, pv) }}"
+    assert "sizes 3 and 5 must be equal" in refusal(save_model(tmp_path, text, 23))
+
+
 def test_a_deformable_convolution_with_offsets_for_other_places(tmp_path):
     text = "g (float[1, 1, 3, 3] x, float[1, 1, 2, 2] w, float[1, 8, 3, 3] o) => (y) { y = DeformConv(x, w, o) }"
     assert "sizes 2 and 3 must be equal" in refusal(save_model(tmp_path, text, 22))

@@ -12,14 +12,16 @@ def attention(
     value: Value,
     mask: Value | None = None,
     past: Value | None = None,
+    past_value: Value | None = None,
     *others: Value | None,
     outputs: int,
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
 ) -> list[Shape | None] | None:
-    if key.rank == value.rank and key.rank in (3, 4):
-        for axis in range(key.rank - 1):
-            same_size(key.known_shape[axis], value.known_shape[axis])
+    for first, second in ((key, value), (past, past_value)):
+        if first and second and first.rank == second.rank:
+            for pair in zip(first.known_shape[:-1], second.known_shape, strict=False):
+                same_size(*pair)
     if query.rank == 3:
         # ONNX's definition would deal the keys out over the query's batch.
         same_size(query.known_shape[0], key.known_shape[0])
