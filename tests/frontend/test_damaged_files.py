@@ -202,6 +202,7 @@ def test_a_slice_of_an_axis_beyond_32_bits(tmp_path):
         ("float[1, 1, 2] x, int64[1, 2] n", "y = MaxUnpool<kernel_shape=[2]>(x, n)", "sizes 1 and 2 must be equal"),
         ("float[1, 1, n] x", "y = MaxPool<kernel_shape=[3], dilations=[9223372036854775807]>(x)", "past the limit"),
         ("float[2] x, int64[1000000] n", "a = Constant<value_ints=[0]>()  y = Slice(x, n, n, a)", "1,000,000 starts"),
+        ("float[a, b, c] x, float[1, 10] s", "y = RNN<hidden_size=6>(x, x, x, s)", "sizes 10 and 12 must be equal"),
         ("float[2] x, int64[1000] n", "y = Slice(x, n, n, n)", "1000 axes is past the limit"),
         (
             "float[2] x, float[3] z",

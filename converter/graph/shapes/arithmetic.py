@@ -74,6 +74,10 @@ def recurrent(gates: int, x: Value, w: Value, r: Value, *others: Value | None, h
     hidden = same_size(r.known_shape[-1], r.known_shape[-1] if hidden_size is None else hidden_size)
     for weights in (w, r):
         same_size(weights.known_shape[1], gates * hidden)
+    # The bias, the lengths, the two initial states and the peepholes.
+    for operand, widths in zip(others, (2 * gates, None, 1, 1, 3), strict=False):
+        if operand and widths:
+            same_size(operand.known_shape[-1], widths * hidden)
 
 
 for _op_type, _gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
