@@ -84,7 +84,7 @@ def test_subnormal_exponentials_come_back_through_a_logarithm_or_a_division(dtyp
     formulas = """
         m.log(m.exp(x)); m.log(m.exp(x) * 0.5 + m.exp(y)); m.exp(y) / m.exp(x); m.sqrt(m.exp(x)); m.exp(x) ** -0.25;
         1 / m.exp(-x) * m.exp(-y - 2); m.cosh(x) * m.cosh(x) ** -1; m.exp(y[4:6]) @ x[:2] / m.exp(x[4:6]);
-        m.log(m.tanh(m.exp(x) * 0.5) * 0.5); m.log(m.log1p(m.exp(x)))
+        m.log(m.tanh(m.exp(x) * 0.5) * 0.5); m.log(m.log1p(m.exp(x))); m.exp(-x) ** -1 * (m.exp(-y - 2) + 1)
     """
     x = np.array([0, 60, edge + 7, edge - 1, edge - 3, edge - 13, edge - 16, edge - 50, 10 - edge], dtype)
     assert_as_numpy(map(str.strip, formulas.split(";")), {"x": x, "y": x - 1}, {}, 1e-5)

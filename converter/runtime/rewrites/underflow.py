@@ -56,7 +56,10 @@ def _find(module: ir.Module) -> tuple[dict[ir.Value, ir.Operation], list[ir.Oper
     for operation in mlir.nested_operations(module.operation):
         kind, are_tiny = _kind(operation), [value in tiny for value in operation.operands]
         ports = _MAGNIFIED_OPERANDS.get(kind)
-        if ports and all(are_tiny[port] for port in ports) and _may_magnify(operation):
+        is_exposed = ports and all(are_tiny[port] for port in ports)
+        if kind == "multiply" and any(are_tiny):
+            is_exposed = all(value in tiny or _is_shifted(value, tiny) for value in operation.operands)
+        if is_exposed and _may_magnify(operation):
             magnifiers.append(operation)
         if _carries(operation, [value in chains for value in operation.operands]):
             chains[operation.result] = operation
@@ -65,11 +68,21 @@ def _find(module: ir.Module) -> tuple[dict[ir.Value, ir.Operation], list[ir.Oper
     return chains, magnifiers
 
 
+def _is_shifted(value: ir.Value, chain: set[ir.Value]) -> bool:
+    """Plus or minus a number, an exponential is no longer tiny, but may be as huge as before."""
+    shift = mlir.producer(value, "stablehlo.add", "stablehlo.subtract")
+    return shift is not None and all(x in chain or _number(x) is not None for x in shift.operands)
+
+
+def _number(value: ir.Value) -> float | None:
+    spread = mlir.producer(value, "stablehlo.broadcast_in_dim")
+    return mlir.splat(spread.operands[0] if spread else value)
+
+
 def _may_magnify(operation: ir.Operation) -> bool:
     """A comparison does so only with 0, and a ranking only through the places that it gives."""
     if _kind(operation) == "compare":
-        spread = mlir.producer(operation.operands[1], "stablehlo.broadcast_in_dim")
-        return mlir.splat(spread.operands[0] if spread else operation.operands[1]) == 0
+        return _number(operation.operands[1]) == 0
     return _kind(operation) not in _RANKINGS or len(operation.results) > 1
 
 
