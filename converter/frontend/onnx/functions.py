@@ -73,7 +73,8 @@ def _expansion(parent: GraphBuilder, node: Node, opset: int) -> list[Node]:
         is_half = all(value.dtype == np.float16 for value in node.outputs)
         results = in_float32(define, *node.inputs) if is_half else define(*node.inputs)
         for new, old in zip(results, node.outputs, strict=True):
-            if any(size == 0 != own for size, own in zip(old.shape or (), new.shape or (), strict=False)):
+            sizes = zip(old.shape or (), new.shape or (), strict=False)
+            if any(size == 0 != own and isinstance(own, int) for size, own in sizes):
                 # The definitions use Reshape, for which a size of 0 stands for another.
                 raise UnsupportedOpError(f"ONNX's definition of it cannot give the empty {old.type_text}")
     for inner in builder.nodes:
