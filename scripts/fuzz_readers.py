@@ -158,8 +158,8 @@ def main() -> None:
         (corpus / f"{zlib.crc32(case):08x}").write_bytes(case)
     # Small inputs then reach the code that leaves tensors in their file.
     wire.SMALLEST_LEFT_IN_FILE = 48
-    # And they reach the limits on what calls and loops expand to, well before they would be taken for a hang.
-    limits.MOST_NODES, budget.MOST_RETRACED = 10_000, 1024
+    # And they reach the limits on what calls, loops and windows expand to, before they would be taken for a hang.
+    limits.MOST_NODES, limits.MOST_TAPS, budget.MOST_RETRACED = 10_000, 1024, 1024
     faulthandler.enable()
     # A hang then raises KeyboardInterrupt, and a hoard MemoryError.
     signal.signal(signal.SIGPROF, signal.default_int_handler)

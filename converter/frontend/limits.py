@@ -8,6 +8,8 @@ DEEPEST_NESTING = 30
 """Of subgraphs and function calls together."""
 MOST_IMPLIED_BYTES = 1 << 30
 """Of a constant whose file lists only some elements: a sparse one, or one that repeats its last."""
+MOST_TAPS = 16_384
+"""Of a window whose elements are read by a node each."""
 
 
 def require_depth(depth: int) -> None:

@@ -279,6 +279,10 @@ OPEN_IMAGE = {
         rates=[[1, 2, 2, 1]],
         padding=["SAME", "VALID"],
     ),
+    "volume patches": (
+        lambda x: tf.extract_volume_patches(x, [1, 2, 3, 2, 1], [1, 1, 2, 1, 1], "SAME"),
+        floats(2, 3, 5, 4, 2),
+    ),
     "grey dilation": (
         lambda x: tf.nn.dilation2d(x, floats(2, 3, 4), [1, 2, 1, 1], "SAME", "NHWC", [1, 1, 2, 1]),
         IMAGE,

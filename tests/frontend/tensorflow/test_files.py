@@ -337,6 +337,15 @@ def test_a_huge_operand_of_sizes_is_refused_at_once(tmp_path):
         imported(tmp_path / "model.pb")
 
 
+def _patches(x, size=2):
+    return tf.image.extract_patches(x, [1, size, size, 1], [1] * 4, [1] * 4, "SAME")
+
+
+def test_patches_take_a_slice_for_each_row_and_column(tmp_path):
+    write_graph(path := tmp_path / "m.pb", lambda x: _patches(x, 16), [floats(1, 20, 20, 1)])
+    assert [node.op_type for node in imported(path).graph.nodes].count("Slice") == 32
+
+
 def _dilated(x):
     spread = tf.space_to_batch(x, [2, 2], [[0, 0], [0, 0]])
     return tf.batch_to_space(tf.nn.conv2d(spread, np.ones((1, 1, 1, 1), "f"), 1, "VALID"), [2, 2], [[0, 0], [0, 0]])
@@ -348,12 +357,8 @@ def _dilated(x):
         (_dilated, "strides", {"f": 1.0}, "do not fit the op"),
         (tf.reduce_sum, "keep_dims", {"f": 1e30}, "'keep_dims' is of the wrong kind"),
         (tf.quantization.fake_quant_with_min_max_args, "num_bits", {"i": 2**40}, "between 2 and 16"),
-        (
-            lambda x: tf.image.extract_patches(x, [1, 2, 2, 1], [1] * 4, [1] * 4, "SAME"),
-            "ksizes",
-            {"list": {"i": [1, 2**20, 3, 1]}},
-            "past the limit of 16,384",
-        ),
+        (_patches, "ksizes", {"list": {"i": [1, 2**20, 3, 1]}}, "past the limit of 16,384"),
+        (_patches, "ksizes", {"list": {"i": [2, 2, 2, 1]}}, "must be 1 for the batch"),
     ],
 )
 def test_a_damaged_attribute_is_refused_at_once(tmp_path, network, attribute, damage, cause):

@@ -1,6 +1,5 @@
 """Pools, and the other ops that look at each window of an image."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,15 +9,14 @@ import numpy as np
 
 from converter import dims
 from converter.errors import InvalidProgramError, UnsupportedOpError
+from converter.frontend import limits
 from converter.frontend.tensorflow.moves import full, iota, pad, reshape, unsqueeze
 from converter.frontend.tensorflow.operands import INT64, cast, dtype_of, like, static, vector
 from converter.frontend.tensorflow.registry import imports
-from converter.frontend.tensorflow.spatial import channels_first, for_onnx, restore_format, spatial, windows_of
+from converter.frontend.tensorflow.spatial import Window, channels_first, for_onnx, restore_format, spatial, windows_of
 from converter.graph import Value, is_float, op
 
 Ints = Sequence[int]
-
-_MOST_TAPS = 16_384
 
 
 def _pool(op_type: str, x: Value, ksize: Ints, data_format: str, outputs: int = 1, **attrs: Any) -> list[Value]:
@@ -92,21 +90,31 @@ def local_response_norm(
     return restore_format(op.LRN(channels_first(x), size=size, bias=bias, alpha=alpha * size, beta=beta))
 
 
-def _taps(x: Value, shape: Ints, fill: Value | None = None, **attrs: Any) -> Iterator[Value]:
-    """For each place in a window of this shape, in row-major order, what all windows over `x` (NHWC) hold there."""
-    if math.prod(shape) > _MOST_TAPS:
-        raise UnsupportedOpError(f"a window of {list(shape)} is past the limit of {_MOST_TAPS:,} elements")
+def _padded(x: Value, shape: Ints, fill: Value | None = None, **attrs: Any) -> tuple[Value, list[Window]]:
+    """`x` (NHWC) with the padding that windows of this shape read, and the windows along each axis."""
+    if math.prod(shape) > limits.MOST_TAPS:
+        raise UnsupportedOpError(f"a window of {list(shape)} is past the limit of {limits.MOST_TAPS:,} elements")
     windows = windows_of(spatial(x.known_shape), shape, **attrs)
-    x = pad(x, [0, *(w.low for w in windows), 0], [0, *(w.high for w in windows), 0], fill)
-    for place in itertools.product(*map(range, shape)):
-        starts = [index * w.dilation for index, w in zip(place, windows, strict=True)]
-        ends = [start + dims.maximum(w.positions, 0) * w.stride for start, w in zip(starts, windows, strict=True)]
-        yield op.Slice(x, starts, vector(ends), list(range(1, len(place) + 1)), [w.stride for w in windows])
+    return pad(x, [0, *(w.low for w in windows), 0], [0, *(w.high for w in windows), 0], fill), windows
+
+
+def _taps(x: Value, axis: int, window: Window) -> Iterator[Value]:
+    """For each place in the window, what all windows along `axis` hold there."""
+    for index in range(window.taps):
+        start = index * window.dilation
+        end = start + dims.maximum(window.positions, 0) * window.stride
+        yield op.Slice(x, [start], vector([end]), [axis], [window.stride])
 
 
 @imports("ExtractImagePatches", "ExtractVolumePatches")
 def patches(x: Value, *, ksizes: Ints, strides: Ints, padding: str, rates: Ints = ()) -> Value:
-    return op.Concat(*_taps(x, spatial(ksizes), strides=strides, dilations=rates, padding=padding), axis=-1)
+    if any(math.prod(each) != math.prod(spatial(each)) for each in (ksizes, strides, rates)):
+        raise InvalidProgramError("its ksizes, strides and rates must be 1 for the batch and the channels")
+    x, windows = _padded(x, spatial(ksizes), strides=strides, dilations=rates, padding=padding)
+    # Axis by axis, the nodes number the sum of the window's sizes and not their product.
+    for axis, window in reversed(list(enumerate(windows, 1))):
+        x = op.Concat(*_taps(x, axis, window), axis=-1)
+    return x
 
 
 @imports("Dilation2D")
@@ -114,6 +122,7 @@ def grey_dilation(x: Value, weights: Value, *, strides: Ints, rates: Ints, paddi
     if not is_float(dtype_of(x)):
         raise UnsupportedOpError("it is supported for floats only")
     height, width, channels = static(weights.shape, "window")
-    taps = _taps(x, [height, width], like(x, -np.inf), strides=strides, dilations=rates, padding=padding)
+    x, (down, across) = _padded(x, [height, width], like(x, -np.inf), strides=strides, dilations=rates, padding=padding)
+    taps = (tap for row in _taps(x, 1, down) for tap in _taps(row, 2, across))
     offsets = reshape(weights, [height * width, channels])
     return op.Max(*(tap + op.Gather(offsets, index) for index, tap in enumerate(taps)))
