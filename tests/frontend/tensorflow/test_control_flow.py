@@ -143,6 +143,22 @@ def test_items_may_differ_in_shape(check):
     check(network, STEPS)
 
 
+def _joined_with_gaps(x, length, leading_dims=()):
+    items = tf.raw_ops.TensorListReserve(element_shape=[-1, 3], num_elements=length, element_dtype=tf.float32)
+    items = tf.raw_ops.TensorListSetItem(input_handle=items, index=1, item=x)
+    hints = {"element_shape": [-1, 3], "leading_dims": np.array(leading_dims, np.int64)}
+    return list(tf.raw_ops.TensorListConcatV2(input_handle=items, element_dtype=tf.float32, **hints))
+
+
+def test_the_gaps_of_a_joined_list_cost_no_nodes(tmp_path):
+    assert len(compare(tmp_path, lambda x: _joined_with_gaps(x, 500), floats(2, 3)).graph.nodes) < 10
+
+
+def test_gaps_with_lengths_of_their_own_are_refused(tmp_path):
+    with pytest.raises(UnsupportedOpError, match="leading_dims"):
+        compare(tmp_path, lambda x: _joined_with_gaps(x, 2, [5, 2]), floats(2, 3))
+
+
 def test_a_variable_that_no_output_needs_is_not_carried(check):
     def network(x):
         return tf.while_loop(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from converter.dims import Shape, bounds
+from converter.errors import UnsupportedOpError
 from converter.frontend.tensorflow.moves import full, reshape, unsqueeze
 from converter.frontend.tensorflow.operands import cast, entries, scalar, static, vector
 from converter.frontend.tensorflow.ops.shapes import split_into
@@ -132,10 +133,14 @@ def scatter(
 
 
 @imports("TensorListConcat", "TensorListConcatV2", outputs="tensor lengths")
-def concatenate(items: TensorList, *shape_hints: Value, element_shape: Declared = None) -> list[Value]:
-    if items.items and isinstance(items.length, int):
+def concatenate(
+    items: TensorList, item_shape: Value | None = None, lengths: Value | None = None, *, element_shape: Declared = None
+) -> list[Value]:
+    if items.items and isinstance(items.length, int) and len(items.items) == items.length:
         parts = [items.read(index) for index in range(items.length)]
         return [op.Concat(*parts, axis=0), vector([part.known_shape[0] for part in parts])]
+    if items.stacked is None and lengths is not None and lengths.shape != (0,):
+        raise UnsupportedOpError("leading_dims for items that were never written are not supported")
     count, rows, *rest = (stacked := items.stack()).known_shape
     return [reshape(stacked, [count * rows, *rest]), full([count], scalar(rows))]
 
