@@ -60,6 +60,8 @@ class NearMiss:
         text = "\n".join(s.lines)
         if exact:
             text = re.sub("Cast<to=10?>" if s.is_half or self.dtype == np.float16 else "Cast<to=1>", "Identity", text)
+            # Its definition takes the mean square less the squared mean, in float32 unless told otherwise.
+            text = text.replace("GroupNormalization<", "GroupNormalization<stash_type=11, ")
         if self.opset < 18:
             text = re.sub(
                 r"(Reduce(?:Mean|Max|Min))\((\w+), (\w+)\)",

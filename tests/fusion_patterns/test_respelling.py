@@ -64,3 +64,13 @@ def test_ties_do_not_excuse_a_dropped_cast_to_half_precision():
     case.result = s.op("CastLike", s.op("Cast<to=10>", x), x)
     feeds = s.feeds
     assert compare(case, feeds, feeds[x].astype(np.float16).astype(np.float32), feeds[x]).verdict == "wrong"
+
+
+def test_the_exact_form_of_a_group_norm_keeps_a_small_variance_beside_a_large_mean():
+    case = NearMiss(0)
+    case.speller, case.dtype, case.opset = (s := Speller(0)), np.float32, 21
+    s.is_half = False
+    x = s.input(1, 2, 50)
+    case.result = s.op("GroupNormalization<num_groups=1>", x, np.ones(2), np.zeros(2))
+    (y,) = ReferenceEvaluator(case.model(exact=True)).run(None, {x: s.feeds[x].astype(np.float64) + 30_000})
+    assert y.std() == pytest.approx(1, abs=1e-3)
