@@ -54,7 +54,7 @@ class Filler:
         else:
             elements = np.asarray(random.standard_normal(shape, np.float32))
         for positions in (positions for name, positions in noise_scales(self._graph) if name == value.name):
-            elements.flat[positions] = 0
+            elements.put(positions, 0)
         return elements
 
     def _integers(self, value: Value, shape: tuple[int, ...], random: np.random.Generator, timid: bool) -> np.ndarray:

@@ -122,7 +122,7 @@ def _draw(random: np.random.Generator, recipe: Recipe, operand: Operand) -> np.n
     if kind == "positive":
         return (np.abs(normal) + 0.05) * (scale or 1)
     if recipe.strewn and kind != "weight" and normal.size >= 8 * len(recipe.strewn):
-        normal.flat[random.choice(normal.size, len(recipe.strewn), replace=False)] = recipe.strewn
+        normal.put(random.choice(normal.size, len(recipe.strewn), replace=False), recipe.strewn)
     if kind in ("mask", "weight"):
         return normal
     return (np.abs(normal) * recipe.sign if recipe.sign else normal) * scale + recipe.offset

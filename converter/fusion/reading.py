@@ -49,7 +49,7 @@ def completed(result: FusionScopesResult, bound: Bound, graph: ScopeGraph) -> Fu
 
     constraints = {**bound.probe_with, **result.probe_with}
     constraints = {value: how for value, how in constraints.items() if value in draft.inputs}
-    constraints |= {value: _Always(tuple(elements.flat)) for value, elements in bound.assumed.items()}
+    constraints |= {value: _Always(tuple(elements.ravel())) for value, elements in bound.assumed.items()}
     return FusionScopesResult(
         replay,
         [*draft.inputs, *bound.assumed],

@@ -113,7 +113,7 @@ def group(builder: GraphBuilder, result: FusionScopesResult, boundary: Boundary)
     with GraphBuilder(simplify=False) as inner:
         for value in operands:
             _stand_in(inner, value)
-        needed = [size for n in boundary.nodes for v in n.operands if v.sizes is not None for size in v.sizes.flat]
+        needed = [size for n in boundary.nodes for v in n.operands if v.sizes is not None for size in v.sizes.ravel()]
         for value in boundary.carriers:
             missing = {s for size in needed if size not in inner._carriers for s in dims.symbols(size)}
             offered = {s for size in value.shape or () for s in dims.symbols(size)}

@@ -123,13 +123,13 @@ class GraphBuilder:
     def sizes(self, elements: Any, dtype: Any = np.int64) -> Value:
         """A tensor of integers and `Dim`s: a constant where all are static, else the output of a `Sizes` node."""
         array = np.array(elements, dtype=object)
-        if dims.is_static(array.flat):
+        if dims.is_static(array.ravel()):
             try:
                 return Value.of(array.astype(dtype))
             except OverflowError:
                 raise InvalidProgramError(f"the sizes {array.tolist()} do not fit {np.dtype(dtype)}") from None
         read: dict[Dim, tuple[Value, int]] = {}
-        for size in array.flat:
+        for size in array.ravel():
             self._find_carriers(size, read)
         result = Value(dtype=np.dtype(dtype), shape=array.shape, sizes=array)
         sources = tuple((axis, size) for size, (_, axis) in read.items())

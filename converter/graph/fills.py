@@ -14,7 +14,7 @@ def fill_of(value: Value) -> Any:
         return value.scalar
     if isinstance(value.data, ArrayData):
         array = value.data.array()
-        is_even = array.size and array.flat[0] == array.flat[-1] and np.all(array == array.flat[0])
+        is_even = array.size and array.item(0) == array.item(-1) and np.all(array == array.item(0))
         return array.item(0) if is_even else None
     node = value.producer
     if node is None or node.domain:

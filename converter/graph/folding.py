@@ -140,8 +140,8 @@ def _compute(node: Node) -> np.ndarray:
 
 def _slice(node: Node, x: np.ndarray, starts: np.ndarray, ends: np.ndarray, axes: Any = None, steps: Any = None) -> Any:
     for i in range(starts.size):
-        axis, step = i if axes is None else axes.flat[i], 1 if steps is None else int(steps.flat[i])
-        taken = slice_range(x.shape[axis], int(starts.flat[i]), int(ends.flat[i]), step)
+        axis, step = i if axes is None else axes.item(i), 1 if steps is None else int(steps.item(i))
+        taken = slice_range(x.shape[axis], int(starts.item(i)), int(ends.item(i)), step)
         x = x.take(np.array(taken, np.intp), axis)
     return x
 

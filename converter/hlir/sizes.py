@@ -28,7 +28,7 @@ _MOST_SIZES = 16_384
 def constant(value: Any, dtype: Any = None) -> Op:
     """A tensor written into the module. Python's floats become float32 and its integers int64 unless told."""
     array = np.asarray(value)
-    if array.dtype == object and not dims.is_static(array.flat):
+    if array.dtype == object and not dims.is_static(array.ravel()):
         return from_sizes(array, np.int64 if dtype is None else dtype)
     if dtype is None and array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
         dtype = np.float32
@@ -46,9 +46,9 @@ def constant(value: Any, dtype: Any = None) -> Op:
 def from_sizes(sizes: Any, dtype: Any = np.int64) -> Op:
     """A tensor of integers and `Dim`s: one size, or nested sequences of them."""
     array = np.array(sizes, dtype=object)
-    if dims.is_static(array.flat):
+    if dims.is_static(array.ravel()):
         return constant(array.astype(np.int64), dtype)
-    op = _scalar(array.item()) if array.ndim == 0 else _vector(tuple(array.flat))
+    op = _scalar(array.item()) if array.ndim == 0 else _vector(tuple(array.ravel()))
     if array.ndim > 1:
         op = emit("reshape", [op], Type(array.shape, op.dtype))
     if element_type(dtype) != op.dtype:

@@ -70,7 +70,7 @@ def _builder_in_scope(node: Node, emitter: Emitter) -> GraphBuilder:
     """A builder that can read those symbols around the node that have been lowered."""
     values = [*node.operands, *node.outputs]
     sizes = [size for value in values for size in value.shape or ()]
-    sizes += [size for value in values if value.sizes is not None for size in value.sizes.flat]
+    sizes += [size for value in values if value.sizes is not None for size in value.sizes.ravel()]
     symbols = {dims.from_atom(symbol) for size in sizes if isinstance(size, Dim) for symbol in dims.symbols(size)}
     builder = GraphBuilder()
     builder.know(Value(shape=tuple(symbol for symbol in symbols if emitter.size(symbol) is not None)))

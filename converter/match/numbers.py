@@ -16,7 +16,7 @@ def uniform(value: Value, graph: ScopeGraph, most_read: int = 1 << 16) -> float 
     if value.data is None or not 0 < value.data.size <= most_read:
         return None
     elements = value.data.array()
-    return float(elements.flat[0]) if (elements == elements.flat[0]).all() else None
+    return float(elements.item(0)) if (elements == elements.item(0)).all() else None
 
 
 def number_factor(node: Node) -> tuple[Value, float] | None:

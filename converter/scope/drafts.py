@@ -34,7 +34,7 @@ class Drafts(GraphBuilder):
     def sizes(self, elements: Any, dtype: Any = np.int64) -> Value:
         """Which value a symbolic size is read from is decided when the draft is added to a graph."""
         array = np.array(elements, dtype=object)
-        if dims.is_static(array.flat):
+        if dims.is_static(array.ravel()):
             return self.literal(array.astype(dtype))
         return Value(dtype=np.dtype(dtype), shape=array.shape, sizes=array)
 

@@ -308,3 +308,12 @@ def test_a_contrib_op_whose_inputs_end_before_an_optional_one(tmp_path):
     text = """<ir_version: 8, opset_import: ["": 18, "com.microsoft": 1]>
         g (int32[2, 5] x) => (float[] y) { y = com.microsoft.QEmbedLayerNormalization(x) }"""
     assert "must have 18 inputs" in refusal(save_model(tmp_path, text))
+
+
+@pytest.mark.parametrize("emit", ["hlir", "onnx"])
+def test_a_rank_past_that_of_numpys_iterators(tmp_path, emit):
+    shape = [*[1] * 38, 2, 3]
+    twos = f"<float{shape} w = {{2, 2, 2, 2, 2, 2}}>"
+    text = f"g (float{shape} x) => (y) {twos} {{ a = Mul(x, w)  s = Sigmoid(a)  y = Mul(a, s) }}"
+    ran = cli(save_model(tmp_path, text), "-o", tmp_path / "out", "--emit", emit)
+    assert ran.status == 0 and "Check passed" in ran.text, ran.text

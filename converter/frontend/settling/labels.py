@@ -50,7 +50,7 @@ class _Numbering(Replay):
 
     def value(self, old: Value) -> Value:
         if _is_text(old) and old not in self.values and (texts := old.constant) is not None:
-            numbers = [self.numbers.setdefault(text, len(self.numbers)) for text in texts.flat]
+            numbers = [self.numbers.setdefault(text, len(self.numbers)) for text in texts.ravel()]
             self.values[old] = Value.of(np.array(numbers, np.int64).reshape(texts.shape), old.name)
         return super().value(old)
 

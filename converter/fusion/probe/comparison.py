@@ -40,8 +40,8 @@ def compare(
                     excess = excess - _rounding_effect(side, operands, port, results[port], types, recipe)
             if np.any(excess > 0):
                 worst = np.argmax(np.where(excess > 0, relative, 0))
-                error = f"{b.flat[worst]:.7g} (relative error {relative.flat[worst]:.1e})"
-                raise RefusedError("probe", f"{a.flat[worst]:.7g} on {recipe.name}", error)
+                error = f"{b.item(worst):.7g} (relative error {relative.item(worst):.1e})"
+                raise RefusedError("probe", f"{a.item(worst):.7g} on {recipe.name}", error)
             largest = max(largest, float(np.max(relative, initial=0)))
             told[port] |= np.any(np.isfinite(a))
         _observe(before, expected, recipe)

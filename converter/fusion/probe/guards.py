@@ -107,7 +107,9 @@ def _far_sizes(graph: Graph, shortest: int) -> Iterator[str]:
     """Shape arithmetic such as min(length, 512) that enters the computation, unless it is the size of an input."""
     given = {call for value in graph.inputs for size in value.shape or () for call in calls_in(size)}
     read = (value.sizes for node in graph.nodes if node.op_type not in SHAPING for value in node.operands)
-    for call in {call for sizes in read if sizes is not None for size in sizes.flat for call in calls_in(size)} - given:
+    for call in {
+        call for sizes in read if sizes is not None for size in sizes.ravel() for call in calls_in(size)
+    } - given:
         numbers = (side.terms.get((), 0) if isinstance(side, Dim) else side for side in (call.left, call.right))
         if call.function != "broadcast" and any(shortest <= abs(number) < _OPEN_END for number in numbers):
             yield f"the size {call}"

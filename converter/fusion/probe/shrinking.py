@@ -95,7 +95,7 @@ def can_be_cropped(constant: Value) -> bool:
     if array.size == max(shape) and np.array_equal(array.ravel(), np.arange(array.size)):
         return True
     if len(shape) < 2 or min(shape[-2:]) < 2:
-        return bool(np.all(array == array.flat[0]))
+        return bool(np.all(array == array.item(0)))
     corner = array.reshape(-1, *shape[-2:])[0]
     below, within = (np.tri(shape[-2], shape[-1], offset, dtype=bool) for offset in (-1, 0))
     return bool(np.all(array == np.where(below, corner[1, 0], np.where(within, corner[0, 0], corner[0, 1]))))

@@ -37,7 +37,7 @@ def signature(
         if value is None or value in numbers:
             return numbers[value]
         if value.sizes is not None:
-            return value.dtype, value.shape, tuple(map(numbered, value.sizes.flat))
+            return value.dtype, value.shape, tuple(map(numbered, value.sizes.ravel()))
         if value.data is None or value.data.nbytes > _MOST_COMPARED_BYTES:
             return value
         return attribute(value.data.array())
@@ -46,7 +46,7 @@ def signature(
         if isinstance(given, Graph):
             return signature(given, numbers, symbols)
         if isinstance(given, np.ndarray):
-            return given.dtype, given.shape, tuple(given.flat) if given.dtype == object else given.tobytes()
+            return given.dtype, given.shape, tuple(given.ravel()) if given.dtype == object else given.tobytes()
         return repr(given)
 
     parts: list[Hashable] = [tuple(map(defined, graph.inputs))]

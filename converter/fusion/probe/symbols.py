@@ -24,7 +24,7 @@ def symbol_sizes(graph: Graph, least: int) -> dict[str, Size]:
     """A size of about `least` for each symbol. Raises InvalidProgramError if none fit together."""
     values = [*graph.inputs, *(value for node in graph.nodes for value in node.operands)]
     sizes = [size for value in values for size in value.shape or ()]
-    sizes += [size for value in values if value.sizes is not None for size in value.sizes.flat]
+    sizes += [size for value in values if value.sizes is not None for size in value.sizes.ravel()]
     born = {symbol for node in graph.nodes if node.op_type == "NonZero" for symbol in _symbols(node.output.shape)}
     # How many elements a NonZero finds is up to the data.
     symbols = {symbol.name: symbol for symbol in _symbols(sizes) if symbol not in born}

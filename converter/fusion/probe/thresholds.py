@@ -32,7 +32,7 @@ class Threshold:
     def observe(self, arrays: list[np.ndarray], *, is_ordinary: bool) -> None:
         if self.op_type == "TopK":
             # On zeros, any expert gives the right result.
-            self.unchosen -= Counter(arrays[0].flat if is_ordinary else ())
+            self.unchosen -= Counter(arrays[0].ravel() if is_ordinary else ())
             self.below = self.above = not self.unchosen
             return
         left, right = arrays if self.bound is None else (arrays[0], self.bound)

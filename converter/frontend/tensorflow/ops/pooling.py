@@ -100,7 +100,7 @@ def _padded(x: Value, shape: Ints, fill: Value | None = None, **attrs: Any) -> t
 
 def _taps(x: Value, axis: int, window: Window) -> Iterator[Value]:
     """For each place in the window, what all windows along `axis` hold there."""
-    for index in range(window.taps):
+    for index in range(*static([window.taps], "window")):
         start = index * window.dilation
         end = start + dims.maximum(window.positions, 0) * window.stride
         yield op.Slice(x, [start], vector([end]), [axis], [window.stride])
